@@ -1,0 +1,1 @@
+"""Checks, status codes and numerically safe helpers that every other package shares."""

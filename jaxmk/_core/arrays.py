@@ -1,0 +1,98 @@
+"""Turning what users pass into floating arrays of a known shape, or into a clear error."""
+
+from types import ModuleType
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import DTypeLike
+from jaxtyping import Float
+
+from .tracing import is_traced
+
+# Concrete data stay in NumPy until they are padded: JAX would compile each step for each length.
+Data: TypeAlias = jax.Array | np.ndarray
+
+_LARGEST_CAST_ERROR = 1e-3  # as a share of the data's spread
+
+
+def namespace(*arrays: Any) -> ModuleType:
+    """`jax.numpy` if any array is traced, and otherwise `numpy`."""
+    return jnp if is_traced(arrays) else np
+
+
+def default_float() -> np.dtype:
+    """float64 if JAX's x64 mode is on, and otherwise float32."""
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
+
+
+def as_float(values: Any, name: str, dtype: DTypeLike | None = None) -> Data:
+    """`values` as a floating array: a tracer if it is traced, and otherwise a NumPy array.
+
+    Without `dtype`, floats keep theirs (at least float32) and integers get JAX's default one.
+    """
+    array = jnp.asarray(values) if is_traced(values) else _as_numbers(values, name)
+    if jnp.issubdtype(array.dtype, jnp.complexfloating):
+        raise ValueError(f"{name} must hold real numbers, but has dtype {array.dtype}.")
+    if dtype is None:
+        is_short = jnp.issubdtype(array.dtype, jnp.floating) and array.dtype.itemsize <= 4
+        dtype = np.float32 if is_short else default_float()
+    if array.dtype == dtype:
+        return array
+    with np.errstate(over="ignore"):
+        cast = array.astype(dtype)
+    if isinstance(array, np.ndarray) and cast.dtype == np.float32 and array.size:
+        _refuse_lossy_cast(array, np.asarray(cast), name)
+    return cast
+
+
+def _as_numbers(values: Any, name: str) -> np.ndarray:
+    try:
+        array = np.ma.filled(values.astype(float), np.nan) if np.ma.isMA(values) else values
+        array = np.asarray(array)
+        if array.dtype.kind in "USmM":
+            raise TypeError(f"it has dtype {array.dtype}")
+        return array.astype(np.float64) if array.dtype == object else array
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a rectangular array of numbers: {error}") from None
+
+
+def _refuse_lossy_cast(exact: np.ndarray, cast: np.ndarray, name: str) -> None:
+    columns = exact.reshape(len(exact) if exact.ndim else 1, -1).astype(np.float64)
+    columns = np.where(np.isfinite(columns), columns, np.nan)
+    error = np.fmax.reduce(np.abs(cast.reshape(columns.shape) - columns))
+    spread = np.fmax.reduce(columns) - np.fmin.reduce(columns)
+    varies = spread > 1e-14 * np.fmax.reduce(np.abs(columns))
+    lossy = np.isinf(error) | (varies & (error > _LARGEST_CAST_ERROR * spread))
+    if lossy.any():
+        column = int(lossy.argmax())
+        raise ValueError(
+            f"{name} does not fit float32: rounding moves values by {error[column]:.3g} while they "
+            f"span {spread[column]:.3g}. Centre and scale the data, or compute in float64 with "
+            "jax.config.update('jax_enable_x64', True)."
+        )
+
+
+def as_rows(values: Any, name: str, dtype: DTypeLike | None = None) -> Float[Data, "n d"]:
+    """An array of shape (n,) or (n, d) as a floating matrix with one sample in each row."""
+    array = as_float(values, name, dtype)
+    if array.ndim not in (1, 2) or 0 in array.shape[1:]:
+        raise ValueError(
+            f"{name} must have shape (n,) or (n, d), one sample in each row, but has shape "
+            f"{array.shape}. A single sample needs a leading axis too."
+        )
+    return array[:, None] if array.ndim == 1 else array
+
+
+def require_finite(array: Data, name: str) -> None:
+    """Raise an error naming the first row with a NaN or an infinity. Tracers pass."""
+    if is_traced(array):
+        return
+    finite = np.atleast_1d(np.isfinite(np.asarray(array)))
+    if not finite.all():
+        rows = np.flatnonzero(~finite.reshape(len(finite), -1).all(axis=1))
+        raise ValueError(
+            f"{name} has a NaN or infinite value in row {rows[0]} ({len(rows)} of {len(finite)} "
+            "rows have one). Remove or fill those rows."
+        )

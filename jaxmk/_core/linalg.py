@@ -1,0 +1,77 @@
+"""Matrix products and factorisations that stay accurate on GPUs and safe under `vmap(grad(...))`.
+
+Batched LAPACK calls inside one compiled program can wait on each other for ever when there are
+few cores. So factorisations run one batch member at a time, and their derivatives are matrix
+products.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.custom_batching import sequential_vmap
+from jaxtyping import Array, Float
+
+Square = Float[Array, "n n"]
+
+
+def matmul(left: Any, right: Any) -> Array:
+    """`left @ right` in full precision: by default GPUs round float32 factors to 10 bits."""
+    return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
+
+
+def safe_sqrt(value: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """The square root of the positive part, with derivative 0 at 0, where `sqrt` gives NaN."""
+    vanishes = value <= 0
+    return jnp.where(vanishes, 0, jnp.sqrt(jnp.where(vanishes, 1, value)))
+
+
+@sequential_vmap
+def cholesky(matrix: Square) -> Square:
+    """The lower factor of a symmetric matrix, NaN unless it is definite. Not differentiable."""
+    # LAPACK is column-major, and for a symmetric matrix the transpose saves a reordering.
+    return jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False)
+
+
+@sequential_vmap
+def solve_lower(factor: Square, right: Float[Array, "n m"]) -> Float[Array, "n m"]:
+    """L⁻¹ right for a lower triangular L. Not differentiable."""
+    return jax.scipy.linalg.solve_triangular(factor, right, lower=True)
+
+
+@sequential_vmap
+def solve_factored(factor: Square, right: Float[Array, "n m"]) -> Float[Array, "n m"]:
+    """(L Lᵀ)⁻¹ right for a lower triangular L. Not differentiable."""
+    return jax.scipy.linalg.cho_solve((factor, True), right)
+
+
+@jax.custom_jvp
+def inverse_cholesky(matrix: Square) -> Square:
+    """W = L⁻¹ where matrix = L Lᵀ, so that the inverse is WᵀW. NaN unless it is definite."""
+    return solve_lower(cholesky(matrix), jnp.eye(len(matrix), dtype=matrix.dtype))
+
+
+@inverse_cholesky.defjvp
+def _inverse_cholesky_jvp(primals: tuple[Square], tangents: tuple[Square]) -> tuple[Square, Square]:
+    whitening = inverse_cholesky(*primals)
+    change = matmul(matmul(whitening, tangents[0]), whitening.T)
+    lower_half = jnp.tril(change) - jnp.diag(jnp.diag(change)) / 2
+    return whitening, -matmul(lower_half, whitening)
+
+
+def solve_positive(matrix: Square, right: Float[Array, "n m"]) -> Float[Array, "n m"]:
+    """matrix⁻¹ right for a symmetric matrix. NaN unless it is positive definite."""
+    factor = cholesky(jax.lax.stop_gradient(matrix))
+    return jax.lax.custom_linear_solve(
+        lambda vectors: matmul(matrix, vectors),
+        right,
+        solve=lambda _, vectors: solve_factored(factor, vectors),
+        symmetric=True,
+    )
+
+
+@sequential_vmap
+def eigh(matrix: Square) -> tuple[Float[Array, " n"], Square]:
+    """Ascending eigenvalues, and eigenvectors, of a symmetric matrix. Not differentiable."""
+    values, vectors = jnp.linalg.eigh(matrix)
+    return values, vectors

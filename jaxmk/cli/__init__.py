@@ -1,0 +1,5 @@
+"""The `jaxmk` command: argument parsing and printing, no mathematics."""
+
+from .app import main
+
+__all__ = ["main"]

@@ -1,0 +1,35 @@
+"""The list of commands, and how their errors and warnings reach the terminal."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import typer
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def _overview() -> None:
+    """Learn from Markov chain samples with kernels."""
+
+
+def _report(kind: str, message: object) -> None:
+    print(f"{kind}: {' '.join(str(message).split())}", file=sys.stderr)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    _report("warning", message)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command in float64. Bad input ends it with one line on standard error."""
+    with warnings.catch_warnings(), jax.enable_x64(True):
+        warnings.showwarning = _show_warning
+        try:
+            app(arguments, prog_name="jaxmk")
+        except (ValueError, OSError) as error:
+            _report("error", error)
+            sys.exit(1)
