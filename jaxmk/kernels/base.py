@@ -1,0 +1,159 @@
+"""What every kernel can do: batching, sums, products and scaling."""
+
+import abc
+from typing import Any, ClassVar, TypeAlias
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float
+
+from .._core.arrays import Data, as_float, as_rows, require_finite
+from .._core.parameters import Parameter, parameter
+from .._core.storable import Storable
+
+Point: TypeAlias = Float[Array, " d"]
+Scalar: TypeAlias = Float[Array, ""]
+
+_LONGEST_UNROLLED_SUM = 32
+
+
+class Kernel(Storable):
+    """A positive semi-definite function of two points. Subclasses define `evaluate`.
+
+    Example:
+        >>> kernel = 2.0 * mk.kernels.Gaussian(0.5) + mk.kernels.Linear()
+        >>> float(kernel(1.0, 1.0))
+        3.0
+        >>> kernel.gram([0.0, 1.0, 2.0], [0.0, 1.0]).shape
+        (3, 2)
+    """
+
+    # Makes `numpy_scalar * kernel` defer to `__rmul__`.
+    __array_ufunc__: ClassVar[None] = None
+
+    @abc.abstractmethod
+    def evaluate(self, x: Point, z: Point) -> Scalar:
+        """K(x, z) for two vectors of the same length and dtype, without checks."""
+
+    def check_domain(self, points: Float[Data, "n d"]) -> None:
+        """Raise `ValueError` if the kernel is not defined at some of the points."""
+
+    def __call__(self, point: ArrayLike, other_point: ArrayLike) -> Scalar:
+        """K(point, other_point), for two numbers or two vectors of shape (d,)."""
+        x, z = as_float(point, "point"), as_float(other_point, "other_point")
+        if x.ndim > 1 or z.ndim > 1:
+            raise ValueError(
+                f"A kernel takes two points of shape () or (d,), but got {x.shape} and {z.shape}. "
+                "For many points use kernel.gram."
+            )
+        return self.gram(x.reshape(1, -1), z.reshape(1, -1))[0, 0]
+
+    def gram(self, points: ArrayLike, other_points: ArrayLike | None = None) -> Float[Array, "n m"]:
+        """The matrix of K(points[i], other_points[j]), for points of shape (n,) or (n, d)."""
+        x = self._checked(points, "points")
+        z = x if other_points is None else self._checked(other_points, "other_points")
+        if x.shape[1] != z.shape[1]:
+            raise ValueError(
+                f"Both sets of points need the same dimension, but have shapes {x.shape} and "
+                f"{z.shape}."
+            )
+        dtype = max(x.dtype, z.dtype)
+        return _compiled_gram(self, x.astype(dtype, copy=False), z.astype(dtype, copy=False).T)
+
+    def diagonal(self, points: ArrayLike) -> Float[Array, " n"]:
+        """K(x, x) at each of the points, of shape (n,) or (n, d)."""
+        return _compiled_diagonal(self, self._checked(points, "points"))
+
+    def _checked(self, points: ArrayLike, name: str) -> Float[Data, "n d"]:
+        rows = as_rows(points, name)
+        require_finite(rows, name)
+        self.check_domain(rows)
+        return rows
+
+    def __add__(self, other: "Kernel") -> "Sum":
+        return Sum(self, other)
+
+    def __mul__(self, other: "Kernel | ArrayLike") -> "Product | Scaled":
+        return Product(self, other) if isinstance(other, Kernel) else Scaled(self, other)
+
+    def __rmul__(self, scale: ArrayLike) -> "Scaled":
+        return Scaled(self, scale)
+
+
+def kernel_table(
+    kernel: Kernel, rows: Float[Array, "n d"], columns: Float[Array, "d m"]
+) -> Float[Array, "n m"]:
+    """The unchecked Gram matrix. `columns` is transposed so that the inner loop is contiguous."""
+    return jax.vmap(jax.vmap(kernel.evaluate, (None, 1)), (0, None))(rows, columns)
+
+
+def kernel_diagonal(kernel: Kernel, rows: Float[Array, "n d"]) -> Float[Array, " n"]:
+    """The unchecked K(x, x) of each row."""
+    return jax.vmap(kernel.evaluate)(rows, rows)
+
+
+_compiled_gram = eqx.filter_jit(kernel_table)
+_compiled_diagonal = eqx.filter_jit(kernel_diagonal)
+
+
+def sum_over_inputs(term: Any, *vectors: Point) -> Scalar:
+    """Σ_k term(a[k], b[k], ...). Unrolled, it fuses with its neighbours; a reduction does not."""
+    if len(vectors[0]) > _LONGEST_UNROLLED_SUM:
+        return jnp.sum(term(*vectors))
+    first, *others = (term(*entries) for entries in zip(*vectors, strict=True))
+    return sum(others, first)
+
+
+def require_kernel(kernel: Any) -> Kernel:
+    """The argument itself, if it is a kernel."""
+    if not isinstance(kernel, Kernel):
+        raise ValueError(
+            f"Expected a kernel such as mk.kernels.Gaussian(1.0), but got {kernel!r}. Wrap a "
+            "function of two points in mk.kernels.FromFunction."
+        )
+    return kernel
+
+
+class _Pair(Kernel):
+    left: Kernel
+    right: Kernel
+
+    def __init__(self, left: Kernel, right: Kernel) -> None:
+        self.left, self.right = require_kernel(left), require_kernel(right)
+
+    def check_domain(self, points: Float[Data, "n d"]) -> None:
+        self.left.check_domain(points)
+        self.right.check_domain(points)
+
+
+class Sum(_Pair):
+    """`left + right`."""
+
+    def evaluate(self, x: Point, z: Point) -> Scalar:
+        return self.left.evaluate(x, z) + self.right.evaluate(x, z)
+
+
+class Product(_Pair):
+    """`left * right`."""
+
+    def evaluate(self, x: Point, z: Point) -> Scalar:
+        return self.left.evaluate(x, z) * self.right.evaluate(x, z)
+
+
+class Scaled(Kernel):
+    """`scale * kernel`, for a positive number `scale`."""
+
+    kernel: Kernel
+    scale: Parameter
+
+    def __init__(self, kernel: Kernel, scale: ArrayLike) -> None:
+        self.kernel = require_kernel(kernel)
+        self.scale = parameter(scale, "A kernel's scale", above=0)
+
+    def evaluate(self, x: Point, z: Point) -> Scalar:
+        return jnp.asarray(self.scale, x.dtype) * self.kernel.evaluate(x, z)
+
+    def check_domain(self, points: Float[Data, "n d"]) -> None:
+        self.kernel.check_domain(points)

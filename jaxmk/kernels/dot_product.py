@@ -1,0 +1,71 @@
+"""Kernels that depend on the inner product of their points alone."""
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Float
+
+from .._core.arrays import Data
+from .._core.parameters import Parameter, count, parameter
+from .._core.tracing import is_traced
+from .base import Kernel, Point, Scalar, sum_over_inputs
+
+
+def inner_product(x: Point, z: Point) -> Scalar:
+    """⟨x, z⟩."""
+    return sum_over_inputs(jnp.multiply, x, z)
+
+
+class Linear(Kernel):
+    """offset + ⟨x, z⟩. A positive offset gives the model an intercept."""
+
+    offset: Parameter
+
+    def __init__(self, offset: ArrayLike = 0.0) -> None:
+        self.offset = parameter(offset, "offset", at_least=0)
+
+    def evaluate(self, x: Point, z: Point) -> Scalar:
+        return jnp.asarray(self.offset, x.dtype) + inner_product(x, z)
+
+
+class Polynomial(Kernel):
+    """(offset + ⟨x, z⟩)^degree, for a whole degree of at least 1."""
+
+    degree: int = eqx.field(static=True)
+    offset: Parameter
+
+    def __init__(self, degree: int = 2, offset: ArrayLike = 1.0) -> None:
+        self.degree = count(degree, "degree")
+        self.offset = parameter(offset, "offset", at_least=0)
+
+    def evaluate(self, x: Point, z: Point) -> Scalar:
+        return (jnp.asarray(self.offset, x.dtype) + inner_product(x, z)) ** self.degree
+
+
+class GeometricSeries(Kernel):
+    """1 / (1 − scale² ⟨x, z⟩), the sum of all powers of scale² ⟨x, z⟩.
+
+    It is defined for points shorter than 1 / scale. Other points are an error, or give NaN under
+    a trace, which a fit reports in its status.
+    """
+
+    scale: Parameter
+
+    def __init__(self, scale: ArrayLike = 0.5) -> None:
+        self.scale = parameter(scale, "scale", above=0)
+
+    def evaluate(self, x: Point, z: Point) -> Scalar:
+        ratio = jnp.asarray(self.scale, x.dtype) ** 2 * inner_product(x, z)
+        return jnp.where(jnp.abs(ratio) < 1, 1 / (1 - ratio), jnp.nan)
+
+    def check_domain(self, points: Float[Data, "n d"]) -> None:
+        if is_traced(self, points):
+            return
+        lengths = np.linalg.norm(points, axis=1)
+        outside = np.flatnonzero(lengths * float(self.scale) >= 1)
+        if outside.size:
+            raise ValueError(
+                f"GeometricSeries needs points shorter than 1 / scale = {1 / float(self.scale):g}, "
+                f"but row {outside[0]} has length {lengths[outside[0]]:g}. Lower the scale."
+            )
