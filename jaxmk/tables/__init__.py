@@ -1,0 +1,7 @@
+"""Reading files as people save them, and writing CSV in which their text stays text."""
+
+from .columns import read_labels, read_matrix, read_series
+from .examples import sunspots
+from .writing import write_csv
+
+__all__ = ["read_labels", "read_matrix", "read_series", "sunspots", "write_csv"]
