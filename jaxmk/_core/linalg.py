@@ -54,9 +54,14 @@ def inverse_cholesky(matrix: Square) -> Square:
 @inverse_cholesky.defjvp
 def _inverse_cholesky_jvp(primals: tuple[Square], tangents: tuple[Square]) -> tuple[Square, Square]:
     whitening = inverse_cholesky(*primals)
-    change = matmul(matmul(whitening, tangents[0]), whitening.T)
+    return whitening, whitening_tangent(whitening, tangents[0])
+
+
+def whitening_tangent(whitening: Square, matrix_tangent: Square) -> Square:
+    """How W = L⁻¹ changes with the matrix L Lᵀ."""
+    change = matmul(matmul(whitening, matrix_tangent), whitening.T)
     lower_half = jnp.tril(change) - jnp.diag(jnp.diag(change)) / 2
-    return whitening, -matmul(lower_half, whitening)
+    return -matmul(lower_half, whitening)
 
 
 def solve_positive(matrix: Square, right: Float[Array, "n m"]) -> Float[Array, "n m"]:
@@ -75,3 +80,8 @@ def eigh(matrix: Square) -> tuple[Float[Array, " n"], Square]:
     """Ascending eigenvalues, and eigenvectors, of a symmetric matrix. Not differentiable."""
     values, vectors = jnp.linalg.eigh(matrix)
     return values, vectors
+
+
+def add_to_diagonal(matrix: Square, shift: Any) -> Square:
+    """matrix + shift · I, in a form that fuses with whatever computes the matrix."""
+    return jnp.where(jnp.eye(len(matrix), dtype=bool), matrix + shift, matrix)

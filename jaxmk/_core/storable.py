@@ -1,8 +1,10 @@
 """The types that a saved file may name."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import equinox as eqx
+
+Module = TypeVar("Module", bound=eqx.Module)
 
 STORABLE_TYPES: dict[str, type["Storable"]] = {}
 
@@ -20,3 +22,15 @@ class Storable(eqx.Module):
         super().__init_subclass__(**options)
         if name := stored_name(cls):
             STORABLE_TYPES[name] = cls
+
+
+def from_fields(cls: type[Module], fields: dict[str, Any]) -> Module:
+    """A module with the given fields, made without its constructor and its checks."""
+    module = object.__new__(cls)
+    vars(module).update(fields)
+    return module
+
+
+def with_fields(module: Module, **changes: Any) -> Module:
+    """A copy of a module with some fields changed."""
+    return from_fields(type(module), vars(module) | changes)

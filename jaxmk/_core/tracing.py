@@ -1,8 +1,13 @@
 """Telling concrete values from the tracers of `jit`, `vmap` and `grad`."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
+from equinox.internal import unvmap_any
+
+Tree = TypeVar("Tree")
 
 
 def is_traced(*trees: Any) -> bool:
@@ -21,3 +26,22 @@ def results_are_traced(*trees: Any) -> bool:
     Inside `jit` that is so even if every input is a concrete value from an enclosing scope.
     """
     return is_traced(trees, _probe())
+
+
+def only_if(condition: Any, compute: Callable[[], Tree], otherwise: Tree) -> Tree:
+    """`compute()` where the condition holds, and `otherwise` elsewhere.
+
+    Under `vmap`, `lax.cond` always runs both branches. This skips the work if no member needs it.
+    """
+    if isinstance(condition, bool):
+        return compute() if condition else otherwise
+
+    def chosen() -> Tree:
+        return jax.tree.map(lambda new, old: jnp.where(condition, new, old), compute(), otherwise)
+
+    return jax.lax.cond(unvmap_any(condition), chosen, lambda: otherwise)
+
+
+def without_gradient(tree: Tree) -> Tree:
+    """`stop_gradient` for a pytree that may hold other things than arrays."""
+    return jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf) if is_traced(leaf) else leaf, tree)

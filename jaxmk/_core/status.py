@@ -1,0 +1,47 @@
+"""How a fit reports failure, also where it cannot raise."""
+
+import enum
+
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Int32
+
+
+class Status(enum.IntEnum):
+    """The values of `model.status`, from harmless to severe. A model keeps the worst it has met.
+
+    Attributes:
+        OK: Nothing went wrong.
+        RANK_EXHAUSTED: The landmarks do not reproduce the kernel to the tolerance. The model is
+            usable, but approximate: see `model.kernel_error`.
+        CAPACITY_EXCEEDED: A traced update found no room, and left samples out.
+        NOT_CONVERGED: Conjugate gradients stopped short of the tolerance.
+        ILL_CONDITIONED: The linear system cannot be solved in this floating precision.
+        DIVERGED: The residuals grew far beyond the targets' scale.
+        INVALID_INPUT: Traced samples or weights, or the kernel at them, were not finite or not
+            allowed.
+
+    Example:
+        >>> sgd = mk.KernelSGD(mk.kernels.Gaussian(), step_size=3.0)
+        >>> model = sgd.fit(np.zeros(100), np.ones(100), throw=False)
+        >>> mk.Status(int(model.status)).name
+        'DIVERGED'
+    """
+
+    OK = 0
+    RANK_EXHAUSTED = 1
+    CAPACITY_EXCEEDED = 2
+    NOT_CONVERGED = 3
+    ILL_CONDITIONED = 4
+    DIVERGED = 5
+    INVALID_INPUT = 6
+
+
+class FitError(ValueError):
+    """A fit or an update on concrete data failed. The message gives the cause and a remedy."""
+
+
+def flag(status: ArrayLike, condition: ArrayLike, failure: Status) -> Int32[Array, ""]:
+    """The worse of `status` and, where the condition holds, `failure`."""
+    raised = jnp.where(condition, jnp.int32(failure), jnp.int32(Status.OK))
+    return jnp.maximum(jnp.asarray(status, jnp.int32), raised)

@@ -1,0 +1,86 @@
+"""Checking the samples that users pass to a learner."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool
+
+from .._core.arrays import Data, as_float, as_rows, default_float, require_finite
+from .._core.tracing import is_traced
+from ..kernels.base import Kernel, kernel_diagonal
+from ..solvers.batches import Batch
+
+
+class Shapes(NamedTuple):
+    """The shapes of one input and one target, each () or (length,)."""
+
+    input: tuple[int, ...]
+    target: tuple[int, ...]
+
+
+def _common_float(*arrays: ArrayLike) -> np.dtype:
+    """float32 if that is all the floating arrays have, so that integers do not widen them."""
+    dtypes = [getattr(array, "dtype", np.dtype(float)) for array in arrays]
+    floats = [d for d in dtypes if isinstance(d, np.dtype) and jnp.issubdtype(d, jnp.floating)]
+    is_short = floats and all(dtype.itemsize <= 4 for dtype in floats)
+    return np.dtype(np.float32) if is_short else default_float()
+
+
+def read_samples(x: ArrayLike, y: ArrayLike, dtype: np.dtype | None = None) -> tuple[Batch, Shapes]:
+    """The samples as rows of one dtype, with their values unchecked."""
+    dtype = dtype or _common_float(x, y)
+    inputs, targets = as_float(x, "x", dtype), as_float(y, "y", dtype)
+    rows = as_rows(inputs, "x", dtype), as_rows(targets, "y", dtype)
+    if len(inputs) != len(targets):
+        raise ValueError(
+            f"x and y need one row for each sample, but have shapes {inputs.shape} and "
+            f"{targets.shape}."
+        )
+    return Batch(*rows, None, len(inputs)), Shapes(inputs.shape[1:], targets.shape[1:])
+
+
+def check_values(kernel: Kernel, batch: Batch) -> None:
+    """Refuse concrete samples that are not finite, or are outside the kernel's domain."""
+    require_finite(batch.x, "x")
+    require_finite(batch.y, "y")
+    kernel.check_domain(batch.x)
+
+
+def training_samples(
+    kernel: Kernel, x: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None
+) -> tuple[Batch, Shapes]:
+    """At least one sample, checked as far as it is concrete."""
+    batch, shapes = read_samples(x, y)
+    if not batch.size:
+        raise ValueError("x and y are empty: fitting needs at least one sample.")
+    check_values(kernel, batch)
+    if weights is not None:
+        batch = Batch(batch.x, batch.y, _checked_weights(weights, batch), batch.size)
+    return batch, shapes
+
+
+def _checked_weights(values: ArrayLike, batch: Batch) -> Data:
+    weights = as_float(values, "weights", batch.x.dtype)
+    if weights.shape != (batch.size,):
+        raise ValueError(
+            f"weights needs shape ({batch.size},), one for each sample, but has {weights.shape}."
+        )
+    require_finite(weights, "weights")
+    if not is_traced(weights):
+        if weights.min() < 0:
+            row = weights.argmin()
+            raise ValueError(f"weights cannot be negative, but row {row} has {weights[row]:g}.")
+        if not weights.any():
+            raise ValueError("The weights are all zero: at least one must be positive.")
+    return weights
+
+
+def is_invalid(kernel: Kernel, batch: Batch) -> Bool[Array, ""]:
+    """`check_values` for traced samples. It also notices a kernel that overflows."""
+    valid = jnp.isfinite(batch.x).all() & jnp.isfinite(batch.y).all()
+    valid &= jnp.isfinite(kernel_diagonal(kernel, jnp.asarray(batch.x))).all()
+    if batch.weights is not None:
+        valid &= ((batch.weights >= 0) & jnp.isfinite(batch.weights)).all()
+    return ~valid

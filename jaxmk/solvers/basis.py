@@ -1,0 +1,132 @@
+"""An orthonormal basis of the span of a few landmarks, found by pivoted Cholesky."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from .._core.arrays import Data
+from .._core.linalg import Square, matmul, solve_lower, whitening_tangent
+from .._core.storable import Storable, with_fields
+from ..kernels.base import Kernel, kernel_diagonal, kernel_table
+from .batches import pad_rows
+
+
+class Basis(Storable):
+    """Features φ(x) = whitening @ K(landmarks, x), with ⟨φ(x), φ(z)⟩ ≈ K(x, z).
+
+    Attributes:
+        landmarks: Only the first `rank` are in use; the whitening is 0 for the others.
+        error: The largest |K(x, x) − |φ(x)|²| over the samples seen.
+        scale: The largest K(x, x) over the samples seen.
+    """
+
+    landmarks: Float[Array, "r d"]
+    whitening: Float[Array, "r r"]
+    rank: Int[Array, ""]
+    error: Float[Array, ""]
+    scale: Float[Array, ""]
+
+    @property
+    def width(self) -> int:
+        """The room for landmarks."""
+        return self.landmarks.shape[-2]
+
+    def features(self, kernel: Kernel, points: Float[Array, "n d"]) -> Float[Array, "n r"]:
+        """φ at each point."""
+        return matmul(kernel_table(kernel, points, self.landmarks.T), self.whitening.T)
+
+    def observe(self, kernel: Kernel, points: Float[Array, "n d"]) -> tuple["Basis", Array]:
+        """The basis with its error and scale raised to cover the points, and their features."""
+        features = self.features(kernel, points)
+        diagonal = kernel_diagonal(kernel, points)
+        worst = jnp.abs(diagonal - jnp.sum(features**2, axis=1)).max()
+        error, scale = jnp.maximum(self.error, worst), jnp.maximum(self.scale, diagonal.max())
+        error, scale = jax.lax.stop_gradient((error, scale))
+        return with_fields(self, error=error, scale=scale), features
+
+    def misses(self, tolerance: float) -> Bool[Array, ""]:
+        """Whether the kernel error is above the tolerance."""
+        return self.error > tolerance * self.scale
+
+    def coefficients(self, weights: Float[Array, "r m"]) -> Float[Array, "r m"]:
+        """The function ⟨weights, φ(·)⟩ as an expansion on the landmarks."""
+        return matmul(self.whitening.T, weights)
+
+    def transfer_from(self, kernel: Kernel, old: "Basis") -> Float[Array, "r s"]:
+        """The matrix that takes coordinates in another basis to this one."""
+        return matmul(old.whitening, self.features(kernel, old.landmarks)).T
+
+    def resized(self, width: int) -> "Basis":
+        """The same concrete basis with other room, which must hold its rank."""
+        kept = min(width, self.width)
+        whitening = np.pad(np.asarray(self.whitening)[:kept, :kept], (0, width - kept))
+        landmarks = pad_rows(np.asarray(self.landmarks)[:kept], width)
+        return Basis(*jax.device_put((landmarks, whitening)), self.rank, self.error, self.scale)
+
+    def differentiable(self, kernel: Kernel) -> "Basis":
+        """The same basis, with a whitening that follows the kernel's parameters."""
+        gram = kernel_table(kernel, self.landmarks, self.landmarks.T)
+        return with_fields(self, whitening=_whitening_of(gram, self.whitening))
+
+
+def empty_basis(point: Float[Data, " d"], width: int) -> Basis:
+    """A basis with room for `width` landmarks and none in use."""
+    zero = jnp.zeros((), point.dtype)
+    landmarks = jnp.broadcast_to(point, (width, len(point)))
+    return Basis(landmarks, jnp.zeros((width, width), point.dtype), jnp.int32(0), zero, zero)
+
+
+@jax.custom_jvp
+def _whitening_of(gram: Square, known: Square) -> Square:
+    # Factorising the nearly singular Gram matrix again, with other rounding, could fail.
+    return known
+
+
+@_whitening_of.defjvp
+def _whitening_jvp(primals: tuple[Square, Square], tangents: tuple[Square, Square]) -> tuple:
+    whitening = _whitening_of(*primals)
+    return whitening, whitening_tangent(whitening, tangents[0])
+
+
+@eqx.filter_jit
+def pivot(
+    kernel: Kernel,
+    pool: Float[Array, "p d"],
+    eligible: Bool[Array, " p"],
+    width: int,
+    tolerance: float,
+) -> Basis:
+    """Take the pool's worst-represented point as a landmark until all are within the tolerance.
+
+    Not differentiable. The basis has the error and the scale of the pool's eligible points.
+    """
+    columns = pool.T
+    diagonal = jnp.where(eligible, kernel_diagonal(kernel, pool), 0)
+    # Points between those of the pool fare a little worse, so aim below the tolerance.
+    floor = 8 * jnp.finfo(pool.dtype).eps
+    enough = max(tolerance / 4, float(floor)) * diagonal.max()
+
+    def unfinished(state: tuple) -> Array:
+        rank, _, _, residuals = state
+        return (rank < width) & (residuals.max() > enough)
+
+    def add_landmark(state: tuple) -> tuple:
+        rank, chosen, factor, residuals = state
+        best = jnp.argmax(residuals).astype(jnp.int32)
+        values = kernel_table(kernel, pool[best][None], columns)[0]
+        row = (values - matmul(factor[:, best], factor)) / jnp.sqrt(residuals[best])
+        residuals = jnp.where(jnp.arange(len(pool), dtype=jnp.int32) == best, 0, residuals - row**2)
+        return rank + 1, chosen.at[rank].set(best), factor.at[rank].set(row), residuals
+
+    first = jnp.full(width, jnp.argmax(eligible), jnp.int32)
+    start = jnp.int32(0), first, jnp.zeros((width, len(pool)), pool.dtype), diagonal
+    rank, chosen, factor, residuals = jax.lax.while_loop(unfinished, add_landmark, start)
+
+    in_use = jnp.arange(width, dtype=jnp.int32) < rank
+    both_in_use = in_use[:, None] & in_use[None, :]
+    identity = jnp.eye(width, dtype=pool.dtype)
+    inverse = solve_lower(jnp.where(both_in_use, factor[:, chosen].T, identity), identity)
+    whitening = jnp.where(both_in_use, inverse, 0)
+    return Basis(pool[chosen], whitening, rank, jnp.maximum(residuals.max(), 0), diagonal.max())

@@ -1,0 +1,155 @@
+"""Ridge by factorising the whole Gram matrix.
+
+With S = diag(√weights), the system is (S G S + penalty · I) u = S y, and the coefficients are S u.
+A row of weight 0 drops out, which is how padding works.
+"""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from .._core import linalg
+from .._core.linalg import Square, add_to_diagonal, matmul
+from .._core.memory import fits_in_memory, require_memory
+from .._core.tracing import only_if
+from ..kernels.base import Kernel, kernel_diagonal, kernel_table
+from .posterior import Posterior
+from .products import apply_kernel
+from .sizes import padded_size
+
+_MAX_REFINEMENTS = 12
+_LARGEST_ROUNDING_ERROR = 0.02  # of a prediction, as a share of the largest target
+
+
+def dense_size(num_rows: int) -> int:
+    """The padded size of a dense system. Large ones cost more to pad than to compile."""
+    return num_rows if num_rows > 4096 else padded_size(num_rows, 256, steps_per_doubling=8)
+
+
+def dense_is_practical(num_rows: int, dtype: np.dtype) -> bool:
+    """Whether a dense solve fits in memory, and is likely to beat conjugate gradients."""
+    return num_rows < 20_000 and fits_in_memory(2 * num_rows**2 * dtype.itemsize)
+
+
+def require_dense_memory(num_rows: int, dtype: np.dtype, copies: int) -> None:
+    """Refuse a dense problem that does not fit."""
+    require_memory(
+        copies * num_rows**2 * dtype.itemsize,
+        f"A dense solve with {num_rows:,} samples",
+        "Use solver=mk.solvers.LowRank(max_rank=...), or ConjugateGradient() to fit a ridge.",
+    )
+
+
+def ridge_matrix(
+    kernel: Kernel, x: Float[Array, "n d"], roots: Float[Array, " n"], penalty: Float[Array, ""]
+) -> Square:
+    """S G S + penalty · I, where `roots` is the diagonal of S."""
+    return add_to_diagonal(roots[:, None] * roots[None, :] * kernel_table(kernel, x, x.T), penalty)
+
+
+def _pseudo_solve(matrix: Square, right: Float[Array, "n m"]) -> Float[Array, "n m"]:
+    values, vectors = linalg.eigh(matrix)
+    rank_bound = jnp.count_nonzero(jnp.diag(matrix)).astype(matrix.dtype)
+    kept = values > jnp.maximum(rank_bound, 8) * jnp.finfo(matrix.dtype).eps * values[-1]
+    inverse = jnp.where(kept, 1 / jnp.where(kept, values, 1), 0)
+    return matmul(vectors, inverse[:, None] * matmul(vectors.T, right))
+
+
+def solve_ridge_system(
+    matrix: Square, right: Float[Array, "n m"], penalty: Float[Array, ""], may_vanish: bool
+) -> Float[Array, "n m"]:
+    """matrix⁻¹ right, or the solution of least norm if the penalty in the matrix is 0."""
+    if not may_vanish:
+        return linalg.solve_positive(matrix, right)
+    fixed, vanishes = jax.lax.stop_gradient(matrix), penalty == 0
+    factor = linalg.cholesky(fixed)
+
+    def solve(_: object, vectors: Array) -> Array:
+        regular = linalg.solve_factored(factor, vectors)
+        return only_if(vanishes, lambda: _pseudo_solve(fixed, vectors), regular)
+
+    return jax.lax.custom_linear_solve(lambda u: matmul(matrix, u), right, solve, symmetric=True)
+
+
+@eqx.filter_jit
+def solve_dense(
+    kernel: Kernel,
+    x: Float[Array, "n d"],
+    y: Float[Array, "n m"],
+    weights: Float[Array, " n"],
+    penalty: Float[Array, ""],
+    may_vanish: bool,
+) -> Float[Array, "n m"]:
+    """The coefficients, by Cholesky."""
+    roots = linalg.safe_sqrt(weights)
+    matrix = ridge_matrix(kernel, x, roots, penalty)
+    return roots[:, None] * solve_ridge_system(matrix, roots[:, None] * y, penalty, may_vanish)
+
+
+@eqx.filter_jit
+def _rough_factor(kernel: Kernel, x: Array, weights: Array, penalty: Array) -> Square:
+    matrix = ridge_matrix(kernel, x, jnp.sqrt(weights), penalty) / penalty
+    # The offset keeps products of far-apart samples clear of slow subnormal numbers.
+    return linalg.cholesky((matrix + 1e-12).astype(jnp.float32)).T
+
+
+@eqx.filter_jit
+def _refine(
+    kernel: Kernel, x: Array, weights: Array, penalty: Array, upper: Square, residual: Array
+) -> tuple[Array, Array]:
+    roots = jnp.sqrt(weights)[:, None]
+    scale = jnp.abs(residual).max(axis=0, keepdims=True) + jnp.finfo(x.dtype).tiny
+    rough = linalg.solve_factored(upper.T, (residual / scale).astype(jnp.float32))
+    step = rough.astype(x.dtype) * scale / penalty
+    image = roots * apply_kernel(kernel, x, x, roots * step) + penalty * step
+    return roots * step, residual - image
+
+
+def solve_by_refinement(
+    kernel: Kernel, x: np.ndarray, y: np.ndarray, weights: np.ndarray, penalty: np.ndarray
+) -> Float[np.ndarray, "n m"] | None:
+    """The float64 coefficients from a float32 factor, which takes half the time and memory.
+
+    Each pass solves for the float64 residual. Eager; None if the system is too ill-conditioned.
+    """
+    trace = np.dot(weights, np.asarray(kernel.diagonal(x)))
+    if trace > 2e6 * penalty:
+        return None
+    upper = _rough_factor(kernel, x, weights, penalty)
+    residual = np.sqrt(weights)[:, None] * y
+    start = np.abs(residual).max(axis=0) + np.finfo(x.dtype).tiny
+    coefficients, previous = np.zeros_like(y), 1.0
+    for _ in range(_MAX_REFINEMENTS):
+        step, residual = jax.device_get(_refine(kernel, x, weights, penalty, upper, residual))
+        coefficients += step
+        left = np.max(np.abs(residual).max(axis=0) / start)
+        if left <= 1e-12:
+            return coefficients
+        if not left < previous / 4:
+            break
+        previous = left
+    return None
+
+
+@eqx.filter_jit
+def is_swamped(kernel: Kernel, x: Array, y: Array, coefficients: Array) -> Bool[Array, ""]:
+    """Whether coefficients are not finite, or so large that rounding spoils the predictions."""
+    diagonal = kernel_diagonal(kernel, x)
+    largest = jnp.abs(y).max(axis=0, keepdims=True)
+    relative = coefficients / jnp.where(largest > 0, largest, 1)
+    size = jnp.sqrt(diagonal.max() * jnp.sum(diagonal[:, None] * relative**2, axis=0))
+    return ~jnp.all(jnp.finfo(x.dtype).eps * size <= _LARGEST_ROUNDING_ERROR)
+
+
+@eqx.filter_jit
+def dense_posterior(
+    kernel: Kernel, x: Float[Array, "n d"], weights: Float[Array, " n"], penalty: Float[Array, ""]
+) -> Posterior:
+    """The posterior of weighted samples. It factorises the Gram matrix again."""
+    require_dense_memory(len(x), x.dtype, copies=4)
+    roots = linalg.safe_sqrt(weights / penalty)
+    whitening = linalg.inverse_cholesky(ridge_matrix(kernel, x, roots, jnp.ones_like(penalty)))
+    log_determinant = -2 * jnp.log(jnp.diag(whitening)).sum()
+    return Posterior(kernel, x, whitening * roots[None, :], None, log_determinant)

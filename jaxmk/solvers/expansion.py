@@ -1,0 +1,101 @@
+"""A function of the form Σ c_i K(x_i, ·), which is what every learner learns."""
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, Int
+
+from .._core.arrays import Data, as_float, as_rows, default_float, require_finite
+from .._core.linalg import safe_sqrt
+from .._core.storable import Storable
+from ..kernels.base import Kernel, require_kernel
+from .products import apply_kernel, map_pieces
+
+
+def require_precision(dtype: np.dtype) -> None:
+    """Refuse to compute with a float64 model where JAX would round it to float32."""
+    if dtype.itemsize > default_float().itemsize:
+        raise ValueError(
+            "This model is float64, but JAX's x64 mode is off. Call "
+            "jax.config.update('jax_enable_x64', True) first."
+        )
+
+
+def checked_points(kernel: Kernel, x: ArrayLike, like: Float[Data, "n d"]) -> Float[Data, "q d"]:
+    """Inputs as finite rows in the kernel's domain, with the dimension and dtype of `like`."""
+    require_precision(like.dtype)
+    points = as_rows(x, "x", like.dtype)
+    if like.ndim != 2:
+        raise ValueError("This is a batch of models from jax.vmap: call it under jax.vmap too.")
+    if points.shape[1] != like.shape[1]:
+        expected = "(n,) or (n, 1)" if like.shape[1] == 1 else f"(n, {like.shape[1]})"
+        raise ValueError(
+            f"x has shape {np.shape(x)}, but the model takes inputs of shape {expected}, one "
+            "sample in each row."
+        )
+    require_finite(points, "x")
+    kernel.check_domain(points)
+    return points
+
+
+class Expansion(Storable):
+    """The function f(x) = Σ_i coefficients[i] · K(centers[i], x).
+
+    Args:
+        kernel: K.
+        centers: Shape (n,) or (n, d). They are kept as (n, d).
+        coefficients: Shape (n,), or (n, m) for m outputs.
+        size: If given, the coefficients from this row on are 0, so those centres are skipped.
+
+    Example:
+        >>> f = mk.solvers.Expansion(mk.kernels.Linear(), [1.0, 2.0], [3.0, -1.0])
+        >>> f([0.5, 4.0]).tolist(), float(f.rkhs_norm())
+        ([0.5, 4.0], 1.0)
+    """
+
+    kernel: Kernel
+    centers: Float[Array, "n d"]
+    coefficients: Float[Array, "n *m"]
+    size: Int[Array, ""] | None
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        centers: ArrayLike,
+        coefficients: ArrayLike,
+        size: Int[Array, ""] | None = None,
+    ) -> None:
+        rows = as_rows(centers, "centers")
+        weights = as_float(coefficients, "coefficients", rows.dtype)
+        if weights.ndim not in (1, 2) or len(weights) != len(rows) or not len(rows):
+            raise ValueError(
+                "An expansion needs at least one centre and a row of coefficients for each, but "
+                f"got shapes {rows.shape} and {weights.shape}."
+            )
+        self.kernel = require_kernel(kernel)
+        self.centers, self.coefficients, self.size = jnp.asarray(rows), jnp.asarray(weights), size
+
+    def __call__(self, x: ArrayLike) -> Float[Array, "q *m"]:
+        """f at points of shape (q,) or (q, d), in memory of the order of the output."""
+        points = checked_points(self.kernel, x, self.centers)
+        return map_pieces(_compiled_evaluate, self, points, len(self.centers))
+
+    def rkhs_norm(self) -> Float[Array, ""]:
+        """‖f‖_K = √(cᵀGc), with the squares summed over the outputs."""
+        return _norm(self)
+
+
+def evaluate(function: Expansion, points: Float[Array, "q d"]) -> Float[Array, "q *m"]:
+    """`function(points)` without checks."""
+    columns = function.coefficients.reshape(len(function.centers), -1)
+    values = apply_kernel(function.kernel, points, function.centers, columns, function.size)
+    return values.reshape(len(points), *function.coefficients.shape[1:])
+
+
+_compiled_evaluate = eqx.filter_jit(evaluate)
+
+
+@eqx.filter_jit
+def _norm(function: Expansion) -> Float[Array, ""]:
+    return safe_sqrt(jnp.sum(function.coefficients * evaluate(function, function.centers)))
