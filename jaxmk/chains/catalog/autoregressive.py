@@ -1,0 +1,208 @@
+"""Linear chains with Gaussian noise: unbounded, and not uniformly ergodic."""
+
+import itertools
+import math
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.special import erf, ndtr, ndtri
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, PRNGKeyArray
+from scipy.special import roots_hermitenorm
+
+from ..._core.linalg import matmul
+from ..._core.parameters import Parameter, count, parameter
+from ..._core.tracing import is_traced
+from ..base import Scalar
+from .system import NonUniformSystem, real, real_steps, uniform_quadrature
+
+_DOUBLINGS = 48
+
+
+class Autoregression(NonUniformSystem):
+    """The chain x' = coefficient · x + noise · ξ, with ξ standard normal.
+
+    The defaults are the example of De Scalzi (2025), whose stationary law is standard normal. It
+    has a spectral gap, yet from far enough away it is still far from stationary after any number
+    of steps. (With a coefficient of 0 the worst-case distances are reported as 1 all the same.)
+
+    Args:
+        coefficient: Strictly between -1 and 1.
+        noise: The standard deviation of one step, positive.
+    """
+
+    coefficient: Parameter
+    noise: Parameter
+    default_start: ClassVar[float] = 0.0
+    support: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
+
+    def __init__(self, coefficient: ArrayLike = 0.5, noise: ArrayLike = 0.75**0.5) -> None:
+        self.coefficient = parameter(coefficient, "coefficient", above=-1, below=1)
+        self.noise = parameter(noise, "noise", above=0)
+
+    def step(self, x: Array, u: Array) -> Array:
+        return self._mean(x) + jnp.asarray(self.noise, jnp.result_type(x)) * ndtri(u)
+
+    def _mean(self, x: Array) -> Array:
+        return jnp.asarray(self.coefficient, jnp.result_type(x)) * x
+
+    def _variance(self, x: Array) -> Array:
+        return jnp.asarray(self.noise, x.dtype) ** 2
+
+    @property
+    def _spread(self) -> Scalar:
+        return real(self.noise) / jnp.sqrt(1 - real(self.coefficient) ** 2)
+
+    def _typical_interval(self) -> tuple[Any, Any]:
+        return -5 * self._spread, 5 * self._spread
+
+    def noise_scale(self) -> Scalar:
+        return real(self.noise)
+
+    def stationary_quadrature(self, num_points: int = 64) -> tuple[Array, Array]:
+        nodes, weights = _normal_quadrature(count(num_points, "num_points"))
+        return self._spread * real(nodes), real(weights)
+
+    def sample_stationary(self, key: PRNGKeyArray, num_samples: int) -> Array:
+        return self._spread * jax.random.normal(key, (count(num_samples, "num_samples"),))
+
+    def _distance(self, steps: Array, start: Array | None) -> Array:
+        if start is None:
+            return jnp.ones_like(steps)
+        return _normal_distance(self.wasserstein_contraction(), steps, start / self._spread)
+
+    def beta_mixing(self, n: ArrayLike) -> Array:
+        # The mean distance over a stationary start, whose two signs are alike.
+        starts, weights = uniform_quadrature(0, 8, 128)
+        weights = weights * jnp.exp(-(starts**2) / 2)
+        distances = jax.vmap(_normal_distance, (None, None, 0), -1)(
+            self.wasserstein_contraction(), real_steps(n), starts
+        )
+        return matmul(distances, weights / weights.sum())
+
+    def wasserstein_contraction(self) -> Scalar:
+        return jnp.abs(real(self.coefficient))
+
+    def _wasserstein_distance(self, start: Array | None) -> Scalar:
+        if start is None:
+            return real(jnp.inf)
+        z = start / self._spread
+        return self._spread * (z * erf(z / 2**0.5) + (2 / math.pi) ** 0.5 * jnp.exp(-(z**2) / 2))
+
+    def spectral_gap(self) -> Scalar:
+        # The eigenvalues are the powers of the coefficient.
+        return 1 - jnp.maximum(real(self.coefficient), real(self.coefficient) ** 2)
+
+    def absolute_spectral_gap(self) -> Scalar:
+        return 1 - self.wasserstein_contraction()
+
+    def pseudo_spectral_gap(self) -> Scalar:
+        return 1 - real(self.coefficient) ** 2
+
+
+@jax.jit
+def _normal_distance(decay: Scalar, steps: Array, start: Scalar) -> Array:
+    """tv(N(r · start, 1 - r²), N(0, 1)) for r = decayⁿ, from where the two densities cross."""
+    least = float(jnp.finfo(steps.dtype).eps)
+    r = jnp.where(steps == 0, 0.5, jnp.maximum(decay**steps, least))
+    z, variance, log_variance = jnp.abs(start), 1 - r**2, jnp.log1p(-(r**2))
+    spread = jnp.sqrt(variance)
+    upper = (z + spread * jnp.sqrt(z**2 - log_variance)) / r
+    lower = (z**2 + variance * log_variance / r**2) / upper
+    narrow = ndtr((upper - r * z) / spread) - ndtr((lower - r * z) / spread)
+    return jnp.where(steps == 0, 1, jnp.abs(narrow - (ndtr(upper) - ndtr(lower))))
+
+
+def _normal_quadrature(num_points: int) -> tuple[np.ndarray, np.ndarray]:
+    nodes, weights = roots_hermitenorm(num_points)
+    return nodes, weights / weights.sum()
+
+
+class VectorAutoregression(NonUniformSystem):
+    """The chain x' = matrix @ x + noise · ξ, with ξ a standard normal vector.
+
+    Args:
+        matrix: Shape (d, d), with all eigenvalues inside the unit circle. The default is a damped
+            rotation of the plane.
+        noise: The standard deviation of each coordinate of one step, positive.
+    """
+
+    matrix: Parameter
+    noise: Parameter
+
+    def __init__(self, matrix: Any = ((0.6, -0.4), (0.4, 0.6)), noise: ArrayLike = 0.5) -> None:
+        self.matrix = parameter(matrix, "matrix", max_ndim=2)
+        self.noise = parameter(noise, "noise", above=0)
+        shape = self.matrix.shape
+        if len(shape) != 2 or shape[0] != shape[1]:
+            raise ValueError(f"matrix must be square, but has shape {shape}.")
+        if not is_traced(self.matrix) and (top := abs(np.linalg.eigvals(self.matrix)).max()) >= 1:
+            raise ValueError(
+                f"matrix has an eigenvalue of modulus {top:.4g}, so the chain has no stationary "
+                "law. All must be below 1."
+            )
+
+    @property
+    def default_start(self) -> np.ndarray:
+        return np.zeros(self.noise_shape)
+
+    @property
+    def noise_shape(self) -> tuple[int, ...]:
+        return self.matrix.shape[:1]
+
+    def step(self, x: Array, u: Array) -> Array:
+        return self._mean(x) + jnp.asarray(self.noise, x.dtype) * ndtri(u)
+
+    def _mean(self, x: Array) -> Array:
+        return jnp.sum(jnp.asarray(self.matrix, x.dtype) * x[None, :], axis=1)
+
+    def _variance(self, x: Array) -> Array:
+        return jnp.full_like(x, jnp.asarray(self.noise, x.dtype) ** 2)
+
+    def noise_scale(self) -> Scalar:
+        return real(self.noise)
+
+    def stationary_covariance(self) -> Float[Array, "d d"]:
+        """The covariance of the stationary law, which is normal with mean 0."""
+        return real(self.noise) ** 2 * _sum_of_squared_powers(real(self.matrix))
+
+    def _from_standard(self, points: Array) -> Array:
+        return matmul(points, jnp.linalg.cholesky(self.stationary_covariance()).T)
+
+    def stationary_quadrature(self, num_points: int = 64) -> tuple[Array, Array]:
+        size = len(self.matrix)
+        per_axis = max(2, round(count(num_points, "num_points") ** (1 / size)))
+        if per_axis**size > 16 * max(num_points, 256):
+            raise self._unknown(f"integral over {size} dimensions, on so few points,")
+        nodes, weights = _normal_quadrature(per_axis)
+        grid = np.array(list(itertools.product(range(per_axis), repeat=size)))
+        return self._from_standard(real(nodes[grid])), real(weights[grid].prod(axis=1))
+
+    def sample_stationary(self, key: PRNGKeyArray, num_samples: int) -> Array:
+        shape = (count(num_samples, "num_samples"), *self.noise_shape)
+        return self._from_standard(jax.random.normal(key, shape))
+
+    def _distance(self, steps: Array, start: Array | None) -> Array:
+        return jnp.ones_like(steps) if start is None else super()._distance(steps, start)
+
+    def wasserstein_contraction(self) -> Scalar:
+        return jnp.linalg.norm(real(self.matrix), ord=2)
+
+    def _wasserstein_distance(self, start: Array | None) -> Scalar:
+        if start is None:
+            return real(jnp.inf)
+        return jnp.sqrt(jnp.sum(start**2) + jnp.trace(self.stationary_covariance()))
+
+
+@jax.jit
+def _sum_of_squared_powers(matrix: Float[Array, "d d"]) -> Float[Array, "d d"]:
+    """Σ Aᵏ Aᵏᵀ over all k ≥ 0, doubling the number of terms at each round."""
+
+    def double(_: int, partial: tuple[Array, Array]) -> tuple[Array, Array]:
+        total, power = partial
+        return total + matmul(matmul(power, total), power.T), matmul(power, power)
+
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    return jax.lax.fori_loop(0, _DOUBLINGS, double, (identity, matrix))[0]

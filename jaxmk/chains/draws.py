@@ -1,0 +1,57 @@
+"""Uniform noise, and drawing from finite laws by inverting their distribution functions."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+_LONGEST_FLAT_SEARCH = 32
+
+
+def open_uniform(key: PRNGKeyArray, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Uniform draws strictly inside (0, 1), so that quantile functions stay finite.
+
+    `jax.random.uniform` gives multiples of the machine epsilon, 0 among them. These are the
+    midpoints between them.
+    """
+    return jax.random.uniform(key, shape, dtype) + float(jnp.finfo(dtype).eps) / 2
+
+
+def thresholds(laws: Float[Array, "*rows n"]) -> Float[Array, "*rows n"]:
+    """Cumulative sums such that counting those up to u never gives a state of probability 0."""
+    laws = jax.lax.stop_gradient(laws)
+    # A parallel cumulative sum need not be exactly flat across a zero.
+    totals = jax.lax.cummax(jnp.where(laws > 0, jnp.cumsum(laws, -1), 0), axis=laws.ndim - 1)
+    whole = totals[..., -1:]
+    return jnp.where(totals < whole, totals / whole, jnp.inf)
+
+
+def draw(law: Float[Array, " n"], u: Float[Array, "*shape"]) -> Int[Array, "*shape"]:
+    """The index that each uniform number selects from one law."""
+    return jnp.searchsorted(thresholds(law), u, side="right").astype(jnp.int32)
+
+
+def search_levels(matrix: Float[Array, "n n"]) -> tuple[Array, ...]:
+    """Each row's thresholds as a shallow tree, coarsest level first.
+
+    Comparing u with a short run of thresholds at once is several times faster than a binary
+    search, whose comparisons wait on each other.
+    """
+    size = len(matrix)
+    depth = max(1, math.ceil(math.log(size, _LONGEST_FLAT_SEARCH) - 1e-9))
+    width = math.ceil(size ** (1 / depth))
+    padded = jnp.pad(thresholds(matrix), ((0, 0), (0, width**depth - size)), constant_values=2)
+    return tuple(padded.reshape(size * width**level, width, -1)[:, :, -1] for level in range(depth))
+
+
+def next_index(levels: tuple[Array, ...], index: Array, u: Array) -> Int[Array, ""]:
+    """The state that u selects from row `index`."""
+    node = index
+    for level in levels:
+        run = jax.lax.dynamic_index_in_dim(
+            level, node, keepdims=False, allow_negative_indices=False
+        )
+        node = node * len(run) + jnp.sum(run <= u, dtype=jnp.int32)
+    return node - index * levels[0].shape[1] ** len(levels)

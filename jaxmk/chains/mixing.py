@@ -1,0 +1,206 @@
+"""Distances from stationarity after n steps of a finite chain.
+
+Each coefficient is a function of the deviation Pⁿ - 1π. Its powers are the later deviations, so
+small ones keep their relative accuracy.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from .._core.arrays import Data, namespace
+from .._core.linalg import matmul
+from .._core.tracing import is_traced
+from .base import GeometricRate, Scalar, as_steps
+from .structure import Matrix, first_law, is_ergodic
+
+Law = Float[Array, " n"]
+Measure = Callable[..., Array]
+
+MOST_STATES_FOR_SUBSETS = 20
+_LEAST_RATE = 1e-6
+
+
+def worst_distance(deviation: Matrix, law: Law) -> Scalar:
+    return jnp.minimum(jnp.abs(deviation).sum(axis=1).max() / 2, 1)
+
+
+def distance_from(deviation: Matrix, law: Law, start: Law) -> Scalar:
+    return jnp.minimum(jnp.abs(matmul(start, deviation)).sum() / 2, 1)
+
+
+def law_from(deviation: Matrix, law: Law, start: Law) -> Law:
+    return jnp.maximum(matmul(start, deviation + law[None, :]), 0)
+
+
+def dobrushin(deviation: Matrix, law: Law) -> Scalar:
+    return jnp.minimum(_row_diameter(deviation), 1)
+
+
+def _row_diameter(rows: Matrix) -> Scalar:
+    fixed = jax.lax.stop_gradient(rows)
+    distances = jax.lax.map(lambda row: jnp.abs(fixed - row[None, :]).sum(axis=1), fixed)
+    # Differentiating only the farthest pair takes O(n²) memory in place of O(n³).
+    first, second = jnp.divmod(jnp.argmax(distances), len(rows))
+    return jnp.abs(rows[first] - rows[second]).sum() / 2
+
+
+def doeblin_mass(deviation: Matrix, law: Law) -> Scalar:
+    return jnp.maximum(deviation.min(axis=0) + law, 0).sum()
+
+
+def beta_mixing(deviation: Matrix, law: Law) -> Scalar:
+    return jnp.sum(law * jnp.abs(deviation).sum(axis=1)) / 2
+
+
+def alpha_mixing(deviation: Matrix, law: Law) -> Scalar:
+    size = len(law)
+    if size > MOST_STATES_FOR_SUBSETS:
+        raise ValueError(
+            f"The alpha-mixing coefficient takes all subsets of the states, which is too slow for "
+            f"{size} states (the limit is {MOST_STATES_FOR_SUBSETS}). Use beta_mixing instead."
+        )
+    # A set and its complement give the same value, so the last state is always left out.
+    codes = jnp.arange(2 ** (size - 1), dtype=jnp.int32)
+    subsets = (codes[:, None] >> jnp.arange(size, dtype=jnp.int32)[None, :]) & 1
+    excess = matmul(subsets.astype(law.dtype), law[:, None] * deviation)
+    return jnp.maximum(excess, 0).sum(axis=1).max()
+
+
+MIXING_COEFFICIENTS: dict[str, Measure] = {
+    "tv": worst_distance,
+    "dobrushin": dobrushin,
+    "beta": beta_mixing,
+    "alpha": alpha_mixing,
+}
+
+
+def _stochastic_product(left: Matrix, right: Matrix) -> Matrix:
+    """Without the normalisation, rounding errors in the row sums double at each squaring."""
+    product = matmul(left, right)
+    return product / product.sum(axis=1, keepdims=True)
+
+
+def power(matrix: Matrix, exponent: int) -> Matrix:
+    """A static, positive power of a stochastic matrix, with exact zeros."""
+    result = matrix
+    for bit in bin(exponent)[3:]:
+        result = _stochastic_product(result, result)
+        if bit == "1":
+            result = _stochastic_product(result, matrix)
+    return result
+
+
+def after_steps(measure: Measure, matrix: Any, n: Any, *arguments: Any) -> Array:
+    """`measure(Pⁿ - 1π, π, *arguments)` for each n, at a cost of O(log n) products."""
+    return _after_steps(measure, matrix, _binary_digits(as_steps(n)), arguments)
+
+
+def _binary_digits(steps: Data) -> Data:
+    """The bits of each number along a new last axis, the lowest first."""
+    if is_traced(steps):
+        num_bits = 31 if steps.dtype == np.int32 else 63
+    else:  # whole bytes, so that few shapes are compiled
+        num_bits = 8 * max(1, -(-int(steps.max(initial=0)).bit_length() // 8))
+    places = np.arange(num_bits).reshape((1,) * steps.ndim + (-1,))
+    if steps.dtype.kind == "f":
+        return namespace(steps).floor(steps[..., None] * (0.5**places).astype(steps.dtype)) % 2 == 1
+    return (steps[..., None] >> places.astype(steps.dtype)) & 1 == 1
+
+
+@eqx.filter_jit
+def _after_steps(measure: Measure, matrix: Matrix, bits: Array, arguments: tuple) -> Array:
+    law = first_law(matrix)
+    limit = jnp.broadcast_to(law, matrix.shape)
+
+    def square(current: tuple[Matrix, Matrix], _: None) -> tuple[tuple[Matrix, Matrix], Matrix]:
+        transition, deviation = current
+        transition = _stochastic_product(transition, transition)
+        # Far from the limit, squaring P keeps rare transitions; near it, squaring the deviation
+        # keeps its digits.
+        is_near = worst_distance(deviation, law) < 0.25
+        following = jnp.where(is_near, matmul(deviation, deviation), transition - limit)
+        return (transition, following), deviation
+
+    _, squares = jax.lax.scan(square, (matrix, matrix - limit), length=bits.shape[-1])
+
+    def evaluate(digits: Array) -> Array:
+        def multiply(product: Matrix, factor: tuple[Array, Matrix]) -> tuple[Matrix, None]:
+            used, deviation = factor
+            return jax.lax.cond(used, matmul, lambda kept, _: kept, product, deviation), None
+
+        identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+        return measure(
+            jax.lax.scan(multiply, identity - limit, (digits, squares))[0], law, *arguments
+        )
+
+    values = jax.lax.map(evaluate, bits.reshape(-1, bits.shape[-1]))
+    return values.reshape(bits.shape[:-1] + values.shape[1:])
+
+
+@eqx.filter_jit
+def mixing_time(measure: Measure, matrix: Matrix, tolerance: Scalar) -> Scalar:
+    """The least n at which a decreasing measure is within the tolerance, by bisection."""
+    matrix, tolerance = jax.lax.stop_gradient((matrix, tolerance.astype(matrix.dtype)))
+    law = first_law(matrix)
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    # Past this many squarings the number of steps overflows, and an ergodic chain has long mixed.
+    most_squarings = jnp.where(is_ergodic(matrix), jnp.finfo(matrix.dtype).maxexp - 1, 64)
+
+    def too_far(transition: Matrix) -> Array:
+        return measure(transition - law[None, :], law) > tolerance
+
+    def squared(transition: Matrix) -> Matrix:
+        return _stochastic_product(transition, transition)
+
+    num_bits, last = jax.lax.while_loop(
+        lambda search: too_far(search[1]) & (search[0] < most_squarings),
+        lambda search: (search[0] + 1, squared(search[1])),
+        (0, matrix),
+    )
+    never = too_far(last)
+
+    def try_bit(rank: Array, known: tuple[Matrix, Scalar]) -> tuple[Matrix, Scalar]:
+        bit = num_bits - 1 - rank
+        # Squaring afresh needs no stack of matrices, whose height is unknown when compiling.
+        leap = jax.lax.fori_loop(0, bit, lambda _, transition: squared(transition), matrix)
+        further = _stochastic_product(known[0], leap)
+        keep = too_far(further)
+        steps = known[1] + jnp.ldexp(jnp.ones_like(known[1]), bit)
+        return jnp.where(keep, further, known[0]), jnp.where(keep, steps, known[1])
+
+    num_tried = jnp.where(never, 0, jnp.minimum(num_bits, 53))
+    _, steps = jax.lax.fori_loop(0, num_tried, try_bit, (identity, jnp.zeros((), matrix.dtype)))
+    return jnp.where(never, jnp.inf, jnp.where(too_far(identity), steps + 1, 0))
+
+
+@eqx.filter_jit
+def tv_rate(matrix: Matrix, horizon: int) -> GeometricRate:
+    """The least rate with d(n) ≤ d(1) rateⁿ⁻¹ up to the horizon H, and δ(P^H) ≤ rate^H.
+
+    As d(n + H) ≤ d(n) δ(P^H), the second condition carries the first to every n.
+    """
+    law = first_law(matrix)
+    first = matrix - law[None, :]
+    tiny = float(jnp.finfo(matrix.dtype).tiny) ** 0.5
+
+    def normalised(deviation: Matrix) -> tuple[Matrix, Scalar]:
+        distance = jnp.maximum(worst_distance(deviation, law), tiny)
+        return deviation / distance, jnp.log(distance)
+
+    def advance(direction: Matrix, _: None) -> tuple[Matrix, Scalar]:
+        return normalised(matmul(direction, first))
+
+    direction, log_first = normalised(first)
+    direction, log_ratios = jax.lax.scan(advance, direction, length=horizon - 1)
+    log_decay = jnp.cumsum(log_ratios)
+    log_last = log_first + log_decay[-1] + jnp.log(jnp.maximum(_row_diameter(direction), tiny))
+    log_rates = jnp.append(log_decay / jnp.arange(1, horizon, dtype=law.dtype), log_last / horizon)
+    rate = jnp.clip(jnp.exp(log_rates.max()), _LEAST_RATE, 1)
+    rate = jnp.where(is_ergodic(matrix), rate, 1)
+    return GeometricRate(worst_distance(first, law) / rate, rate)

@@ -1,0 +1,149 @@
+"""Paths of a chain."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.tree_util import Partial
+from jax.typing import ArrayLike
+from jaxtyping import Array, PRNGKeyArray
+
+from .._core.arrays import default_float
+from .._core.parameters import as_pytree_function, count
+from .base import AbstractChain, is_stationary
+from .draws import draw, next_index, open_uniform, search_levels
+from .finite import FiniteChain
+
+Start = Callable[[PRNGKeyArray], Array]
+
+
+def simulate(
+    key: PRNGKeyArray,
+    chain: AbstractChain,
+    x0: ArrayLike | None = None,
+    num_steps: int | None = None,
+    *,
+    start_distribution: Any = None,
+) -> Array:
+    """One path of a chain. For many, use `jax.vmap` over keys or starts.
+
+    Args:
+        key: A JAX random key.
+        chain: The chain.
+        x0: The value of the first state. The path has its floating dtype.
+        num_steps: The number of steps, static.
+        start_distribution: In place of `x0`, the law of the first state: "stationary", a function
+            from a key to a state, or for a finite chain one probability for each state.
+
+    Returns:
+        The `num_steps + 1` states, `x0` first, of shape (num_steps + 1,) or (num_steps + 1, d).
+
+    Example:
+        >>> flip = mk.FiniteChain([[0, 1], [1, 0]], states=[10, 20])
+        >>> mk.simulate(jax.random.key(0), flip, 20, 3).tolist()
+        [20, 10, 20, 10]
+    """
+    start = resolve_start(chain, x0, start_distribution)
+    return _simulate(key, chain, start, count(num_steps, "num_steps", at_least=0))
+
+
+@eqx.filter_jit
+def _simulate(key: PRNGKeyArray, chain: AbstractChain, start: Start, num_steps: int) -> Array:
+    start_key, path_key = jax.random.split(key)
+    walker = Walker(chain)
+    return walker.values(walker.walk(path_key, start(start_key), num_steps))
+
+
+class Walker:
+    """Moves positions along a chain, inside a compiled function.
+
+    A position is the index of a state on a finite chain, and the state itself on any other.
+    """
+
+    def __init__(self, chain: AbstractChain) -> None:
+        self.chain = chain
+        if isinstance(chain, FiniteChain):
+            self._levels = search_levels(jnp.asarray(chain.transition_matrix))
+
+    def noise(self, key: PRNGKeyArray, size: int, position: Array) -> Array:
+        """Noise for `size` steps from positions of this one's dtype."""
+        if isinstance(self.chain, FiniteChain):
+            dtype = self._levels[0].dtype
+        else:
+            dtype = position.dtype if position.dtype.kind == "f" else default_float()
+        return open_uniform(key, (size, *self.chain.noise_shape), dtype)
+
+    def advance(self, position: Array, u: Array) -> Array:
+        if isinstance(self.chain, FiniteChain):
+            return next_index(self._levels, position, u)
+        following = self.chain.step(position, u)
+        if following.shape != position.shape:
+            raise ValueError(
+                f"The step turns a state of shape {position.shape} into one of shape "
+                f"{following.shape}. Check the shape of x0, and noise_shape."
+            )
+        return following.astype(position.dtype)
+
+    def advance_each(self, key: PRNGKeyArray, positions: Array) -> Array:
+        """One independent step from each of the positions."""
+        return jax.vmap(self.advance)(positions, self.noise(key, len(positions), positions))
+
+    def walk(self, key: PRNGKeyArray, position: Array, num_steps: int) -> Array:
+        """The position, followed by `num_steps` more."""
+
+        def record(current: Array, u: Array) -> tuple[Array, Array]:
+            return self.advance(current, u), current
+
+        # One spare step is cheaper than copying the path to join its first state to it.
+        return jax.lax.scan(record, position, self.noise(key, num_steps + 1, position))[1]
+
+    def values(self, positions: Array) -> Array:
+        if isinstance(self.chain, FiniteChain):
+            return jnp.asarray(self.chain.states)[positions]
+        return positions
+
+
+def resolve_start(chain: AbstractChain, x0: Any, start_distribution: Any) -> Start:
+    """Check a start, and turn it into a pytree that maps a key to a position."""
+    if not isinstance(chain, AbstractChain):
+        raise ValueError(
+            f"chain must be a Chain, a FiniteChain or a catalog system, but is a "
+            f"{type(chain).__name__}. Wrap a step function in Chain, and a matrix in FiniteChain."
+        )
+    if (x0 is None) == (start_distribution is None):
+        raise ValueError("Give either x0 or start_distribution, and not both.")
+    if callable(start_distribution):
+        return Partial(_sampled, chain, as_pytree_function(start_distribution, "start"))
+    if isinstance(chain, FiniteChain):
+        if x0 is not None:
+            return Partial(_fixed, chain.index_of(x0))
+        return Partial(_drawn, chain.distribution(0, start_distribution=start_distribution))
+    if x0 is not None:
+        return Partial(_fixed, chain._as_state(x0))
+    if not is_stationary(start_distribution):
+        raise ValueError(
+            'Except on a finite chain, start_distribution must be "stationary" or a function from '
+            "a key to a state."
+        )
+    return Partial(_stationary, chain)
+
+
+def _fixed(position: Array, key: PRNGKeyArray) -> Array:
+    return jnp.asarray(position)
+
+
+def _drawn(law: Array, key: PRNGKeyArray) -> Array:
+    return draw(law, open_uniform(key, (), law.dtype))
+
+
+def _stationary(chain: AbstractChain, key: PRNGKeyArray) -> Array:
+    return chain.sample_stationary(key, 1)[0]
+
+
+def _sampled(chain: AbstractChain, sampler: Start, key: PRNGKeyArray) -> Array:
+    state = sampler(key)
+    return jnp.asarray(
+        chain.index_of(state) if isinstance(chain, FiniteChain) else chain._as_state(state)
+    )

@@ -1,0 +1,123 @@
+"""What the graph of a transition matrix decides: classes, period and stationary laws."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+Matrix = Float[Array, "n n"]
+Relation = Bool[Array, "n n"]
+
+
+@jax.jit
+def reachable(matrix: Matrix) -> Relation:
+    """Whether each state leads to each other one in 0 or more steps."""
+
+    def double(_: int, relation: Relation) -> Relation:
+        paths = relation.astype(jnp.float32)
+        return paths @ paths > 0
+
+    one_step = (matrix > 0) | jnp.eye(len(matrix), dtype=bool)
+    return jax.lax.fori_loop(0, (len(matrix) - 1).bit_length(), double, one_step)
+
+
+def _class_roots(matrix: Matrix) -> tuple[Relation, Bool[Array, " n"]]:
+    """Reachability, and which states are the first of a closed class."""
+    leads = reachable(matrix)
+    recurrent = jnp.all(~leads | leads.T, axis=1)
+    first = jnp.argmax(leads, axis=1)
+    return leads, recurrent & (first == jnp.arange(len(matrix), dtype=first.dtype))
+
+
+@jax.jit
+def closed_class_roots(matrix: Matrix) -> Bool[Array, " n"]:
+    """Marks the first state of each closed class."""
+    return _class_roots(matrix)[1]
+
+
+def communicating_classes(matrix: Matrix) -> list[np.ndarray]:
+    """The indices in each class, in the order of their first states."""
+    leads = np.asarray(reachable(matrix))
+    first = (leads & leads.T).argmax(axis=1)
+    return [np.flatnonzero(first == root) for root in np.unique(first)]
+
+
+@jax.jit
+def period(matrix: Matrix) -> Int[Array, ""]:
+    """The least common multiple of the periods of the closed classes."""
+    leads, roots = _class_roots(matrix)
+    edges = matrix > 0
+
+    def spread(search: tuple[Array, Array]) -> tuple[Array, Array]:
+        depths, depth = search
+        found = jnp.any(edges & (depths == depth)[:, None], axis=0) & (depths < 0)
+        return jnp.where(found, depth + 1, depths), depth + 1
+
+    search = (roots.astype(jnp.int32) - 1, jnp.int32(0))
+    depths, _ = jax.lax.while_loop(lambda search: jnp.any(search[0] == search[1]), spread, search)
+    # A class's period is the gcd, over its edges, of how far each departs from the search tree.
+    slack = jnp.where(edges, jnp.abs(depths[:, None] + 1 - depths[None, :]), 0)
+    by_class = _row_gcd(jnp.where(leads, _row_gcd(slack)[None, :], 0))
+    periods = jnp.where(roots, by_class, 1)
+    return jax.lax.scan(lambda total, p: (jnp.lcm(total, p), None), jnp.int32(1), periods)[0]
+
+
+def _row_gcd(numbers: Int[Array, "n n"]) -> Int[Array, " n"]:
+    return jax.lax.scan(lambda gcd, more: (jnp.gcd(gcd, more), None), numbers[:, 0], numbers.T)[0]
+
+
+@jax.jit
+def is_ergodic(matrix: Matrix) -> Bool[Array, ""]:
+    """Whether there is one closed class and it is aperiodic."""
+    return (jnp.count_nonzero(closed_class_roots(matrix)) == 1) & (period(matrix) == 1)
+
+
+@jax.jit
+def class_law(matrix: Matrix, root: Int[Array, ""]) -> Float[Array, " n"]:
+    """The stationary law of the closed class of the state `root`.
+
+    This is the elimination of Grassmann, Taksar and Heyman. It never subtracts, so transitions
+    far below the rounding error of the diagonal still count.
+    """
+    index = jnp.arange(len(matrix), dtype=jnp.int32)
+    root = root.astype(jnp.int32)
+
+    def censor(reduced: Matrix, state: Array) -> tuple[Matrix, tuple[Array, Array]]:
+        exits = jnp.where(index < state, reduced[state], 0)
+        entries = jnp.where(index < state, reduced[:, state], 0)
+        # Only a state outside the root's class can have no exit, and its probability is 0 anyway.
+        outflow = jnp.where(exits.sum() > 0, exits.sum(), 1)
+        return reduced + jnp.outer(entries, exits / outflow), (entries, outflow)
+
+    def restore(law: Array, censored: tuple[Array, Array, Array]) -> tuple[Array, None]:
+        state, entries, outflow = censored
+        # Normalising at each state keeps a long run of large ratios from overflowing.
+        weights = jnp.where(index == state, jnp.sum(law * entries), law * outflow)
+        return weights / weights.sum(), None
+
+    rooted = jnp.roll(matrix, -root, axis=(0, 1))
+    _, (entries, outflows) = jax.lax.scan(censor, rooted, index[1:], reverse=True)
+    law, _ = jax.lax.scan(
+        restore, (index == 0).astype(matrix.dtype), (index[1:], entries, outflows)
+    )
+    return jnp.roll(law, root)
+
+
+@jax.jit
+def first_law(matrix: Matrix) -> Float[Array, " n"]:
+    """The stationary law of the first closed class."""
+    return class_law(matrix, jnp.argmax(closed_class_roots(matrix)))
+
+
+@jax.jit
+def is_reversible(matrix: Matrix) -> Bool[Array, ""]:
+    """Whether every closed class is in detailed balance, up to rounding."""
+    leads, roots = _class_roots(matrix)
+    # Joining all closed classes to one hub, both ways, keeps each one's balance or imbalance.
+    hub = jnp.argmax(roots)
+    links = jnp.zeros_like(matrix).at[hub].set(roots.astype(matrix.dtype))
+    recurrent = jnp.any(leads & roots[:, None], axis=0)
+    law = jnp.where(recurrent, class_law(matrix + links + links.T, hub), 0)
+    flow = law[:, None] * matrix
+    tolerance = float(jnp.finfo(matrix.dtype).eps) ** 0.6
+    return jnp.all(jnp.abs(flow - flow.T) <= tolerance * (flow + flow.T))

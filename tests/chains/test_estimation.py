@@ -1,0 +1,87 @@
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import signal, stats
+
+import jaxmk as mk
+from jaxmk.chains import (
+    autocorrelation_time,
+    decorrelation_lag,
+    effective_sample_size,
+    estimate_chain,
+)
+
+NOISE = np.random.default_rng(0).standard_normal(100_000)
+
+
+def autoregression(coefficient):
+    return signal.lfilter([1], [1, -coefficient], NOISE)
+
+
+def test_a_state_seen_only_last_is_unobserved():
+    with pytest.warns(UserWarning, match="Nothing ever follows 2"):
+        estimate = estimate_chain([0, 1, 0, 2])
+    np.testing.assert_array_equal(estimate.chain.transition_matrix[:2], [[0, 0.5, 0.5], [1, 0, 0]])
+    assert estimate.unobserved == (2,)
+    assert (estimate.lower[2].tolist(), estimate.upper[2].tolist()) == ([0] * 3, [1] * 3)
+    assert estimate.chain.is_estimate
+
+
+def test_no_transition_joins_two_sequences_or_spans_a_gap():
+    assert estimate_chain([[0, 0, 0], [9, 9]]).counts.tolist() == [[2, 0], [0, 1]]
+    for labels in (["a", "a", None, "b", "b"], pd.Series([1, 1, None, 2, 2], dtype="Int64")):
+        with pytest.warns(UserWarning, match="1 labels are missing"):
+            assert estimate_chain(labels).counts.tolist() == [[1, 0], [0, 1]]
+
+
+def test_numbers_in_labels_sort_by_value():
+    assert estimate_chain(["s10", "s2", "s1", "s10"]).labels == ("s1", "s2", "s10")
+
+
+def test_intervals_are_clopper_pearson_and_cover():
+    chain = mk.catalog.FiveState()
+    paths = jax.vmap(lambda key: mk.simulate(key, chain, 1, 500))(
+        jax.random.split(jax.random.key(0), 60)
+    )
+    estimates, truth = [estimate_chain(path, 0.9) for path in paths], chain.transition_matrix
+    assert 0.9 <= np.mean([(e.lower <= truth) & (truth <= e.upper) for e in estimates]) <= 0.96
+    first = estimates[0]
+    expected = stats.binomtest(first.counts[1, 2], first.counts[1].sum()).proportion_ci(0.9)
+    np.testing.assert_allclose([first.lower[1, 2], first.upper[1, 2]], expected)
+
+
+@pytest.mark.parametrize("coefficient", [-0.5, 0.0, 0.5, 0.95])
+def test_autocorrelation_time_of_an_autoregression(coefficient):
+    path, time = autoregression(coefficient), (1 + coefficient) / (1 - coefficient)
+    assert autocorrelation_time(path) == pytest.approx(time, rel=0.12)
+    assert effective_sample_size(1e9 + path) == pytest.approx(len(path) / time, rel=0.12)
+
+
+def test_each_coordinate_has_its_own_time_and_a_constant_has_one():
+    times = autocorrelation_time(np.stack([autoregression(0.5), np.full(len(NOISE), 0.1)], axis=1))
+    np.testing.assert_allclose(times, [3, 1], rtol=0.1)
+
+
+def test_decorrelation_lag_sees_dependence_in_the_mean_and_in_the_spread():
+    assert decorrelation_lag(NOISE) == 1
+    assert decorrelation_lag(autoregression(0.9)) == pytest.approx(28.4, rel=0.15)
+    signs = np.random.default_rng(1).choice([-1, 1], len(NOISE))
+    assert decorrelation_lag(signs * autoregression(0.9)) > 10
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: estimate_chain([]), "at least two"),
+        (lambda: estimate_chain([[1], [2]]), "at least two"),
+        (lambda: estimate_chain([0, 1], 95), "confidence"),
+        (lambda: estimate_chain(NOISE), "group them"),
+        (lambda: estimate_chain(np.zeros((2, 2, 2))), "number or text"),
+        (lambda: autocorrelation_time([1, 2]), "at least 4"),
+        (lambda: autocorrelation_time([1, 2, np.nan, 3]), "row 2"),
+    ],
+)
+def test_bad_input_names_its_cause(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
