@@ -8,12 +8,19 @@ from typing import Any
 import jax
 import typer
 
+from .chain import chain
+from .forecast import forecast
+
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 
 @app.callback()
 def _overview() -> None:
     """Learn from Markov chain samples with kernels."""
+
+
+app.command()(chain)
+app.command()(forecast)
 
 
 def _report(kind: str, message: object) -> None:

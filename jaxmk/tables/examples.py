@@ -1,8 +1,10 @@
 """A real series to try things on."""
 
-from importlib.resources import files
+from pathlib import Path
 
 import pandas as pd
+
+SUNSPOTS = Path(__file__).with_name("sunspots.csv")
 
 
 def sunspots() -> pd.Series:
@@ -15,5 +17,4 @@ def sunspots() -> pd.Series:
         >>> float(mk.tables.sunspots()[1957])
         190.2
     """
-    with files(__package__).joinpath("sunspots.csv").open("rb") as file:
-        return pd.read_csv(file, index_col="YEAR", comment="#")["SUNACTIVITY"]
+    return pd.read_csv(SUNSPOTS, index_col="YEAR", comment="#")["SUNACTIVITY"]

@@ -1,0 +1,60 @@
+"""Small dense problems, solved on the host.
+
+Their sizes change with every series, so compiling them would take longer than running them.
+"""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+from jaxtyping import Float, Int
+from threadpoolctl import threadpool_limits
+
+Matrix = Float[np.ndarray, "n m"]
+Result = TypeVar("Result")
+
+_MOST_THREADS = 8
+
+
+def one_blas_thread() -> Any:
+    """A scope without BLAS threads: NumPy and SciPy each have a pool, and the two fight."""
+    return threadpool_limits(1, "blas")
+
+
+def in_threads(function: Callable[..., Result], *arguments: Iterable[Any]) -> list[Result]:
+    """`map` over the cores, for use within `one_blas_thread`."""
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+        return list(pool.map(function, *arguments))
+
+
+def evenly(count: int, most: int) -> Int[np.ndarray, " k"]:
+    """All of range(count), or `most` of them spread over it, in order."""
+    if count <= most:
+        return np.arange(count)
+    # One at random from each stratum: a fixed stride could lock on to the series' period.
+    edges = np.linspace(0, count, most + 1).astype(np.int64)
+    return np.random.default_rng(0).integers(edges[:-1], edges[1:])
+
+
+def gaussian_gram(x: Matrix, z: Matrix, lengthscale: Float[np.ndarray, " m"]) -> Matrix:
+    """`kernels.Gaussian(lengthscale).gram(x, z)` on the host, for standardised points."""
+    x, z = x / lengthscale, z / lengthscale
+    left = np.column_stack([x, -0.5 * (x**2).sum(axis=1), np.ones(len(x))])
+    right = np.column_stack([z, np.ones(len(z)), -0.5 * (z**2).sum(axis=1)])
+    exponent = left @ right.T
+    # The floor keeps subnormal numbers, which are a hundred times slower, out of later products.
+    return np.exp(np.clip(exponent, -60, 0, out=exponent), out=exponent)
+
+
+def least_squares(x: Matrix, y: Matrix) -> Matrix:
+    """The coefficients of a linear model, with the intercepts in the last row."""
+    x_mean, y_mean = x.mean(axis=0), y.mean(axis=0)
+    slopes = np.linalg.lstsq(x - x_mean, y - y_mean, rcond=1e-10)[0]
+    return np.vstack([slopes, y_mean - x_mean @ slopes])
+
+
+def apply_linear(coefficients: Matrix, x: Matrix) -> Matrix:
+    """The predictions of `least_squares`."""
+    return x @ coefficients[:-1] + coefficients[-1]

@@ -1,0 +1,144 @@
+"""How large the next error is likely to be, and the law of errors on that scale.
+
+The logarithm of the mean absolute error is piecewise linear in the prediction and in the latest
+value, plus powers of two running means of the recent absolute errors.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float
+
+from ..._core.storable import Storable
+from .host import Matrix
+
+MOST_ERRORS = 5000  # kept for fitting the spread
+MOST_SHOCKS = 1000  # the latest scaled errors, from which quantiles and paths come
+_RATES = np.array([0.4, 0.08])
+_KNOTS = np.array([0.02, 0.25, 0.5, 0.75, 0.98])
+_PENALTIES = (1e5, 64.0, 8.0, 1.0)
+_FOLDS = 5
+
+Recent = Float[np.ndarray, "n 2 d"]
+
+
+class Record(Storable):
+    """One-step predictions of rows that the model had not seen, oldest first."""
+
+    latest: Matrix
+    predictions: Matrix
+    errors: Matrix
+
+    def followed_by(self, other: "Record") -> "Record":
+        """Both records, cut to the newest rows."""
+        return Record(
+            np.vstack([self.latest, other.latest])[-MOST_ERRORS:],
+            np.vstack([self.predictions, other.predictions])[-MOST_ERRORS:],
+            np.vstack([self.errors, other.errors])[-MOST_ERRORS:],
+        )
+
+
+class _Features(NamedTuple):
+    knots: Float[np.ndarray, "2 knots"]
+    limits: Float[np.ndarray, "2 2"]
+    typical: float
+
+    def __call__(self, latest: np.ndarray, predictions: np.ndarray, recent: Matrix) -> Matrix:
+        hats = [
+            np.interp(values, knots, unit)
+            for values, knots in zip((latest, predictions), self.knots, strict=True)
+            for unit in np.eye(len(knots))
+        ]
+        sizes = np.log(np.clip(recent, *self.limits) / self.typical)
+        return np.column_stack([np.ones(len(latest)), *hats, sizes])
+
+
+class Spread(Storable):
+    """The scale of each column's next error. `recent` is the running means after the record."""
+
+    knots: Float[np.ndarray, "d 2 knots"]
+    limits: Float[np.ndarray, "d 2 2"]
+    typical: Float[np.ndarray, " d"]
+    coefficients: Float[np.ndarray, "d features"]
+    recent: Float[np.ndarray, "2 d"]
+    scaled_errors: Matrix
+
+    def __call__(self, latest: Matrix, predictions: Matrix, recent: Recent) -> Matrix:
+        scales = np.empty_like(predictions)
+        for k, typical in enumerate(self.typical):
+            describe = _Features(self.knots[k], self.limits[k], typical)
+            features = describe(latest[:, k], predictions[:, k], recent[:, :, k])
+            scales[:, k] = typical * np.exp(features @ self.coefficients[k])
+        return scales
+
+
+def remember(recent: Recent, errors: Matrix) -> Recent:
+    """The running means after one more error each."""
+    return recent + _RATES[:, None] * (np.abs(errors)[:, None] - recent)
+
+
+def running_sizes(start: Float[np.ndarray, "2 d"], errors: Matrix) -> Recent:
+    """The running means before each of consecutive errors, and after the last."""
+    means = [
+        pd.DataFrame(np.vstack([first, np.abs(errors)])).ewm(alpha=rate, adjust=False).mean()
+        for first, rate in zip(start, _RATES, strict=True)
+    ]
+    return np.stack(means, axis=1)
+
+
+def fit_spread(record: Record) -> Spread:
+    """Fit each column by gamma regression, as flexibly as cross-validation supports."""
+    sizes = np.abs(record.errors)
+    typical = np.maximum(sizes.mean(axis=0), 1e-100)
+    recent = running_sizes(np.stack([typical, typical]), record.errors)
+    knots = np.quantile([record.latest, record.predictions], _KNOTS, axis=1).transpose(2, 1, 0)
+    knots = knots + 1e-9 * np.arange(len(_KNOTS))  # tied knots would make interpolation ambiguous
+    lower = np.maximum(recent.min(axis=0), 0.02 * typical)
+    limits = np.stack([lower, 2 * recent.max(axis=0)]).transpose(2, 0, 1)
+    coefficients, scales = [], []
+    for k, size in enumerate(typical):
+        describe = _Features(knots[k], limits[k], size)
+        features = describe(record.latest[:, k], record.predictions[:, k], recent[:-1, :, k])
+        fitted, unseen = _cross_validate(features, sizes[:, k] / size)
+        coefficients.append(fitted)
+        scales.append(size * unseen)
+    scaled = (record.errors / np.column_stack(scales))[-MOST_SHOCKS:]
+    return Spread(knots, limits, typical, np.array(coefficients), recent[-1], scaled)
+
+
+def _cross_validate(features: Matrix, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The coefficients at the best penalty, and each size's scale from a fit without it."""
+    sizes = np.maximum(sizes, 1e-3)
+    folds = np.arange(len(sizes)) % _FOLDS
+    unseen = np.empty((len(_PENALTIES), len(sizes)))
+    for row, penalty in zip(unseen, _PENALTIES, strict=True):
+        for fold in np.unique(folds):
+            out = folds == fold
+            row[out] = features[out] @ _gamma_regression(features[~out], sizes[~out], penalty)
+    best = int((unseen + sizes * np.exp(-unseen)).mean(axis=1).argmin())
+    return _gamma_regression(features, sizes, _PENALTIES[best]), np.exp(unseen[best])
+
+
+def _gamma_regression(features: Matrix, sizes: np.ndarray, penalty: float) -> np.ndarray:
+    """Fisher scoring with a log link. The first feature is an intercept, and is not penalised."""
+    penalties = np.append(0, np.full(features.shape[1] - 1, penalty))
+    inverse = np.linalg.inv(features.T @ features + np.diag(penalties))
+    coefficients = np.zeros(features.shape[1])
+    for _ in range(12):
+        # The cap keeps one freak error from setting the scale of its whole neighbourhood.
+        surprise = np.minimum(sizes * np.exp(-features @ coefficients), 8) - 1
+        coefficients += inverse @ (features.T @ surprise - penalties * coefficients)
+    return coefficients
+
+
+def as_shocks(scaled_errors: Matrix) -> Matrix:
+    """Scaled errors with mean 0 and the same mean square, so that a bias widens the intervals."""
+    centred = scaled_errors - scaled_errors.mean(axis=0)
+    size, spread = np.linalg.norm(scaled_errors, axis=0), np.linalg.norm(centred, axis=0)
+    return centred * np.divide(size, spread, out=np.zeros_like(size), where=spread > 1e-6 * size)
+
+
+def tail_share(level: float, num_shocks: int) -> float:
+    """The quantile of resampled shocks below which a new one falls with chance (1 − level)/2."""
+    return max(((1 - level) / 2 * (num_shocks + 1) - 0.5) / num_shocks, 0.0)

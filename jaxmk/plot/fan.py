@@ -1,0 +1,89 @@
+"""The fan chart of a forecast."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
+
+_FORECAST, _HELD_OUT, _DATA = "#1f5fa8", "#c8641b", "#222222"
+_INNER_LEVELS = (0.8, 0.5)
+
+
+def fan_chart(forecast: Any, series: Any = None, backtest: Any = None) -> Figure:
+    """A forecast's mean, its intervals and a few of its paths, one panel for each column.
+
+    Args:
+        forecast: From `FittedForecaster.forecast`.
+        series: The path that the forecast continues. Its last rows are drawn.
+        backtest: From `Forecaster.backtest` on that series. Its predictions are drawn over them.
+    """
+    steps, times = len(forecast.index), _times(forecast.index)
+    mean, lower, upper = (_columns(v) for v in (forecast.mean, forecast.lower, forecast.upper))
+    paths = forecast.paths.reshape(len(forecast.paths), *mean.shape)
+    past = None if series is None else _last_rows(series, max(60, 4 * steps))
+    figure = Figure(figsize=(9, 1.4 + 3 * mean.shape[1]), layout="constrained")
+    panels = figure.subplots(mean.shape[1], sharex=True, squeeze=False)[:, 0]
+    for k, (axes, name) in enumerate(zip(panels, _names(forecast.mean), strict=True)):
+        if past is not None:
+            values = past.iloc[:, k].to_numpy(float, na_value=np.nan)
+            axes.plot(_times(past.index), values, ".-", color=_DATA, lw=1, ms=3, label="observed")
+            if backtest is not None:
+                _draw_backtest(axes, backtest, k, past.index)
+        _band(axes, times, lower[:, k], upper[:, k], 0.16, f"{100 * forecast.level:g}% interval")
+        inner = [level for level in _INNER_LEVELS if level < forecast.level]
+        for shade, level in enumerate(inner, start=1):
+            ends = np.quantile(paths[:, :, k], [(1 - level) / 2, (1 + level) / 2], axis=0)
+            _band(axes, times, ends[0], ends[1], 0.14 + 0.07 * shade, f"{100 * level:g}%")
+        axes.plot(times, paths[:3, :, k].T, color=_FORECAST, lw=0.5, alpha=0.5)
+        axes.plot(times, mean[:, k], ".-", color=_FORECAST, lw=2, label="forecast")
+        axes.set_ylabel(name, parse_math=False)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(axis="y", alpha=0.25)
+    panels[-1].set_xlabel(str(forecast.index.name or "time"), parse_math=False)
+    if times.dtype.kind == "M":
+        locator = AutoDateLocator()
+        panels[-1].xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
+    handles, labels = panels[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside upper center", ncols=6, frameon=False)
+    return figure
+
+
+def _band(
+    axes: Any, times: np.ndarray, lower: np.ndarray, upper: np.ndarray, alpha: float, label: str
+) -> None:
+    if len(times) == 1:  # an area over one time has no width
+        axes.vlines(times, lower, upper, color=_FORECAST, alpha=alpha, lw=8, label=label)
+    else:
+        axes.fill_between(times, lower, upper, color=_FORECAST, alpha=alpha, lw=0, label=label)
+
+
+def _draw_backtest(axes: Any, backtest: Any, column: int, shown: pd.Index) -> None:
+    mean, lower, upper = (
+        pd.Series(_columns(values)[:, column], backtest.index).reindex(shown).to_numpy()
+        for values in (backtest.mean, backtest.lower, backtest.upper)
+    )
+    axes.fill_between(_times(shown), lower, upper, color=_HELD_OUT, alpha=0.16, lw=0)
+    axes.plot(_times(shown), mean, color=_HELD_OUT, lw=1, label="predicted when held out")
+
+
+def _last_rows(series: Any, count: int) -> pd.DataFrame:
+    is_pandas = isinstance(series, pd.Series | pd.DataFrame)
+    return pd.DataFrame(series if is_pandas else np.asarray(series)).sort_index().tail(count)
+
+
+def _columns(values: Any) -> np.ndarray:
+    return np.asarray(values).reshape(len(values), -1)
+
+
+def _names(values: Any) -> list[str]:
+    if np.ndim(values) == 1:
+        return [str(getattr(values, "name", None) or "value")]
+    return [str(name) for name in pd.DataFrame(values).columns]
+
+
+def _times(index: pd.Index) -> np.ndarray:
+    if isinstance(index, pd.PeriodIndex):
+        index = index.to_timestamp()
+    return (index.tz_localize(None) if isinstance(index, pd.DatetimeIndex) else index).to_numpy()
