@@ -1,0 +1,140 @@
+"""What is to be learnt from a chain, and the truth about it."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Literal
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from .._core.arrays import as_float, default_float, require_finite
+from .._core.parameters import Parameter, as_pytree_function, count, parameter
+from .._core.tracing import is_traced
+from ..chains import AbstractChain, FiniteChain
+from ..kernels.base import Kernel
+from .operators import IntegralOperator
+
+
+class Problem(eqx.Module):
+    """A chain and the kind of data drawn from it.
+
+    Without `target` the data are next-state pairs (X_t, X_{t+1}). With it they are regression
+    data (X_t, target(X_t) + noise). Wherever a problem is asked for, a bare chain stands for
+    `Problem(chain)`.
+
+    Args:
+        chain: A finite chain with one stationary law, or a catalog system whose law is known.
+        target: A batched function of the states, with values of shape (n,) or (n, m).
+        noise_scale: The standard deviation of the noise on regression data.
+        noise: Its law. Only uniform noise keeps the outputs bounded.
+        num_nodes: The size of the quadrature rule of a continuous chain.
+
+    Attributes:
+        points: The states or the quadrature nodes.
+        weights: Their stationary probabilities.
+        mean: f_ρ(x) = E[y | x] at the points.
+        variance: Var[y | x] at the points.
+
+    Example:
+        >>> chain = mk.catalog.FiveState()
+        >>> mk.theory.Problem(chain, chain.target).mean.tolist()
+        [14.0, 27.0, 42.0, 59.0, 78.0]
+    """
+
+    chain: AbstractChain
+    target: Callable[[Any], Any] | None
+    noise_scale: Parameter
+    noise: str = eqx.field(static=True)
+    points: Float[Array, "n ..."]
+    weights: Float[Array, " n"]
+    mean: Float[Array, "n ..."]
+    variance: Float[Array, "n ..."]
+
+    def __init__(
+        self,
+        chain: AbstractChain,
+        target: Callable[[Any], Any] | None = None,
+        noise_scale: ArrayLike = 0.0,
+        *,
+        noise: Literal["gaussian", "uniform"] = "gaussian",
+        num_nodes: int = 64,
+    ) -> None:
+        self.chain = require_chain(chain)
+        self.target = None if target is None else as_pytree_function(target, "target")
+        self.noise_scale = parameter(noise_scale, "noise_scale", at_least=0)
+        self.noise = noise
+        if noise not in ("gaussian", "uniform"):
+            raise ValueError(f"noise must be 'gaussian' or 'uniform', but is {noise!r}.")
+        if target is None and not is_traced(noise_scale) and self.noise_scale > 0:
+            raise ValueError("noise_scale needs a target: next-state data have the chain's noise.")
+        dtype = default_float()
+        points, weights = chain.stationary_quadrature(count(num_nodes, "num_nodes"))
+        self.points, self.weights = jnp.asarray(points, dtype), jnp.asarray(weights, dtype)
+        if target is None:
+            self.mean = jnp.asarray(chain.conditional_mean(points), dtype)
+            self.variance = jnp.asarray(chain.conditional_variance(points), dtype)
+        else:
+            self.mean = _target_values(target, self.points)
+            self.variance = jnp.full(self.mean.shape, self.noise_scale**2, dtype)
+
+    def operator(self, kernel: Kernel) -> IntegralOperator:
+        """The kernel's integral operator under the stationary law."""
+        return IntegralOperator(kernel, self.points, self.weights)
+
+    def observe(self, key: PRNGKeyArray, x: ArrayLike) -> Float[Array, "n ..."]:
+        """The outputs target(x) + noise of regression data, for inputs of shape (n,) or (n, d)."""
+        if self.target is None:
+            raise ValueError("Next-state outputs come with their inputs: use mk.sampling.")
+        values = _target_values(self.target, jnp.asarray(as_float(x, "x")))
+        if self.noise == "gaussian":
+            unit = jax.random.normal(key, values.shape, values.dtype)
+        else:
+            unit = math.sqrt(3) * jax.random.uniform(key, values.shape, values.dtype, -1, 1)
+        return values + jnp.asarray(self.noise_scale, values.dtype) * unit
+
+
+def _target_values(target: Callable[[Any], Any], points: Array) -> Array:
+    values = as_float(target(points), "The target", points.dtype)
+    if values.ndim not in (1, 2) or len(values) != len(points):
+        raise ValueError(
+            f"target must map {len(points)} states to shape ({len(points)},) or "
+            f"({len(points)}, m), but returned {values.shape}. Batch it with jax.vmap."
+        )
+    require_finite(values, "The target")
+    return jnp.asarray(values)
+
+
+def require_chain(chain: Any) -> AbstractChain:
+    """The argument itself, if it is a chain."""
+    if not isinstance(chain, AbstractChain):
+        raise ValueError(
+            f"Expected a chain, but got a {type(chain).__name__}. Wrap a transition matrix in "
+            "mk.FiniteChain."
+        )
+    return chain
+
+
+def as_problem(problem: Problem | AbstractChain) -> Problem:
+    """A problem itself, or that of predicting a chain's next state."""
+    return problem if isinstance(problem, Problem) else Problem(problem)
+
+
+def finite_chain(problem: Problem, purpose: str) -> FiniteChain:
+    """The problem's chain, if it is finite."""
+    if not isinstance(problem.chain, FiniteChain):
+        raise ValueError(
+            f"{purpose} needs a finite chain, but got {type(problem.chain).__name__}. Approximate "
+            "it with mk.chains.discretize."
+        )
+    return problem.chain
+
+
+def law_at(problem: Problem, time: Any, start: ArrayLike | None) -> Float[Array, " n"]:
+    """The law of the state after `time` steps from `start`, or from the stationary law if None."""
+    if start is None:
+        return problem.weights
+    law = finite_chain(problem, "A start other than the stationary law").distribution(time, start)
+    return jnp.asarray(law, problem.weights.dtype)
