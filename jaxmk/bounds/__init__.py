@@ -1,0 +1,67 @@
+"""Guarantees, each with its hypotheses. Start with `applicable`."""
+
+from .band import band_risk, confidence_band
+from .covering import (
+    finite_covering_constant,
+    interval_covering_constant,
+    large_sample_ridge_risk,
+    power_root_bound,
+    ridge_rate,
+    ridge_risk,
+    uniform_deviation_tail,
+)
+from .dependence import dependence_factor, geometric_dependence
+from .independent import independent_online_error, independent_ridge_risk
+from .inverses import radius, samples_needed
+from .means import compare_mean_deviations, mean_deviation
+from .online import online_error
+from .pieces import approximation_error, drift_error, regularization_shift, target_increment
+from .printed import printed_online_error
+from .result import Bound, Hypothesis
+from .schedules import delayed_sgd, fixed_regularization_sgd, rate_exponent, rate_optimal_sgd
+from .selection import applicable
+from .tails import (
+    bernstein_tail,
+    doeblin_tail,
+    hoeffding_tail,
+    pseudo_spectral_tail,
+    spectral_tail,
+)
+
+__all__ = [
+    "Bound",
+    "Hypothesis",
+    "applicable",
+    "approximation_error",
+    "band_risk",
+    "bernstein_tail",
+    "compare_mean_deviations",
+    "confidence_band",
+    "delayed_sgd",
+    "dependence_factor",
+    "doeblin_tail",
+    "drift_error",
+    "finite_covering_constant",
+    "fixed_regularization_sgd",
+    "geometric_dependence",
+    "hoeffding_tail",
+    "independent_online_error",
+    "independent_ridge_risk",
+    "interval_covering_constant",
+    "large_sample_ridge_risk",
+    "mean_deviation",
+    "online_error",
+    "power_root_bound",
+    "printed_online_error",
+    "pseudo_spectral_tail",
+    "radius",
+    "rate_exponent",
+    "rate_optimal_sgd",
+    "regularization_shift",
+    "ridge_rate",
+    "ridge_risk",
+    "samples_needed",
+    "spectral_tail",
+    "target_increment",
+    "uniform_deviation_tail",
+]

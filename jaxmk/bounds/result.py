@@ -1,0 +1,142 @@
+"""What every guarantee returns: a number, its parts, and the hypotheses it rests on."""
+
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float
+
+from .._core.tracing import is_traced
+
+
+class Hypothesis(eqx.Module):
+    """One condition of a bound.
+
+    Attributes:
+        statement: The condition, in words.
+        holds: False if it is violated.
+        checked: False if it is taken on the caller's word.
+    """
+
+    statement: str = eqx.field(static=True)
+    holds: Bool[Array, "*batch"]
+    checked: bool = eqx.field(static=True)
+
+    @property
+    def status(self) -> str:
+        """`"met"`, `"violated"` or `"assumed"`. A batch is violated if any member is. Eager."""
+        if not np.all(self.holds):
+            return "violated"
+        return "met" if self.checked else "assumed"
+
+
+def check(statement: str, holds: ArrayLike) -> Hypothesis:
+    """A hypothesis that is met or violated."""
+    return Hypothesis(statement, jnp.all(jnp.asarray(holds)), checked=True)
+
+
+def assume(statement: str, unless: ArrayLike = False) -> Hypothesis:
+    """A hypothesis taken on the caller's word, unless what is known contradicts it."""
+    return Hypothesis(statement, ~jnp.any(jnp.asarray(unless)), checked=False)
+
+
+class Bound(eqx.Module):
+    """An upper bound with its hypotheses. It is a pytree, and prints as a small table.
+
+    Attributes:
+        quantity: What is bounded.
+        source: Where the result comes from.
+        formula_value: What the formula gives, whether or not its hypotheses hold.
+        terms: The named parts and constants of the formula.
+        hypotheses: Each condition as met, violated or assumed.
+        trivial: What holds with no data, such as the error of the zero function; inf if unknown.
+
+    Example:
+        >>> flip = mk.FiniteChain([[0.0, 1.0], [1.0, 0.0]])
+        >>> bound = mk.bounds.mean_deviation(flip, 1000, start=0)
+        >>> bool(bound.valid), float(bound.value), bound.hypotheses[0].status
+        (False, inf, 'violated')
+    """
+
+    quantity: str = eqx.field(static=True)
+    source: str = eqx.field(static=True)
+    formula_value: Float[Array, "*shape"]
+    terms: Mapping[str, Array]
+    hypotheses: tuple[Hypothesis, ...]
+    trivial: Float[Array, "*shape"]
+
+    def __init__(
+        self,
+        quantity: str,
+        source: str,
+        formula_value: ArrayLike,
+        terms: Mapping[str, ArrayLike],
+        hypotheses: Iterable[Hypothesis],
+        trivial: ArrayLike = np.inf,
+    ) -> None:
+        self.quantity, self.source = quantity, source
+        # An infinite constant times a vanishing one bounds nothing.
+        self.formula_value = jnp.where(jnp.isnan(formula_value), jnp.inf, formula_value)
+        # JAX would sort the keys of a plain dict.
+        self.terms = OrderedDict((name, jnp.asarray(term)) for name, term in terms.items())
+        self.hypotheses = tuple(hypotheses)
+        self.trivial = jnp.asarray(trivial, self.formula_value.dtype)
+
+    @property
+    def valid(self) -> Bool[Array, "*batch"]:
+        """Whether no hypothesis is violated."""
+        return jnp.all(jnp.asarray([each.holds for each in self.hypotheses], bool), axis=0)
+
+    @property
+    def value(self) -> Float[Array, "*shape"]:
+        """The guarantee: `formula_value` if the bound is valid, and otherwise inf."""
+        valid, value = self.valid, self.formula_value
+        valid = valid.reshape(valid.shape + (1,) * (value.ndim - valid.ndim))
+        return jnp.where(valid, value, jnp.inf)
+
+    def __repr__(self) -> str:
+        if is_traced(self):
+            return f"Bound on {self.quantity} (traced)"
+        rows = [("value", _number(self.value))]
+        if not np.all(self.valid):
+            rows.append(("formula (no guarantee)", _number(self.formula_value)))
+        rows.append(("trivial", _number(self.trivial)))
+        rows += [(name, _number(term)) for name, term in self.terms.items()]
+        rows += [(each.status, each.statement) for each in self.hypotheses]
+        width = max(len(name) for name, _ in rows)
+        lines = [f"  {name:<{width}}  {text}" for name, text in rows]
+        return "\n".join([f"Bound on {self.quantity} ({self.source})", *lines])
+
+
+def _number(value: Any) -> str:
+    array = np.asarray(value, float)
+    if array.size == 1:
+        return f"{array.item():.4g}"
+    return f"{array.min():.4g} to {array.max():.4g} over {array.size} values" if array.size else ""
+
+
+def settle(
+    bound: Bound,
+    known: Mapping[str, Hypothesis],
+    trivial: ArrayLike,
+    extra: Iterable[Hypothesis] = (),
+) -> Bound:
+    """The bound with what is known in place of the assumptions that have those statements."""
+
+    def settled(old: Hypothesis) -> Hypothesis:
+        new = known.get(old.statement, old)
+        return Hypothesis(new.statement, new.holds & old.holds, new.checked)
+
+    hypotheses = [*map(settled, bound.hypotheses), *extra]
+    return Bound(
+        bound.quantity, bound.source, bound.formula_value, bound.terms, hypotheses, trivial
+    )
+
+
+def with_terms(bound: Bound, terms: Mapping[str, Array]) -> Bound:
+    """The bound with further terms."""
+    return eqx.tree_at(lambda old: old.terms, bound, OrderedDict({**bound.terms, **terms}))
