@@ -54,7 +54,7 @@ def discretize(
     low, high = _checked_interval(chain._typical_interval() if interval is None else interval)
     size = count(num_cells, "num_cells", at_least=2)
     edges = low + (high - low) * np.linspace(0, 1, size + 1, dtype=default_float())
-    matrix, escapes = _cell_transitions(chain, edges, _even_points(chain.noise_shape))
+    matrix, escapes = _cell_transitions(chain, edges, even_points(chain.noise_shape))
     if not is_traced(matrix) and np.isnan(escapes).any():
         raise ValueError("The step gives NaN in the interval. Choose one on which it is defined.")
     estimate = DiscretizedChain(matrix, (edges[:-1] + edges[1:]) / 2, is_estimate=True)
@@ -79,7 +79,7 @@ def _checked_interval(interval: Any) -> Float[Data, "2"]:
     return ends
 
 
-def _even_points(noise_shape: tuple[int, ...]) -> np.ndarray:
+def even_points(noise_shape: tuple[int, ...]) -> np.ndarray:
     """Sobol points inside the unit cube: a place in the cell, followed by the noise."""
     from scipy.stats import qmc  # takes most of a second to import
 

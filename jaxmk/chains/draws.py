@@ -8,6 +8,8 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 _LONGEST_FLAT_SEARCH = 32
+_LEAST_PADDED = 1024
+_ROUND_LENGTH = 64
 
 
 def open_uniform(key: PRNGKeyArray, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
@@ -16,12 +18,19 @@ def open_uniform(key: PRNGKeyArray, shape: tuple[int, ...], dtype: DTypeLike) ->
     `jax.random.uniform` gives multiples of the machine epsilon, 0 among them. These are the
     midpoints between them.
     """
-    return jax.random.uniform(key, shape, dtype) + float(jnp.finfo(dtype).eps) / 2
+    half_spacing = float(jnp.finfo(dtype).eps) / 2
+    if not shape or shape[0] < _LEAST_PADDED or shape[0] % _ROUND_LENGTH == 0:
+        return jax.random.uniform(key, shape, dtype) + half_spacing
+    # XLA vectorises the generator only if its threads get equal shares, and is else 8 times slower.
+    padded = (shape[0] + -shape[0] % _ROUND_LENGTH, *shape[1:])
+    draws = jax.lax.optimization_barrier(jax.random.uniform(key, padded, dtype))
+    return draws[: shape[0]] + half_spacing
 
 
 def thresholds(laws: Float[Array, "*rows n"]) -> Float[Array, "*rows n"]:
     """Cumulative sums such that counting those up to u never gives a state of probability 0."""
-    laws = jax.lax.stop_gradient(laws)
+    # Without the barrier XLA sums a constant matrix while compiling, which takes seconds.
+    laws = jax.lax.optimization_barrier(jax.lax.stop_gradient(laws))
     # A parallel cumulative sum need not be exactly flat across a zero.
     totals = jax.lax.cummax(jnp.where(laws > 0, jnp.cumsum(laws, -1), 0), axis=laws.ndim - 1)
     whole = totals[..., -1:]

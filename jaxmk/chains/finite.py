@@ -78,6 +78,9 @@ class FiniteChain(AbstractChain):
     def _values(self) -> Array:
         return jnp.asarray(self.states, self._matrix.dtype)
 
+    def _long_run(self) -> tuple[Array, Array, Array]:
+        return self._matrix, self.stationary_distribution(throw=False), self.is_ergodic()
+
     def index_of(self, state: ArrayLike) -> Int[Data, ""]:
         """The row of one state's value. A traced value is matched to the nearest state."""
         value = as_float(state, "The state")
@@ -116,7 +119,7 @@ class FiniteChain(AbstractChain):
         law = structure.first_law(self._matrix)
         if not throw:
             return law
-        several = jnp.count_nonzero(structure.closed_class_roots(self._matrix)) > 1
+        several = structure.num_closed_classes(self._matrix) > 1
         if is_traced(several):
             return eqx.error_if(law, several, _SEVERAL_LAWS)
         if several:
@@ -208,15 +211,16 @@ class FiniteChain(AbstractChain):
         # Below this, rounding errors could keep a chain that has mixed from ever seeming to.
         least = 100 * float(jnp.finfo(self._matrix.dtype).eps)
         limit = jnp.asarray(parameter(tolerance, "tolerance", at_least=least))
-        return mixing.mixing_time(mixing.MIXING_COEFFICIENTS[coefficient], self._matrix, limit)
+        return mixing.mixing_time(*self._long_run(), mixing.MIXING_COEFFICIENTS[coefficient], limit)
 
     def tv_rate(self, horizon: int = 256) -> GeometricRate:
         """Constants with `tv_distance(n) <= scale * rate**n` for all n ≥ 1, of least product.
 
         The first `horizon` steps are examined, and a Dobrushin coefficient covers the rest. A
-        longer horizon can only matter for a chain that has hardly begun to mix by then.
+        longer horizon can only matter for a chain that has hardly begun to mix by then. Where the
+        least product has rate 1 although the chain mixes, the least Σ scale · rateⁿ is taken.
         """
-        return mixing.tv_rate(self._matrix, count(horizon, "horizon", at_least=2))
+        return mixing.tv_rate(*self._long_run(), count(horizon, "horizon", at_least=2))
 
     def wasserstein_contraction(self) -> Scalar:
         if self.states.ndim > 1:
@@ -224,13 +228,13 @@ class FiniteChain(AbstractChain):
         return _wasserstein_contraction(self._matrix, self._values)
 
     def spectral_gap(self) -> Scalar:
-        return spectra.spectral_gap(self._matrix)
+        return spectra.spectral_gap(self._matrix, self.stationary_distribution(throw=False))
 
     def absolute_spectral_gap(self) -> Scalar:
-        return spectra.absolute_spectral_gap(self._matrix)
+        return spectra.absolute_spectral_gap(*self._long_run())
 
     def pseudo_spectral_gap(self) -> Scalar:
-        return spectra.pseudo_spectral_gap(self._matrix)
+        return spectra.pseudo_spectral_gap(*self._long_run())
 
     def skeleton(self, stride: int) -> "FiniteChain":
         """The chain of every `stride`-th state."""

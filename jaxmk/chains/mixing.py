@@ -4,6 +4,7 @@ Each coefficient is a function of the deviation Pⁿ - 1π. Its powers are the l
 small ones keep their relative accuracy.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +18,7 @@ from .._core.arrays import Data, namespace
 from .._core.linalg import matmul
 from .._core.tracing import is_traced
 from .base import GeometricRate, Scalar, as_steps
-from .structure import Matrix, first_law, is_ergodic
+from .structure import Matrix, first_law
 
 Law = Float[Array, " n"]
 Measure = Callable[..., Array]
@@ -98,7 +99,9 @@ def power(matrix: Matrix, exponent: int) -> Matrix:
 
 def after_steps(measure: Measure, matrix: Any, n: Any, *arguments: Any) -> Array:
     """`measure(Pⁿ - 1π, π, *arguments)` for each n, at a cost of O(log n) products."""
-    return _after_steps(measure, matrix, _binary_digits(as_steps(n)), arguments)
+    # Three compiled pieces, so that all measures share the first two.
+    bits, law = _binary_digits(as_steps(n)), first_law(matrix)
+    return _measured(measure, _squares(matrix, law, bits.shape[-1]), law, bits, arguments)
 
 
 def _binary_digits(steps: Data) -> Data:
@@ -114,8 +117,8 @@ def _binary_digits(steps: Data) -> Data:
 
 
 @eqx.filter_jit
-def _after_steps(measure: Measure, matrix: Matrix, bits: Array, arguments: tuple) -> Array:
-    law = first_law(matrix)
+def _squares(matrix: Matrix, law: Law, num_bits: int) -> Float[Array, "bits n n"]:
+    """The deviations after 1, 2, 4, ... steps."""
     limit = jnp.broadcast_to(law, matrix.shape)
 
     def square(current: tuple[Matrix, Matrix], _: None) -> tuple[tuple[Matrix, Matrix], Matrix]:
@@ -127,30 +130,33 @@ def _after_steps(measure: Measure, matrix: Matrix, bits: Array, arguments: tuple
         following = jnp.where(is_near, matmul(deviation, deviation), transition - limit)
         return (transition, following), deviation
 
-    _, squares = jax.lax.scan(square, (matrix, matrix - limit), length=bits.shape[-1])
+    return jax.lax.scan(square, (matrix, matrix - limit), length=num_bits)[1]
+
+
+@eqx.filter_jit
+def _measured(measure: Measure, squares: Array, law: Law, bits: Array, arguments: tuple) -> Array:
+    at_start = jnp.eye(len(law), dtype=law.dtype) - law[None, :]
 
     def evaluate(digits: Array) -> Array:
         def multiply(product: Matrix, factor: tuple[Array, Matrix]) -> tuple[Matrix, None]:
             used, deviation = factor
             return jax.lax.cond(used, matmul, lambda kept, _: kept, product, deviation), None
 
-        identity = jnp.eye(len(matrix), dtype=matrix.dtype)
-        return measure(
-            jax.lax.scan(multiply, identity - limit, (digits, squares))[0], law, *arguments
-        )
+        return measure(jax.lax.scan(multiply, at_start, (digits, squares))[0], law, *arguments)
 
     values = jax.lax.map(evaluate, bits.reshape(-1, bits.shape[-1]))
     return values.reshape(bits.shape[:-1] + values.shape[1:])
 
 
 @eqx.filter_jit
-def mixing_time(measure: Measure, matrix: Matrix, tolerance: Scalar) -> Scalar:
+def mixing_time(
+    matrix: Matrix, law: Law, ergodic: Array, measure: Measure, tolerance: Scalar
+) -> Scalar:
     """The least n at which a decreasing measure is within the tolerance, by bisection."""
-    matrix, tolerance = jax.lax.stop_gradient((matrix, tolerance.astype(matrix.dtype)))
-    law = first_law(matrix)
+    matrix, law, tolerance = jax.lax.stop_gradient((matrix, law, tolerance.astype(matrix.dtype)))
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
     # Past this many squarings the number of steps overflows, and an ergodic chain has long mixed.
-    most_squarings = jnp.where(is_ergodic(matrix), jnp.finfo(matrix.dtype).maxexp - 1, 64)
+    most_squarings = jnp.where(ergodic, jnp.finfo(matrix.dtype).maxexp - 1, 64)
 
     def too_far(transition: Matrix) -> Array:
         return measure(transition - law[None, :], law) > tolerance
@@ -180,12 +186,11 @@ def mixing_time(measure: Measure, matrix: Matrix, tolerance: Scalar) -> Scalar:
 
 
 @eqx.filter_jit
-def tv_rate(matrix: Matrix, horizon: int) -> GeometricRate:
+def tv_rate(matrix: Matrix, law: Law, ergodic: Array, horizon: int) -> GeometricRate:
     """The least rate with d(n) ≤ d(1) rateⁿ⁻¹ up to the horizon H, and δ(P^H) ≤ rate^H.
 
     As d(n + H) ≤ d(n) δ(P^H), the second condition carries the first to every n.
     """
-    law = first_law(matrix)
     first = matrix - law[None, :]
     tiny = float(jnp.finfo(matrix.dtype).tiny) ** 0.5
 
@@ -200,7 +205,16 @@ def tv_rate(matrix: Matrix, horizon: int) -> GeometricRate:
     direction, log_ratios = jax.lax.scan(advance, direction, length=horizon - 1)
     log_decay = jnp.cumsum(log_ratios)
     log_last = log_first + log_decay[-1] + jnp.log(jnp.maximum(_row_diameter(direction), tiny))
-    log_rates = jnp.append(log_decay / jnp.arange(1, horizon, dtype=law.dtype), log_last / horizon)
-    rate = jnp.clip(jnp.exp(log_rates.max()), _LEAST_RATE, 1)
-    rate = jnp.where(is_ergodic(matrix), rate, 1)
-    return GeometricRate(worst_distance(first, law) / rate, rate)
+    steps = jnp.arange(horizon, dtype=law.dtype)
+    log_tail = jnp.clip(log_last / horizon, math.log(_LEAST_RATE), 0)
+    log_rate = jnp.clip(jnp.max(log_decay / steps[1:]), log_tail, 0)
+
+    # If d(2) = d(1), the least product has rate 1. Then the least Σ scale · rateⁿ is of more use.
+    candidates = log_tail * jnp.geomspace(1e-3, 1, 64, dtype=law.dtype)
+    log_excess = jnp.max(log_decay[None] - candidates[:, None] * steps[None, 1:], 1, initial=0)
+    best = jnp.argmin(log_excess - jnp.log(jnp.maximum(-jnp.expm1(candidates), tiny)))
+    rounding = 100 * float(jnp.finfo(law.dtype).eps)
+    stalls = (log_rate > -rounding) & (log_tail < -rounding) & ergodic
+    rate = jnp.where(ergodic, jnp.exp(jnp.where(stalls, candidates[best], log_rate)), 1)
+    excess = jnp.exp(jnp.where(stalls, log_excess[best], 0))
+    return GeometricRate(worst_distance(first, law) * excess / rate, rate)

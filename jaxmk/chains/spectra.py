@@ -6,14 +6,14 @@ from jaxtyping import Array
 
 from .._core.linalg import eigh, matmul, safe_sqrt
 from .base import Scalar
-from .structure import Matrix, closed_class_roots, first_law, is_ergodic
+from .structure import Matrix, num_closed_classes
 
 _MOST_POWERS = 1024
 
 
-def _centred_operator(matrix: Matrix) -> Matrix:
+def _centred_operator(matrix: Matrix, law: Array) -> Matrix:
     """Π^½ P Π^-½ - √π √πᵀ. Transient states have no weight, so their rows and columns are 0."""
-    root = safe_sqrt(first_law(matrix))
+    root = safe_sqrt(law)
     weighted = root[:, None] * matrix / jnp.where(root > 0, root, 1)[None, :]
     return weighted - jnp.outer(root, root)
 
@@ -29,24 +29,23 @@ def _squared_norm(operator: Matrix) -> Scalar:
 
 
 @jax.jit
-def spectral_gap(matrix: Matrix) -> Scalar:
-    operator = _centred_operator(matrix)
+def spectral_gap(matrix: Matrix, law: Array) -> Scalar:
+    operator = _centred_operator(matrix, law)
     gap = jnp.clip(1 - _top_eigenvalue((operator + operator.T) / 2), 0, 1)
-    return jnp.where(jnp.count_nonzero(closed_class_roots(matrix)) == 1, gap, 0)
+    return jnp.where(num_closed_classes(matrix) == 1, gap, 0)
 
 
 @jax.jit
-def absolute_spectral_gap(matrix: Matrix) -> Scalar:
-    gap = 1 - safe_sqrt(_squared_norm(_centred_operator(matrix)))
+def absolute_spectral_gap(matrix: Matrix, law: Array, ergodic: Array) -> Scalar:
+    gap = 1 - safe_sqrt(_squared_norm(_centred_operator(matrix, law)))
     # A norm of exactly 1, as on every chain of pairs, must not pass for a tiny gap.
-    return jnp.where(is_ergodic(matrix) & (gap > _rounding(matrix)), gap, 0)
+    return jnp.where(ergodic & (gap > _rounding(matrix)), gap, 0)
 
 
 @jax.jit
-def pseudo_spectral_gap(matrix: Matrix) -> Scalar:
-    operator = _centred_operator(matrix)
+def pseudo_spectral_gap(matrix: Matrix, law: Array, ergodic: Array) -> Scalar:
+    operator = _centred_operator(matrix, law)
     fixed = jax.lax.stop_gradient(operator)
-    ergodic = is_ergodic(matrix)
 
     def may_improve(search: tuple[Array, ...]) -> Array:
         n, _, _, best = search

@@ -66,10 +66,14 @@ def _row_gcd(numbers: Int[Array, "n n"]) -> Int[Array, " n"]:
     return jax.lax.scan(lambda gcd, more: (jnp.gcd(gcd, more), None), numbers[:, 0], numbers.T)[0]
 
 
-@jax.jit
 def is_ergodic(matrix: Matrix) -> Bool[Array, ""]:
     """Whether there is one closed class and it is aperiodic."""
-    return (jnp.count_nonzero(closed_class_roots(matrix)) == 1) & (period(matrix) == 1)
+    return (num_closed_classes(matrix) == 1) & (period(matrix) == 1)
+
+
+@jax.jit
+def num_closed_classes(matrix: Matrix) -> Int[Array, ""]:
+    return jnp.count_nonzero(closed_class_roots(matrix))
 
 
 @jax.jit
@@ -103,7 +107,6 @@ def class_law(matrix: Matrix, root: Int[Array, ""]) -> Float[Array, " n"]:
     return jnp.roll(law, root)
 
 
-@jax.jit
 def first_law(matrix: Matrix) -> Float[Array, " n"]:
     """The stationary law of the first closed class."""
     return class_law(matrix, jnp.argmax(closed_class_roots(matrix)))

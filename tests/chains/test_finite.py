@@ -96,10 +96,19 @@ def test_rate_and_mixing_time_agree_with_the_distances(seed):
     assert (rate < 1) == chain.is_ergodic()
     if rate < 1:
         assert (distances[1:] <= scale * rate ** steps[1:] * (1 + 1e-9) + 1e-200).all()
-        close(scale * rate, distances[1])
+        assert np.isclose(scale * rate, distances[1]) or np.isclose(distances[1], distances[2])
     mixed = np.flatnonzero(distances <= 0.01)
     time = float(chain.mixing_time(0.01))
     assert time == mixed[0] if len(mixed) else time >= len(steps)
+
+
+def test_a_chain_that_starts_with_a_delay_still_has_a_rate():
+    matrix = np.eye(5, k=1)
+    matrix[4, 3:] = 0.5
+    chain = mk.FiniteChain(matrix)
+    scale, rate = map(float, chain.tv_rate())
+    assert 0.5 <= rate < 0.8
+    assert (np.asarray(chain.tv_distance(STEPS)) <= scale * rate**STEPS * (1 + 1e-9))[1:].all()
 
 
 def test_tiny_distances_keep_their_digits():

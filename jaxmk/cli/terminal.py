@@ -1,0 +1,25 @@
+"""Printing in which users' text stays text."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+
+def plain_console(stderr: bool = False) -> Console:
+    """A console that reads no markup and no emoji codes in what it prints."""
+    return Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr=stderr)
+
+
+def plain_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
+    """A table whose cells wrap on a narrow terminal, and are never cut short."""
+    table = Table(*(Column(name, overflow="fold") for name in header), box=box.SIMPLE_HEAD)
+    for row in rows:
+        table.add_row(*map(_printable, row))
+    return table
+
+
+def _printable(value: Any) -> str:
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
