@@ -1,5 +1,7 @@
 """Settings for the tests and for the examples in docstrings."""
 
+import os
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,10 @@ from hypothesis import HealthCheck, settings
 
 import jaxmk
 
+# The tests are small, so most of their time is compilation. These flags cut that to a third.
+os.environ.setdefault(
+    "XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+)
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")

@@ -2,12 +2,14 @@ from . import bounds as bounds
 from . import chains as chains
 from . import forecasting as forecasting
 from . import kernels as kernels
+from . import learners as learners
 from . import plot as plot
 from . import sampling as sampling
 from . import solvers as solvers
 from . import studies as studies
 from . import tables as tables
 from . import theory as theory
+from . import tuning as tuning
 from ._core.status import FitError as FitError
 from ._core.status import Status as Status
 from .chains import Chain as Chain
@@ -22,6 +24,7 @@ from .learners import PowerDecay as PowerDecay
 from .storage import load as load
 from .storage import save as save
 from .tuning import objectives as objectives
+from .tuning import ridge_path as ridge_path
 from .tuning import tune as tune
 
 __version__: str

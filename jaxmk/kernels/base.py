@@ -19,19 +19,8 @@ Scalar: TypeAlias = Float[Array, ""]
 _LONGEST_UNROLLED_SUM = 32
 
 
-class Kernel(Storable):
-    """A positive semi-definite function of two points. Subclasses define `evaluate`.
-
-    Example:
-        >>> kernel = 2.0 * mk.kernels.Gaussian(0.5) + mk.kernels.Linear()
-        >>> float(kernel(1.0, 1.0))
-        3.0
-        >>> kernel.gram([0.0, 1.0, 2.0], [0.0, 1.0]).shape
-        (3, 2)
-    """
-
-    # Makes `numpy_scalar * kernel` defer to `__rmul__`.
-    __array_ufunc__: ClassVar[None] = None
+class PairFunction(Storable):
+    """What scalar and matrix-valued kernels share: checks and batching."""
 
     @abc.abstractmethod
     def evaluate(self, x: Point, z: Point) -> Scalar:
@@ -72,6 +61,21 @@ class Kernel(Storable):
         self.check_domain(rows)
         return rows
 
+
+class Kernel(PairFunction):
+    """A positive semi-definite function of two points. Subclasses define `evaluate`.
+
+    Example:
+        >>> kernel = 2.0 * mk.kernels.Gaussian(0.5) + mk.kernels.Linear()
+        >>> float(kernel(1.0, 1.0))
+        3.0
+        >>> kernel.gram([0.0, 1.0, 2.0], [0.0, 1.0]).shape
+        (3, 2)
+    """
+
+    # Makes `numpy_scalar * kernel` defer to `__rmul__`.
+    __array_ufunc__: ClassVar[None] = None
+
     def __add__(self, other: "Kernel") -> "Sum":
         return Sum(self, other)
 
@@ -83,13 +87,13 @@ class Kernel(Storable):
 
 
 def kernel_table(
-    kernel: Kernel, rows: Float[Array, "n d"], columns: Float[Array, "d m"]
+    kernel: PairFunction, rows: Float[Array, "n d"], columns: Float[Array, "d m"]
 ) -> Float[Array, "n m"]:
     """The unchecked Gram matrix. `columns` is transposed so that the inner loop is contiguous."""
     return jax.vmap(jax.vmap(kernel.evaluate, (None, 1)), (0, None))(rows, columns)
 
 
-def kernel_diagonal(kernel: Kernel, rows: Float[Array, "n d"]) -> Float[Array, " n"]:
+def kernel_diagonal(kernel: PairFunction, rows: Float[Array, "n d"]) -> Float[Array, " n"]:
     """The unchecked K(x, x) of each row."""
     return jax.vmap(kernel.evaluate)(rows, rows)
 
@@ -108,6 +112,10 @@ def sum_over_inputs(term: Any, *vectors: Point) -> Scalar:
 
 def require_kernel(kernel: Any) -> Kernel:
     """The argument itself, if it is a kernel."""
+    if isinstance(kernel, PairFunction) and not isinstance(kernel, Kernel):
+        raise ValueError(
+            "This needs a scalar kernel. A matrix-valued one serves KernelSGD and KernelRidge only."
+        )
     if not isinstance(kernel, Kernel):
         raise ValueError(
             f"Expected a kernel such as mk.kernels.Gaussian(1.0), but got {kernel!r}. Wrap a "

@@ -1,15 +1,20 @@
 """Kernel ridge regression, and which solver it goes to."""
 
+from typing import Any, Self
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from .._core.arrays import Data, namespace
+from .._core.arrays import Data, as_rows, namespace
 from .._core.parameters import Parameter, parameter
 from .._core.status import Status
+from .._core.storable import with_fields
 from .._core.tracing import is_traced, results_are_traced
-from ..kernels.base import Kernel, require_kernel
+from ..kernels.base import Kernel
+from ..kernels.matrix_valued import MatrixKernel, require_any_kernel
 from ..solvers import off_data, rank
 from ..solvers.basis import Basis
 from ..solvers.choices import Auto, ConjugateGradient, Exact, LowRank, Solver
@@ -17,8 +22,9 @@ from ..solvers.dense import dense_is_practical
 from . import ridge_fits
 from .base import Learner, quoted, require_solver
 from .penalized import PenalizedModel, explain_ill_conditioned
+from .ridge_coupled import by_entry, fit_coupled, scalar_ridge
 from .ridge_fits import IterativeSolution, Problem
-from .samples import training_samples
+from .samples import require_one_for_each_output, training_samples
 
 _MOST_AUTOMATIC_ITERATIVE = 200_000
 
@@ -29,8 +35,9 @@ class KernelRidge(Learner):
     So f = Σ c_i K(x_i, ·) with (G + nλI) c = y. Zou, Li and Xu (2012) analyse it on Markov samples.
 
     Args:
-        kernel: K.
-        regularization: λ. At 0 the result is the least-squares fit of least norm.
+        kernel: K, scalar or matrix-valued.
+        regularization: λ, or a positive λ for each output. At 0 the result is the least-squares
+            fit of least norm.
         solver: `Auto()` by default, or `Exact()`, `LowRank(...)` or `ConjugateGradient(...)`.
 
     Example:
@@ -42,18 +49,24 @@ class KernelRidge(Learner):
     regularization: Parameter
 
     def __init__(
-        self, kernel: Kernel, regularization: ArrayLike = 1e-3, *, solver: Solver | None = None
+        self,
+        kernel: Kernel | MatrixKernel,
+        regularization: ArrayLike = 1e-3,
+        *,
+        solver: Solver | None = None,
     ) -> None:
-        self.kernel = require_kernel(kernel)
-        self.regularization = parameter(regularization, "regularization", at_least=0)
+        self.kernel = require_any_kernel(kernel)
+        self.regularization = parameter(regularization, "regularization", at_least=0, max_ndim=1)
         self.solver = require_solver(solver, (Auto, Exact, LowRank, ConjugateGradient))
-        if isinstance(solver, ConjugateGradient):
+        if jnp.ndim(self.regularization):
+            parameter(regularization, "A regularization for each output", above=0, max_ndim=1)
+        elif isinstance(solver, ConjugateGradient):
             parameter(regularization, "With conjugate gradients, regularization", above=0)
 
     def fit(
         self, x: ArrayLike, y: ArrayLike, *, weights: ArrayLike | None = None, throw: bool = True
-    ) -> "RidgeModel":
-        """Fit a model.
+    ) -> Any:
+        """Fit a `RidgeModel`, or a plain `Model` if the kernel or λ ties the outputs together.
 
         Args:
             x: Inputs, of shape (n,) or (n, d).
@@ -62,6 +75,9 @@ class KernelRidge(Learner):
             throw: Whether a failure is an error. Otherwise read `model.status`.
         """
         batch, shapes = training_samples(self.kernel, x, y, weights)
+        if self._coupled_outputs():
+            require_one_for_each_output(jnp.shape(self.regularization), batch.y.shape[1])
+            return fit_coupled(self, batch, shapes, throw)
         xp = namespace(self.regularization, batch)
         total = batch.size if batch.weights is None else batch.weights.sum()
         penalty = xp.asarray(self.regularization, batch.x.dtype) * xp.asarray(total, batch.x.dtype)
@@ -75,6 +91,19 @@ class KernelRidge(Learner):
         num_samples, penalty = jax.device_put((np.asarray(batch.size), penalty))
         model = RidgeModel(self, state, status, num_samples, *shapes, penalty, kept)
         return model._reported(throw, True, None)[0]
+
+    def resolve_solver(self, x: ArrayLike) -> Self:
+        if not (num_outputs := self._coupled_outputs()):
+            return super().resolve_solver(x)
+        learner, _ = scalar_ridge(self, num_outputs)
+        solver = learner.resolve_solver(by_entry(as_rows(x, "x"), num_outputs)).solver
+        return with_fields(self, solver=solver)
+
+    def _coupled_outputs(self) -> int:
+        """The number of outputs that the kernel or the regularization is for, or else 0."""
+        if isinstance(self.kernel, MatrixKernel):
+            return self.kernel.num_outputs
+        return jnp.size(self.regularization) if jnp.ndim(self.regularization) else 0
 
     def _fit_concrete(self, problem: Problem) -> tuple:
         solver, x = self.solver, np.asarray(problem.batch.x)

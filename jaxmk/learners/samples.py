@@ -9,7 +9,8 @@ from jaxtyping import Array, Bool
 
 from .._core.arrays import Data, as_float, as_rows, default_float, require_finite
 from .._core.tracing import is_traced
-from ..kernels.base import Kernel, kernel_diagonal
+from ..kernels.base import Kernel
+from ..kernels.matrix_valued import kernel_peaks, require_outputs
 from ..solvers.batches import Batch
 
 
@@ -46,6 +47,7 @@ def check_values(kernel: Kernel, batch: Batch) -> None:
     require_finite(batch.x, "x")
     require_finite(batch.y, "y")
     kernel.check_domain(batch.x)
+    require_outputs(kernel, batch.y.shape[1])
 
 
 def training_samples(
@@ -77,10 +79,19 @@ def _checked_weights(values: ArrayLike, batch: Batch) -> Data:
     return weights
 
 
+def require_one_for_each_output(shape: tuple[int, ...], num_outputs: int) -> None:
+    """Refuse a shape of λ that does not match the targets."""
+    if shape not in ((), (num_outputs,)):
+        raise ValueError(
+            f"regularization has shape {shape}, but y has {num_outputs} "
+            "outputs. Give one number, or one for each output."
+        )
+
+
 def is_invalid(kernel: Kernel, batch: Batch) -> Bool[Array, ""]:
     """`check_values` for traced samples. It also notices a kernel that overflows."""
     valid = jnp.isfinite(batch.x).all() & jnp.isfinite(batch.y).all()
-    valid &= jnp.isfinite(kernel_diagonal(kernel, jnp.asarray(batch.x))).all()
+    valid &= jnp.isfinite(kernel_peaks(kernel, jnp.asarray(batch.x))).all()
     if batch.weights is not None:
         valid &= ((batch.weights >= 0) & jnp.isfinite(batch.weights)).all()
     return ~valid

@@ -19,6 +19,8 @@ Schedule: TypeAlias = Callable[[Any], ArrayLike]
 class PowerDecay(Storable):
     """The schedule initial · (t + offset)^−power, for t = 0, 1, 2, …
 
+    As a regularization, `initial` may hold one value for each output.
+
     Example:
         >>> mk.PowerDecay(0.9, 0.5)(np.array([0, 3, 8])).round(3).tolist()
         [0.9, 0.45, 0.3]
@@ -29,7 +31,7 @@ class PowerDecay(Storable):
     offset: Parameter
 
     def __init__(self, initial: ArrayLike, power: ArrayLike, offset: ArrayLike = 1) -> None:
-        self.initial = parameter(initial, "A schedule's initial value", at_least=0)
+        self.initial = parameter(initial, "A schedule's initial value", at_least=0, max_ndim=1)
         self.power = parameter(power, "A schedule's power", at_least=0)
         self.offset = parameter(offset, "A schedule's offset", above=0)
 
@@ -42,14 +44,20 @@ class PowerDecay(Storable):
             jnp.asarray(value).astype(dtype) for value in (self.initial, self.power, self.offset, t)
         )
         # exp and log are vectorised on CPUs, and a power is not.
-        return initial * jnp.exp(-power * jnp.log(time + offset))
+        decay = jnp.exp(-power * jnp.log(time + offset))
+        return jnp.tensordot(decay, initial, axes=0) if initial.ndim else decay * initial
+
+
+def per_output_shape(schedule: Schedule | None) -> tuple[int, ...]:
+    """(m,) if the schedule has a value for each output, and otherwise ()."""
+    return jnp.shape(schedule.initial) if isinstance(schedule, PowerDecay) else ()
 
 
 def as_schedule(value: Schedule | ArrayLike, name: str) -> Schedule:
     """A function of t as it is, and a number as a constant `PowerDecay`."""
     if callable(value):
         return as_pytree_function(value, name)
-    return PowerDecay(parameter(value, name, at_least=0), 0)
+    return PowerDecay(parameter(value, name, at_least=0, max_ndim=1), 0)
 
 
 def evaluate_schedule(

@@ -15,7 +15,8 @@ from .._core.parameters import as_pytree_function
 from .._core.status import Status, flag
 from .._core.storable import Storable, with_fields
 from .._core.tracing import is_traced
-from ..kernels.base import Kernel, kernel_diagonal, require_kernel
+from ..kernels.base import Kernel
+from ..kernels.matrix_valued import MatrixKernel, kernel_peaks, require_any_kernel, require_outputs
 from ..solvers import rank
 from ..solvers.basis import Basis
 from ..solvers.batches import Batch, Tile, scan_tiles
@@ -23,8 +24,11 @@ from ..solvers.choices import Auto, Exact, LowRank, Solver
 from ..solvers.expansion import Expansion
 from .base import Model, require_solver
 from .online import OnlineLearner, OnlineModel
-from .schedules import PowerDecay, Schedule, as_schedule, evaluate_schedule
-from .sgd_states import ExactIterate, LowRankIterate, Steps, start_shares
+from .samples import require_one_for_each_output
+from .schedules import PowerDecay, Schedule, as_schedule, evaluate_schedule, per_output_shape
+from .sgd_exact import ExactIterate, on_landmarks
+from .sgd_low_rank import LowRankIterate
+from .sgd_steps import Steps, start_shares
 
 _DEFAULT_REGULARIZATION = PowerDecay(0.01, 0.5)
 _RELATIVE_STEP = PowerDecay(0.9, 0.5)
@@ -37,11 +41,11 @@ class KernelSGD(OnlineLearner):
         f_{t+1} = (1 − p_t λ_t) f_t + p_t (y_t − f_t(x_t)) K(x_t, ·)
 
     Args:
-        kernel: K.
+        kernel: K, scalar or matrix-valued. A matrix-valued one takes the exact solver.
         step_size: p_t, as a `PowerDecay`, an optax schedule or a number. A step contracts while
             p_t (λ_t + K(x, x)) ≤ 1. The default always does: it is `PowerDecay(0.9, 0.5)` divided
             by λ_t plus the largest K(x, x) so far.
-        regularization: λ_t, likewise.
+        regularization: λ_t, likewise, or one for each output.
         initial_function: f_0, which is 0 by default. A model, an `Expansion`, or a JAX function
             from inputs to targets with a leading axis.
         average: Whether the model is the mean of f_1, …, f_t, which is less noisy than f_t.
@@ -63,7 +67,7 @@ class KernelSGD(OnlineLearner):
 
     def __init__(
         self,
-        kernel: Kernel,
+        kernel: Kernel | MatrixKernel,
         step_size: Schedule | ArrayLike | None = None,
         regularization: Schedule | ArrayLike = _DEFAULT_REGULARIZATION,
         *,
@@ -71,13 +75,22 @@ class KernelSGD(OnlineLearner):
         average: bool = False,
         solver: Solver | None = None,
     ) -> None:
-        self.kernel = require_kernel(kernel)
+        self.kernel = require_any_kernel(kernel)
         self.step_size = None if step_size is None else as_schedule(step_size, "step_size")
         self.regularization = as_schedule(regularization, "regularization")
         start = getattr(initial_function, "expansion", initial_function)
-        self.initial_function = start and as_pytree_function(start, "initial_function")
+        self.initial_function = (
+            None if start is None else as_pytree_function(start, "initial_function")
+        )
         self.average = bool(average)
-        self.solver = require_solver(solver, (Auto, Exact, LowRank))
+        low_rank = () if isinstance(kernel, MatrixKernel) else (LowRank,)
+        self.solver = require_solver(solver, (Auto, Exact, *low_rank))
+        if per_output_shape(self.step_size):
+            raise ValueError("step_size must be the same for all outputs.")
+        if per_output_shape(self.regularization) and start is not None:
+            raise ValueError(
+                "With an initial_function, regularization must be one for all outputs."
+            )
 
     def schedule(self, t: ArrayLike, kernel_peak: ArrayLike = 1.0) -> tuple[Array, Array]:
         """p_t and λ_t at the whole times t, where `kernel_peak` is the largest K(x, x) so far."""
@@ -85,15 +98,19 @@ class KernelSGD(OnlineLearner):
         regularization = evaluate_schedule(self.regularization, times, peak.dtype)
         if self.step_size is not None:
             return evaluate_schedule(self.step_size, times, peak.dtype), regularization
-        curvature = regularization + peak
+        curvature = regularization.reshape(*times.shape, -1).max(axis=-1) + peak
         relative = evaluate_schedule(_RELATIVE_STEP, times, peak.dtype)
         return relative / jnp.where(curvature > 0, curvature, 1), regularization
 
     def _automatic_basis(self, x: Float[np.ndarray, "n d"]) -> Basis | None:
+        if isinstance(self.kernel, MatrixKernel):
+            return None
         budget = rank.rank_budget_against_sums(len(x))
         return rank.exact_basis(self.kernel, x, budget, self._tolerance(x.dtype))
 
     def _blank_model(self, room: Any, num_outputs: int, *common: Any) -> "SGDModel":
+        require_outputs(self.kernel, num_outputs)
+        require_one_for_each_output(per_output_shape(self.regularization), num_outputs)
         copies = 2 if self.average else 1
         centers = room.landmarks if isinstance(room, Basis) else room
         zeros = np.zeros((len(centers), copies * num_outputs), centers.dtype)
@@ -171,17 +188,19 @@ class SGDModel(OnlineModel):
 
     def _outgrown(self, x: Float[np.ndarray, "n d"]) -> Self:
         widened = self._widened(x, rank.rank_budget_against_sums(int(self.num_samples) + len(x)))
-        return widened or with_fields(self, _state=self._state.on_landmarks(len(x)))
+        return widened or with_fields(self, _state=on_landmarks(self._state, len(x)))
 
     def _steps(self, progress: Progress, tile: Tile) -> tuple[Progress, Steps, Array]:
         """The tile's steps, and what the initial function adds to its predictions."""
         times = self.num_samples + tile.rows.astype(self.num_samples.dtype)
         peaks = progress.kernel_peak
         if self.learner.step_size is None:
-            peaks = jnp.maximum(peaks, jax.lax.cummax(kernel_diagonal(self.kernel, tile.x)))
+            peaks = jnp.maximum(peaks, jax.lax.cummax(kernel_peaks(self.kernel, tile.x)))
         size, regularization = self.learner.schedule(times, peaks)
         size = jnp.where(tile.valid, size, 0)
-        shrink = jnp.where(tile.valid, size * regularization, 0)
+        shrink = jnp.where(
+            tile.valid[:, None], size[:, None] * regularization.reshape(len(size), -1), 0
+        )
         blend = tile.weights / (times + 1).astype(size.dtype) if self.learner.average else None
         steps = Steps(tile.x, tile.y, size, shrink, blend, tile.valid)
 
@@ -204,7 +223,7 @@ class SGDModel(OnlineModel):
             largest = jnp.where(tile.valid[:, None], jnp.abs(errors), 0)
             is_tame = (largest <= _LARGEST_ERROR * progress.target_peak).all()
             status = flag(status, ~is_tame, Status.DIVERGED)
-            is_allowed = ((steps.size >= 0) & (steps.shrink >= 0)).all()
+            is_allowed = (steps.size >= 0).all() & (steps.shrink >= 0).all()
             status = flag(status, ~is_allowed, Status.INVALID_INPUT)
             return (learnt, progress, status), errors - offsets
 
@@ -217,8 +236,7 @@ class SGDModel(OnlineModel):
 
 def _may_be_equal(kernel: Kernel, other: Kernel) -> bool:
     """Whether two kernels are the same, as far as their parameters are concrete."""
-    if is_traced(kernel, other):
-        return jax.tree.structure(kernel) == jax.tree.structure(other)
-    leaves = zip(jax.tree.leaves(kernel), jax.tree.leaves(other), strict=False)
-    same_kind = jax.tree.structure(kernel) == jax.tree.structure(other)
-    return same_kind and all(np.array_equal(left, right) for left, right in leaves)
+    if jax.tree.structure(kernel) != jax.tree.structure(other):
+        return False
+    leaves = zip(jax.tree.leaves(kernel), jax.tree.leaves(other), strict=True)
+    return is_traced(kernel, other) or all(np.array_equal(left, right) for left, right in leaves)

@@ -46,18 +46,21 @@ def spread_fractions(count: int) -> Float[np.ndarray, " count"]:
 
 
 @eqx.filter_jit
-def survey(kernel: Kernel, basis: Basis, batch: Batch) -> tuple[Basis, Float[Array, "v d"]]:
+def survey(
+    kernel: Kernel, basis: Basis, batch: Batch, tolerance: float
+) -> tuple[Basis, Float[Array, "v d"]]:
     """The basis having observed the batch, and some of the samples that it represents worst."""
     length = rows_per_tile(len(batch.x), basis.width)
     slots = min(length, NUM_VIOLATORS)
-    # Uneven weights stop one bad region from taking every slot.
+    # Uneven weights stop one bad region from taking every slot, but any violator beats the rest.
     luck = jnp.asarray((1 - spread_fractions(length) / 2) ** 16, batch.x.dtype)
 
     def inspect(carry: tuple, tile: Tile) -> tuple:
         seen, worst, rows = carry
         seen, features = seen.observe(kernel, tile.x)
         errors = jnp.abs(kernel_diagonal(kernel, tile.x) - jnp.sum(features**2, axis=1))
-        scores = (errors * luck).reshape(-1, slots)
+        scores = errors * jnp.where(errors > tolerance * seen.scale, luck, 1e-6)
+        scores = scores.reshape(-1, slots)
         top = scores.max(axis=0)
         leaders = jnp.where(scores == top[None], tile.rows.reshape(-1, slots), 0).max(axis=0)
         return seen, jnp.maximum(top, worst), jnp.where(top > worst, leaders, rows)
@@ -98,7 +101,7 @@ def _search(kernel: Kernel, old: Basis, batch: Batch, tolerance: float) -> Basis
     def improve(state: tuple) -> tuple:
         rounds, basis, violators = state
         basis = pivot_on([old, basis], jnp.concatenate([spread[NUM_VIOLATORS:], violators]))
-        return rounds + 1, *survey(kernel, basis, batch)
+        return rounds + 1, *survey(kernel, basis, batch, tolerance)
 
     return jax.lax.while_loop(unfinished, improve, (0, old, spread[:NUM_VIOLATORS]))[1]
 
@@ -119,7 +122,7 @@ def follow(kernel: Kernel, state: State, batch: Batch, tolerance: float) -> Stat
     """
     old = state.basis
     forgetful = with_fields(old, error=jnp.zeros_like(old.error))
-    seen, _ = survey(*without_gradient((kernel, forgetful, batch)))
+    seen, _ = survey(*without_gradient((kernel, forgetful, batch)), tolerance)
     needed = seen.misses(tolerance) & (old.rank < old.width)
     return only_if(
         needed, lambda: move_to(kernel, state, cover(kernel, old, batch, tolerance)), state

@@ -9,7 +9,8 @@ from jaxtyping import Array, Float, Int
 from .._core.arrays import Data, as_float, as_rows, default_float, require_finite
 from .._core.linalg import safe_sqrt
 from .._core.storable import Storable
-from ..kernels.base import Kernel, require_kernel
+from ..kernels.base import Kernel
+from ..kernels.matrix_valued import MatrixKernel, require_any_kernel, require_outputs
 from .products import apply_kernel, map_pieces
 
 
@@ -43,7 +44,7 @@ class Expansion(Storable):
     """The function f(x) = Σ_i coefficients[i] · K(centers[i], x).
 
     Args:
-        kernel: K.
+        kernel: K, scalar or matrix-valued.
         centers: Shape (n,) or (n, d). They are kept as (n, d).
         coefficients: Shape (n,), or (n, m) for m outputs.
         size: If given, the coefficients from this row on are 0, so those centres are skipped.
@@ -61,7 +62,7 @@ class Expansion(Storable):
 
     def __init__(
         self,
-        kernel: Kernel,
+        kernel: Kernel | MatrixKernel,
         centers: ArrayLike,
         coefficients: ArrayLike,
         size: Int[Array, ""] | None = None,
@@ -73,7 +74,8 @@ class Expansion(Storable):
                 "An expansion needs at least one centre and a row of coefficients for each, but "
                 f"got shapes {rows.shape} and {weights.shape}."
             )
-        self.kernel = require_kernel(kernel)
+        self.kernel = require_any_kernel(kernel)
+        require_outputs(kernel, weights.size // len(rows))
         self.centers, self.coefficients, self.size = jnp.asarray(rows), jnp.asarray(weights), size
 
     def __call__(self, x: ArrayLike) -> Float[Array, "q *m"]:

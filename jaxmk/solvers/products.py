@@ -12,7 +12,8 @@ from jaxtyping import Array, Float, Int
 from .._core.arrays import Data
 from .._core.linalg import matmul
 from .._core.tracing import only_if, results_are_traced
-from ..kernels.base import Kernel, kernel_table
+from ..kernels.base import PairFunction, kernel_table
+from ..kernels.matrix_valued import MatrixKernel, Separable
 from .batches import pad_rows, piece_bounds
 from .sizes import even_tile, round_up, rows_per_tile, tile_sizes
 
@@ -51,9 +52,14 @@ def map_pieces(
 
 
 def _tile_product(
-    kernel: Kernel, rows: Float[Array, "b d"], columns: Float[Array, "d t"], weights: Array
+    kernel: PairFunction, rows: Float[Array, "b d"], columns: Float[Array, "d t"], weights: Array
 ) -> Float[Array, "b m"]:
+    if isinstance(kernel, Separable):
+        plain = _tile_product(kernel.kernel, rows, columns, weights)
+        return matmul(plain, kernel.symmetric_coupling(rows.dtype))
     table = kernel_table(kernel, rows, columns)
+    if isinstance(kernel, MatrixKernel):
+        return (table * weights.T[None, :, None, :]).sum(axis=(1, 3))
     if len(weights) == 1:
         # A multiply and a sum fuse with the kernel's formula; a matrix product stores the tile.
         return (table * weights).sum(axis=1, keepdims=True)
@@ -61,7 +67,7 @@ def _tile_product(
 
 
 def apply_kernel(
-    kernel: Kernel,
+    kernel: PairFunction,
     points: Float[Array, "q d"],
     centers: Float[Array, "n d"],
     coefficients: Float[Array, "n m"],

@@ -75,7 +75,7 @@ def complete(
         return basis
     batch = inputs_only(x).padded(padded_size(len(x), least=1024))
     for rounds_left in reversed(range(MAX_ROUNDS)):
-        basis, violators = survey(kernel, basis, batch)
+        basis, violators = survey(kernel, basis, batch, tolerance)
         rank = int(basis.rank)
         if rank >= max_rank or not basis.misses(tolerance) or not rounds_left:
             break

@@ -1,0 +1,5 @@
+"""Saving models to one file, without pickle."""
+
+from .archive import load, save
+
+__all__ = ["load", "save"]
