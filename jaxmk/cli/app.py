@@ -10,6 +10,7 @@ import typer
 
 from .chain import chain
 from .forecast import forecast
+from .study import study
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -19,6 +20,7 @@ def _overview() -> None:
     """Learn from Markov chain samples with kernels."""
 
 
+app.command()(study)
 app.command()(chain)
 app.command()(forecast)
 

@@ -1,0 +1,67 @@
+"""The bounds and the rates that theory gives for each setting of a study."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ..bounds import Bound, applicable, rate_exponent
+from ..bounds.schedules import has_power_laws
+from ..learners import KernelRidge, KernelSGD, PowerDecay
+from .design import AnyLearner
+from .members import Dataset
+
+BOUND_COLUMNS = ["bound", "num_samples", "value", "trivial", "holds", "violated", "assumed"]
+_SMOOTHEST_ORDER = 1.5
+
+
+def bound_rows(
+    learner: AnyLearner, dataset: Dataset, sizes: tuple[int, ...], failure_probability: float
+) -> Iterator[tuple[Any, ...]]:
+    """Each bound on the excess risk that needs no fitted model, at each size."""
+    scheme, options = dataset.scheme.name, dict(dataset.scheme.options)
+    setting = {
+        "sampling": "diagonal" if scheme == "independent" else scheme,
+        "spacing": options.get("stride", options.get("num_paths", 1)),
+        "start": None if scheme == "independent" else dataset.start,
+        "failure_probability": failure_probability,
+    }
+    if isinstance(learner, KernelSGD):
+        bound = applicable(learner, dataset.problem, sizes[-1], **setting)["finite_sum_risk"]
+        history = np.asarray(bound.terms["history"])
+        for size in sizes:
+            value = history[size - sizes[-1] - 1] if bound.valid else np.inf
+            yield _row("finite_sum_risk", size, value, bound, "in the mean")
+        return
+    for size in sizes:
+        for name, bound in applicable(learner, dataset.problem, size, **setting).items():
+            yield _row(name, size, bound.value, bound, with_probability(failure_probability))
+
+
+def with_probability(failure_probability: float) -> str:
+    return f"with probability {1 - failure_probability:g}"
+
+
+def _row(name: str, size: int, value: Any, bound: Bound, holds: str) -> tuple[Any, ...]:
+    violated, assumed = (
+        "; ".join(each.statement for each in bound.hypotheses if each.status == status)
+        for status in ("violated", "assumed")
+    )
+    return name, size, float(value), float(bound.trivial), holds, violated, assumed
+
+
+def theoretical_rate(learner: AnyLearner) -> tuple[float, str]:
+    """The slope of the excess risk against the sample size on log-log axes, and what it means."""
+    if isinstance(learner, KernelRidge):
+        return -1.0, "the variance term; the error levels off at the bias of the regularization"
+    if not isinstance(learner, KernelSGD):
+        if learner.forgetting is not None:
+            return 0.0, "forgetting keeps the error from vanishing"
+        return -1.0, "up to logarithms, for a smooth kernel whose RKHS holds the target"
+    default_steps = learner.step_size is None and isinstance(learner.regularization, PowerDecay)
+    if learner.average or not (default_steps or has_power_laws(learner)):
+        return np.nan, "no result covers averaging, or schedules other than power laws"
+    slope = -2 * float(rate_exponent(learner, _SMOOTHEST_ORDER))
+    if slope == 0:
+        return 0.0, "De Scalzi (2025) promises no rate for these schedules"
+    return slope, "the bound of De Scalzi (2025), for diagonal sampling and the smoothest targets"

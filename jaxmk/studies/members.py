@@ -1,0 +1,152 @@
+"""The compiled part of a study: samples and true errors for a chunk of seeds, on all devices.
+
+Parameters are arguments, never constants, so all settings of one shape share a compilation.
+Drawing and learning are compiled apart, so that schemes and learners do not multiply either.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import Array, Int
+
+from .. import sampling
+from .._core.status import Status
+from .._core.storable import with_fields
+from ..bounds import band_risk, facts
+from ..learners import KernelRidge, KernelSGD
+from ..solvers import ConjugateGradient, LowRank
+from ..theory import Problem, excess_risk
+from .design import AnyLearner, Scheme
+
+_BY_SEED = PartitionSpec("seeds")
+
+
+class Dataset(eqx.Module):
+    """How one seed's samples are drawn."""
+
+    problem: Problem
+    start: Any
+    scheme: Scheme
+    size: int = eqx.field(static=True)
+
+    def draw(self, seed: Int[Array, ""]) -> tuple[Array, Array]:
+        path_key, noise_key = jax.random.split(jax.random.fold_in(root_key(0), seed))
+        chain, scheme = self.problem.chain, getattr(sampling, self.scheme.name)
+        options: dict[str, Any] = dict(self.scheme.options)
+        if self.scheme.name != "independent":
+            law = "stationary" if self.start is None else None
+            options |= {"x0": self.start, "start_distribution": law}
+        x, y = scheme(path_key, chain, num_samples=self.size, **options)
+        return x, y if self.problem.target is None else self.problem.observe(noise_key, x)
+
+
+class Outcome(NamedTuple):
+    """What is recorded of a model. `band` is inf where it is not valid or not asked for."""
+
+    excess_risk: Any
+    status: Any
+    kernel_error: Any
+    band: Any
+
+
+def root_key(stream: int) -> Array:
+    """Stream 0 is for seeds, and 1 for pilots. Results rest on the generator, so it is named."""
+    return jax.random.key(stream, impl="threefry2x32")
+
+
+def local_mesh() -> Mesh:
+    return Mesh(np.array(jax.local_devices()), tuple(_BY_SEED))
+
+
+def runs_seeds_together(mesh: Mesh) -> bool:
+    """On a CPU one seed at a time is 3 times faster: it stays in the cache, and skips branches."""
+    return mesh.devices.flat[0].platform != "cpu"
+
+
+def shard_seeds(mesh: Mesh, seeds: np.ndarray, size: int) -> Array:
+    """The seeds, repeated up to a size that the devices share evenly."""
+    padded = np.resize(seeds.astype(np.uint32), size + -size % mesh.size)
+    return jax.device_put(padded, NamedSharding(mesh, _BY_SEED))
+
+
+def _by_device(mesh: Mesh, function: Callable[[Any], Any], batch: Any) -> Any:
+    options: Any = {"in_specs": _BY_SEED, "out_specs": _BY_SEED, "check_vma": False}
+    return jax.shard_map(function, mesh=mesh, **options)(batch)
+
+
+@eqx.filter_jit
+def draw_chunk(mesh: Mesh, dataset: Dataset, seeds: Array) -> tuple[Array, Array]:
+    return _by_device(mesh, jax.vmap(dataset.draw), seeds)
+
+
+def scoring_problem(problem: Problem, with_band: bool) -> Problem:
+    """Without a band only the points matter, so all chains of one shape can share a compilation."""
+    return problem if with_band else with_fields(problem, chain=None, target=None, noise="gaussian")
+
+
+@eqx.filter_jit
+def learn_chunk(
+    mesh: Mesh,
+    together: bool,
+    learner: AnyLearner,
+    problem: Problem,
+    sizes: tuple[int, ...],
+    failure_probability: Array | None,
+    samples: tuple[Array, Array],
+) -> Outcome:
+    """Outcomes of shape (seeds, sizes)."""
+
+    def score(model: Any) -> Outcome:
+        risk = excess_risk(model, problem)
+        band = jnp.full_like(risk, jnp.inf)
+        if failure_probability is not None:
+            band = band_risk(model, problem, failure_probability=failure_probability).value
+        overflowed = ~jnp.isfinite(risk) & (model.status <= int(Status.RANK_EXHAUSTED))
+        status = jnp.where(overflowed, int(Status.DIVERGED), model.status)
+        risk = jnp.where(status > int(Status.RANK_EXHAUSTED), jnp.nan, risk)
+        return Outcome(risk, status, model.kernel_error, band)
+
+    def member(pair: tuple[Array, Array]) -> Outcome:
+        return _curve(learner, *pair, sizes, score)
+
+    on_device = jax.vmap(member) if together else lambda batch: jax.lax.map(member, batch)
+    return _by_device(mesh, on_device, samples)
+
+
+def has_band(learner: AnyLearner, problem: Problem) -> bool:
+    """Whether the confidence band can be valid: the target's norm must be computable."""
+    if isinstance(learner, KernelSGD) or isinstance(learner.solver, ConjugateGradient):
+        return False
+    return not problem.chain.is_estimate and facts.dimension(learner.kernel, problem) is not None
+
+
+def _curve(
+    learner: AnyLearner, x: Array, y: Array, sizes: tuple[int, ...], score: Callable[[Any], Outcome]
+) -> Outcome:
+    if not isinstance(learner, KernelRidge):
+        # Snapshots have one shape, so they are scored by one piece of compiled code.
+        models = learner.snapshots(x, y, sizes, throw=False)
+        arrays = [eqx.filter(with_fields(model, learner=None), eqx.is_array) for model in models]
+        return jax.lax.map(lambda model: score(with_fields(model, learner=learner)), _stack(arrays))
+    if not isinstance(learner.solver, LowRank):
+        return _stack([score(learner.fit(x[:size], y[:size], throw=False)) for size in sizes])
+
+    # A low-rank fit is so cheap that masking the later samples beats compiling each size.
+    def on_first(size: Array) -> Outcome:
+        used = jnp.arange(len(x)) < size
+        x_used, y_used = (
+            jnp.where(used.reshape(-1, *[1] * (a.ndim - 1)), a, a[:1]) for a in (x, y)
+        )
+        model = learner.fit(x_used, y_used, weights=used.astype(x.dtype), throw=False)
+        return score(with_fields(model, num_samples=size))
+
+    return jax.lax.map(on_first, jnp.asarray(sizes))
+
+
+def _stack(trees: list[Any]) -> Any:
+    return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)

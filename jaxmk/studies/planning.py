@@ -1,0 +1,151 @@
+"""The choices that are made once, on pilot data, before any seed runs."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.sharding import Mesh
+
+from .._core.arrays import default_float
+from .._core.memory import require_memory
+from .._core.storable import with_fields
+from ..chains import decorrelation_lag, simulate
+from ..learners import KernelSGD
+from ..solvers import Auto, Exact, LowRank
+from ..theory import Problem
+from .design import SCHEME_OPTIONS, AnyLearner, Scheme, Study
+from .members import Dataset, root_key, runs_seeds_together
+from .truth import problem_of
+
+_PILOT_STEPS = 2**17
+_SAMPLES_PER_LANDMARK = 4
+_SEEDS_PER_CPU = 32  # few enough to lose little to a kill, and enough to hide the time to save
+
+
+class Cell(NamedTuple):
+    """One chain under one scheme, with the learners' solvers chosen for it."""
+
+    chain: str
+    dataset: Dataset
+    learners: dict[str, AnyLearner]
+
+
+class Chunk(NamedTuple):
+    """The unit of work and of saving: some seeds of one cell, for all its learners."""
+
+    cell: int
+    seeds: list[int]
+    size: int
+
+
+@contextmanager
+def blaming(place: str) -> Iterator[None]:
+    """Put the part of the study that an error is about in front of its message."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{place}: {error}") from error
+
+
+def plan_cells(study: Study) -> list[Cell]:
+    cells: list[Cell] = []
+    size, (truth_key, pilot_key) = study.sample_sizes[-1], jax.random.split(root_key(1))
+    for name, source in study.chains.items():
+        with blaming(f"Chain {name!r}"):
+            problem = problem_of(source, truth_key)
+            start = None if source.start is None else problem.chain._as_state(source.start)
+            pilot = _pilot(pilot_key, problem, start)
+            schemes = [_with_spacing(scheme, pilot) for scheme in study.sampling]
+        learners = _with_solvers(study.learners, pilot, size, name)
+        distinct = {str(scheme): scheme for scheme in schemes}.values()
+        cells += [Cell(name, Dataset(problem, start, each, size), learners) for each in distinct]
+    return cells
+
+
+def _pilot(key: jax.Array, problem: Problem, start: Any) -> np.ndarray:
+    """A long path, which meets the tails that some seed will."""
+    law = "stationary" if start is None else None
+    path = simulate(key, problem.chain, start, _PILOT_STEPS - 1, start_distribution=law)
+    return np.asarray(path, default_float())
+
+
+def _with_spacing(scheme: Scheme, pilot: np.ndarray) -> Scheme:
+    given = dict(scheme.options)
+    missing = [key for key in SCHEME_OPTIONS[scheme.name] if key not in (*given, "offset")]
+    if not missing:
+        return scheme
+    lag = decorrelation_lag(pilot)
+    # A pair takes two times, so strides and caps are one more than the lag.
+    chosen = {key: lag + (key in ("stride", "num_paths")) for key in missing}
+    return Scheme(scheme.name, **given, **chosen)
+
+
+def _with_solvers(
+    learners: dict[str, AnyLearner], pilot: np.ndarray, size: int, chain: str
+) -> dict[str, AnyLearner]:
+    resolved, widest = {}, dict[Any, int]()
+    for name, learner in learners.items():
+        with blaming(f"Learner {name!r} on chain {chain!r}"):
+            resolved[name] = _with_solver(learner, pilot, size)
+        if isinstance(learner.solver, Auto) and isinstance(resolved[name].solver, LowRank):
+            shape = jax.tree.structure(learner)
+            widest[shape] = max(widest.get(shape, 0), resolved[name].solver.max_rank)
+    # Learners that differ only in their numbers get one rank, and so one compilation.
+    for name, learner in learners.items():
+        shape = jax.tree.structure(learner)
+        if shape in widest and isinstance(resolved[name].solver, LowRank):
+            resolved[name] = with_fields(learner, solver=LowRank(widest[shape]))
+    return resolved
+
+
+def _with_solver(learner: AnyLearner, pilot: np.ndarray, size: int) -> AnyLearner:
+    learner.kernel.check_domain(pilot.reshape(len(pilot), -1))
+    if not isinstance(learner.solver, Auto):
+        return learner
+    # The rank depends on the kernel alone, and SGD asks for it without refusing a large problem.
+    needed = KernelSGD(learner.kernel).resolve_solver(pilot).solver
+    if not isinstance(needed, LowRank) or needed.max_rank * _SAMPLES_PER_LANDMARK > size:
+        return learner.resolve_solver(np.resize(pilot, (size, *pilot.shape[1:])))
+    own = learner.resolve_solver(pilot[: max(size, 64 * needed.max_rank, 4096)]).solver
+    return with_fields(learner, solver=needed if isinstance(own, LowRank) else own)
+
+
+def plan_chunks(study: Study, cells: list[Cell], done: list[np.ndarray], mesh: Mesh) -> list[Chunk]:
+    """Chunks of the seeds that are not done, each within the memory budget."""
+    chunks = []
+    for index, cell in enumerate(cells):
+        pending = np.setdiff1d(np.arange(study.seeds), done[index]).tolist()
+        if not pending:
+            continue
+        largest = _seeds_per_device(cell, study.memory_mb * 1e6, mesh) * mesh.size
+        size = math.ceil(study.seeds / math.ceil(study.seeds / largest))
+        chunks += [Chunk(index, pending[i : i + size], size) for i in range(0, len(pending), size)]
+    return chunks
+
+
+def _seeds_per_device(cell: Cell, budget: float, mesh: Mesh) -> int:
+    problem, size = cell.dataset.problem, cell.dataset.size
+    item = default_float().itemsize
+    columns = problem.points[0].size + problem.mean[0].size + math.prod(problem.chain.noise_shape)
+    samples = 3 * item * size * columns
+    fitting = item * max(_working_numbers(learner, size) for learner in cell.learners.values())
+    together = runs_seeds_together(mesh)
+    require_memory(
+        (samples + fitting) * (1 if together else mesh.size),
+        f"Learning from {size:,} samples of chain {cell.chain!r}",
+        "Use fewer samples or devices, or a LowRank solver.",
+    )
+    if together:
+        return max(1, int(budget // (samples + fitting)))
+    return max(1, min(_SEEDS_PER_CPU, int((budget - fitting) // samples)))
+
+
+def _working_numbers(learner: AnyLearner, size: int) -> int:
+    """About how many numbers one fit holds at once."""
+    if isinstance(learner.solver, Exact) and not isinstance(learner, KernelSGD):
+        return 3 * size**2
+    rank = getattr(learner.solver, "max_rank", 0)
+    return 2**19 + 8 * rank**2 + (8 if isinstance(learner.solver, LowRank) else 8 + rank) * size

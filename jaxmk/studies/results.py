@@ -1,0 +1,158 @@
+"""The outcomes of a study as tables."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .._core.status import Status
+from .description import describe, numbers_in
+from .design import Study
+from .folder import Arrays
+from .guarantees import BOUND_COLUMNS, bound_rows, theoretical_rate, with_probability
+from .members import Outcome
+from .planning import Cell, blaming
+
+SETTING = ["chain", "sampling", "learner"]
+_POINT = [*SETTING, "num_samples"]
+_LEAST_FITTED_SIZES = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Results:
+    """What a study found. Each table starts with the columns chain, sampling and learner.
+
+    Attributes:
+        runs: A row for each setting, sample size and seed: the true `excess_risk` (NaN if the run
+            failed), its `status`, its `kernel_error`, the `band` that the model itself certifies
+            (inf if none), and the numbers that vary among the chains and the learners.
+        summary: A row for each setting and sample size: the `mean`, `median`, `lower` (10%) and
+            `upper` (90%) excess risk of the seeds that did not fail, how many `failed`, the least
+            valid `bound` (inf if none) with its `bound_name`, and the `trivial` error of f = 0.
+        bounds: Every bound on the excess risk at each size, with the hypotheses that are
+            `violated` or `assumed`. The band's value is its median over the seeds.
+        rates: The `fitted` log-log slope of the mean over the larger half of the sizes, beside
+            the `theoretical` one and its `basis`.
+        record: The configuration, the versions and the devices, as plain data.
+    """
+
+    runs: pd.DataFrame
+    summary: pd.DataFrame
+    bounds: pd.DataFrame
+    rates: pd.DataFrame
+    record: dict[str, Any]
+
+
+def gather(
+    study: Study, cells: list[Cell], chunks: list[Arrays], record: dict[str, Any]
+) -> Results:
+    runs = pd.concat(
+        [_runs(study, cell, [c for c in chunks if c["cell"] == i]) for i, cell in enumerate(cells)],
+        ignore_index=True,
+    )
+    _warn_of_failures(runs)
+    runs = _with_parameters(runs, study)
+    trivial = {cell.chain: _trivial(cell) for cell in cells}
+    bounds = _bounds(study, cells, runs, trivial)
+    summary = _summary(runs, bounds)
+    summary["trivial"] = summary["chain"].map(trivial)
+    simulated = sorted({c.chain for c in cells if c.dataset.problem.chain.is_estimate})
+    return Results(runs, summary, bounds, _rates(study, summary), record | {"estimated": simulated})
+
+
+def _runs(study: Study, cell: Cell, chunks: list[Arrays]) -> pd.DataFrame:
+    _, order = np.unique(np.concatenate([chunk["seeds"] for chunk in chunks]), return_index=True)
+    columns = {
+        name: np.concatenate([chunk[name] for chunk in chunks], axis=1)[:, order].swapaxes(1, 2)
+        for name in Outcome._fields
+    }
+    columns["status"] = np.array([status.name for status in Status])[columns["status"]]
+    axes = [[cell.chain], [str(cell.dataset.scheme)], list(cell.learners), study.sample_sizes]
+    index = pd.MultiIndex.from_product([*axes, range(study.seeds)], names=[*_POINT, "seed"])
+    return pd.DataFrame(
+        {name: values.ravel() for name, values in columns.items()}, index
+    ).reset_index()
+
+
+def _with_parameters(runs: pd.DataFrame, study: Study) -> pd.DataFrame:
+    chains = {
+        name: numbers_in(describe(source) | describe(source.chain) | {"chain": None}, "chain")
+        for name, source in study.chains.items()
+    }
+    learners = {
+        name: numbers_in(describe(each), "learner") for name, each in study.learners.items()
+    }
+    for kind, numbers in (("chain", chains), ("learner", learners)):
+        table = pd.DataFrame(list(numbers.values()), index=list(numbers))
+        runs = runs.join(table.loc[:, table.nunique() > 1], on=kind)
+    return runs
+
+
+def _warn_of_failures(runs: pd.DataFrame) -> None:
+    unusual = runs[runs["status"] != Status.OK.name].drop_duplicates([*SETTING, "seed", "status"])
+    for (learner, status), rows in unusual.groupby(["learner", "status"], sort=False):
+        consequence = "they are left out of the summary from there on"
+        if status == Status.RANK_EXHAUSTED.name:
+            error = rows["kernel_error"].max()
+            consequence = f"they are approximate (kernel error {error:.1e}), so raise max_rank"
+        warnings.warn(
+            f"{len(rows)} runs of {learner!r} have the status {status}: {consequence}.",
+            stacklevel=5,
+        )
+
+
+def _trivial(cell: Cell) -> float:
+    problem = cell.dataset.problem
+    squares = np.asarray(problem.mean).reshape(len(problem.weights), -1) ** 2
+    return float(np.asarray(problem.weights) @ squares.sum(axis=1))
+
+
+def _bounds(
+    study: Study, cells: list[Cell], runs: pd.DataFrame, trivial: dict[str, float]
+) -> pd.DataFrame:
+    rows = []
+    for cell in cells:
+        if not study.bounds or cell.dataset.problem.chain.is_estimate:
+            continue
+        for name, learner in cell.learners.items():
+            with blaming(f"The bounds for {name!r} (bounds = false goes without)"):
+                found = bound_rows(
+                    learner, cell.dataset, study.sample_sizes, study.failure_probability
+                )
+                rows += [(cell.chain, str(cell.dataset.scheme), name, *row) for row in found]
+    holds = f"{with_probability(study.failure_probability)}, for each seed"
+    for (*setting, size), band in runs.groupby(_POINT, sort=False)["band"].median().items():
+        if np.isfinite(band):
+            rows.append((*setting, "band", size, band, trivial[setting[0]], holds, "", ""))
+    table = pd.DataFrame(rows, columns=SETTING + BOUND_COLUMNS)
+    return table.astype({"num_samples": int, "value": float, "trivial": float})
+
+
+def _summary(runs: pd.DataFrame, bounds: pd.DataFrame) -> pd.DataFrame:
+    risks = runs.groupby(_POINT, sort=False)["excess_risk"]
+    columns = {
+        "mean": risks.mean(),
+        "median": risks.median(),
+        "lower": risks.quantile(0.1),
+        "upper": risks.quantile(0.9),
+        "failed": risks.size() - risks.count(),
+    }
+    valid = bounds[np.isfinite(bounds["value"])].sort_values("value").drop_duplicates(_POINT)
+    least = valid.rename(columns={"bound": "bound_name", "value": "bound"})
+    summary = pd.DataFrame(columns).reset_index()
+    summary = summary.merge(least[[*_POINT, "bound", "bound_name"]], how="left", on=_POINT)
+    return summary.fillna({"bound": np.inf, "bound_name": ""})
+
+
+def _rates(study: Study, summary: pd.DataFrame) -> pd.DataFrame:
+    rows = []
+    for (chain, scheme, learner), curve in summary.groupby(SETTING, sort=False):
+        late = curve.tail(max(_LEAST_FITTED_SIZES, (len(curve) + 1) // 2))
+        slope = np.nan
+        # A mean over the survivors alone would flatter a learner that sometimes diverges.
+        if len(late) > 1 and (late["mean"] > 0).all() and not late["failed"].any():
+            slope = np.polyfit(np.log(late["num_samples"]), np.log(late["mean"]), 1)[0]
+        rows.append((chain, scheme, learner, slope, *theoretical_rate(study.learners[learner])))
+    return pd.DataFrame(rows, columns=[*SETTING, "fitted", "theoretical", "basis"])

@@ -1,0 +1,96 @@
+"""The truth that errors are measured against, from a long run where no formula is known."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, PRNGKeyArray
+
+from .. import sampling
+from .._core.arrays import as_float, require_finite
+from ..chains import AbstractChain, UnknownQuantity
+from ..chains.discretization import even_points
+from ..chains.simulation import Walker
+from ..theory import Problem
+from .design import Source
+
+_NUM_NODES = 1024
+_STATES_PER_NODE = 64
+_STRIDE = 16
+
+
+class SimulatedTruth(AbstractChain):
+    """A chain together with many states of one long path, which stand for its stationary law."""
+
+    chain: AbstractChain
+    pool: Array
+
+    @property
+    def noise_shape(self) -> tuple[int, ...]:
+        return self.chain.noise_shape
+
+    @property
+    def is_estimate(self) -> bool:
+        return True
+
+    def step(self, x: Array, u: Array) -> Array:
+        return self.chain.step(x, u)
+
+    def _as_state(self, value: Any) -> Any:
+        return self.chain._as_state(value)
+
+    def stationary_quadrature(self, num_points: int = 64) -> tuple[Array, Array]:
+        return self.pool[::_STATES_PER_NODE], jnp.full(_NUM_NODES, 1 / _NUM_NODES)
+
+    def sample_stationary(self, key: PRNGKeyArray, num_samples: int) -> Array:
+        return self.pool[jax.random.randint(key, (num_samples,), 0, len(self.pool))]
+
+    def conditional_mean(self, x: ArrayLike) -> Array:
+        try:
+            return self.chain.conditional_mean(x)
+        except UnknownQuantity:
+            return self._simulated_moments(x)[0]
+
+    def conditional_variance(self, x: ArrayLike) -> Array:
+        try:
+            return self.chain.conditional_variance(x)
+        except UnknownQuantity:
+            return self._simulated_moments(x)[1]
+
+    def _simulated_moments(self, x: ArrayLike) -> tuple[Array, Array]:
+        noise = even_points(self.noise_shape)[:, 1:].reshape(-1, *self.noise_shape)
+        return _moments(self.chain, jnp.asarray(x, self.pool.dtype), noise)
+
+
+@eqx.filter_jit
+def _moments(chain: AbstractChain, states: Array, noise: Array) -> tuple[Array, Array]:
+    def at(state: Array) -> tuple[Array, Array]:
+        following = jax.vmap(Walker(chain).advance, (None, 0))(state, noise).astype(noise.dtype)
+        return following.mean(axis=0), following.var(axis=0)
+
+    return jax.lax.map(at, states)
+
+
+def problem_of(source: Source, key: PRNGKeyArray) -> Problem:
+    """What is to be learnt from a source, with its truth."""
+    options: Any = {
+        "target": source.target,
+        "noise_scale": source.noise_scale,
+        "noise": source.noise,
+    }
+    try:
+        return Problem(source.chain, **options)
+    except UnknownQuantity:
+        return Problem(_long_run(source, key), **options)
+
+
+def _long_run(source: Source, key: PRNGKeyArray) -> SimulatedTruth:
+    start = getattr(source.chain, "default_start", None) if source.start is None else source.start
+    if start is None:
+        raise ValueError("This chain does not know its stationary law, so it needs a start.")
+    size = _NUM_NODES * _STATES_PER_NODE
+    states, _ = sampling.skeleton(key, source.chain, start, size + size // 8, stride=_STRIDE)
+    require_finite(as_float(states, "x"), "A long path of the chain")
+    return SimulatedTruth(source.chain, states[-size:].astype(source.chain._as_state(start).dtype))
