@@ -1,0 +1,243 @@
+"""Coordinates in which the allowed hyperparameters form a box, and a unit is a like change in each.
+
+Positive values are logarithms. The regularization is relative to the largest K(x, x), and so is
+the first step, which makes "every step contracts" one side of the box.
+"""
+
+import math
+from typing import Any, Literal, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from .. import kernels
+from .._core.arrays import default_float
+from .._core.linalg import matmul
+from ..kernels.base import PairFunction
+from ..kernels.matrix_valued import kernel_peaks
+from ..learners import KernelSGD, Learner, PowerDecay
+from ..learners.schedules import evaluate_schedule
+from .selection import hyperparameters, with_values
+
+Vector = Float[np.ndarray, " p"]
+Kind = Literal["positive", "penalty", "step", "power", "forgetting", "coupling", "free"]
+
+_REACH = 1e4  # the factor by which a positive value may move either way
+# A fit responds to its regularization over decades, and to a lengthscale over small factors.
+_LOG_UNITS = {"positive": 0.7, "penalty": 2.0, "step": 1.0}
+_POWER_UNIT = 0.25
+_POWER_MARGIN = 1e-3  # keeps the theorem's 0 < θ < 1 strict
+_STEP_POWER, _REGULARIZATION_POWER = "step_size.power", "regularization.power"
+_KINDS: dict[str, Kind] = {
+    "regularization": "penalty",
+    "regularization.initial": "penalty",
+    "penalty": "penalty",
+    "step_size.initial": "step",
+    _STEP_POWER: "power",
+    _REGULARIZATION_POWER: "power",
+    "forgetting": "forgetting",
+    "kernel.coupling": "coupling",
+}
+_CONSTANT_DIAGONAL = (
+    *(kernels.Gaussian, kernels.Laplacian, kernels.Matern32, kernels.Matern52),
+    *(kernels.Periodic, kernels.Delta, kernels.Sum, kernels.Product, kernels.Scaled),
+    kernels.Separable,
+)
+
+
+class Axis(NamedTuple):
+    """One hyperparameter, which may be an array."""
+
+    name: str
+    shape: tuple[int, ...]
+    kind: Kind
+
+
+class Box(NamedTuple):
+    """Where a search starts, and its limits."""
+
+    start: Vector
+    lower: Vector
+    upper: Vector
+
+    def clip(self, point: Vector) -> Vector:
+        """The nearest point inside."""
+        return np.clip(point, self.lower, self.upper)
+
+
+class Coordinates(eqx.Module):
+    """The map from a vector to a learner.
+
+    Attributes:
+        learner: Supplies whatever is frozen.
+        inputs: Where K(x, x) is largest is among these. None if that is unknown.
+    """
+
+    learner: Any
+    inputs: Float[Array, "n d"] | None
+    axes: tuple[Axis, ...] = eqx.field(static=True)
+    theorem_region: bool = eqx.field(static=True)
+
+    def values(self, point: Float[Array, " p"]) -> dict[str, Array]:
+        """The tuned hyperparameters at a point."""
+        ends = np.cumsum([math.prod(axis.shape) for axis in self.axes])
+        values = {
+            axis.name: _decoded(axis.kind, part.reshape(axis.shape))
+            for axis, part in zip(self.axes, jnp.split(point, ends[:-1]), strict=True)
+        }
+        # Each unit depends only on values of the kinds before it.
+        for kind in ("power", "penalty", "step"):
+            learner = with_values(self.learner, values)
+            for axis in self.axes:
+                if axis.kind == kind:
+                    values[axis.name] *= self._unit(axis, learner)
+        return values
+
+    @eqx.filter_jit
+    def units(self) -> list[Array]:
+        """What each axis is relative to, for the learner as it is."""
+        return [self._unit(axis, self.learner) for axis in self.axes]
+
+    def _unit(self, axis: Axis, learner: Any) -> Array:
+        dtype = default_float()
+        if axis.name == _REGULARIZATION_POWER and self.theorem_region:
+            return 1 - jnp.asarray(learner.step_size.power, dtype)
+        if axis.kind == "penalty":
+            return kernel_peak(learner.kernel, self.inputs)
+        if axis.kind == "step":
+            regularization = evaluate_schedule(learner.regularization, jnp.int32(0), dtype).max()
+            step = learner.step_size
+            delay = jnp.asarray(step.offset, dtype) ** jnp.asarray(step.power, dtype)
+            return delay / (regularization + kernel_peak(learner.kernel, self.inputs))
+        return jnp.ones((), dtype)
+
+    def names(self) -> list[str]:
+        """The name of each entry of a point."""
+        return [
+            axis.name + (str(list(index)) if index else "")
+            for axis in self.axes
+            for index in np.ndindex(axis.shape)
+        ]
+
+
+def _decoded(kind: Kind, part: Array) -> Array:
+    if kind == "forgetting":
+        return -jnp.expm1(part)
+    if kind == "power":
+        return _POWER_UNIT * part
+    if kind == "coupling":
+        return matmul(part, part.T)
+    return part if kind == "free" else jnp.exp(_LOG_UNITS[kind] * part)
+
+
+def _encoded(kind: Kind, value: Any) -> np.ndarray:
+    if kind == "forgetting":
+        return np.log1p(-value)
+    if kind == "power":
+        return value / _POWER_UNIT
+    if kind == "coupling" and np.isfinite(value).all():
+        spectrum, vectors = np.linalg.eigh(value)
+        return (vectors * np.sqrt(np.maximum(spectrum, 0))) @ vectors.T
+    return np.log(value) / _LOG_UNITS[kind] if kind in _LOG_UNITS else value
+
+
+@eqx.filter_jit
+def kernel_peak(kernel: PairFunction, inputs: Float[Array, "n d"] | None) -> Float[Array, ""]:
+    """The largest K(x, x), or 1 if it is unknown or 0."""
+    if inputs is None:
+        return jnp.ones((), default_float())
+    peak = kernel_peaks(kernel, inputs).max().astype(default_float())
+    return jnp.where(peak == 0, 1, peak)
+
+
+def peak_inputs(kernel: PairFunction, x: Float[np.ndarray, "n d"] | None) -> np.ndarray | None:
+    """Inputs among which K(x, x) is largest: for a stationary kernel, any one."""
+    if not _is_stationary(kernel):
+        return x
+    dimension = max((len(a) for a in jax.tree.leaves(kernel) if np.ndim(a) == 1), default=1)
+    return np.zeros((1, dimension), default_float()) if x is None else x[:1]
+
+
+def _is_stationary(kernel: PairFunction) -> bool:
+    parts = [part for part in vars(kernel).values() if isinstance(part, PairFunction)]
+    return isinstance(kernel, _CONSTANT_DIAGONAL) and all(map(_is_stationary, parts))
+
+
+def parametrize(
+    learner: Learner,
+    names: tuple[str, ...],
+    inputs: np.ndarray | None,
+    num_samples: int,
+    theorem_region: bool,
+) -> tuple[Coordinates, Box]:
+    """The coordinates of the named hyperparameters, and their box."""
+    if theorem_region:
+        _require_theorem_region(learner)
+    values = hyperparameters(learner)
+    axes = tuple(Axis(name, values[name].shape, _kind(name, values[name])) for name in names)
+    coordinates = Coordinates(learner, jax.device_put(inputs), axes, theorem_region)
+    rows = []
+    for axis, unit in zip(axes, jax.device_get(coordinates.units()), strict=True):
+        relative = values[axis.name] / float(unit)
+        ends = _start_and_limits(coordinates, axis, relative, num_samples)
+        start, *limits = (_encoded(axis.kind, np.broadcast_to(end, axis.shape)) for end in ends)
+        rows.append(np.reshape([start, np.minimum(*limits), np.maximum(*limits)], (3, -1)))
+    box = Box(*np.concatenate(rows, axis=1))
+    return coordinates, box._replace(start=box.clip(box.start))
+
+
+def _kind(name: str, value: np.ndarray) -> Kind:
+    in_function = {"function", "feature_map"} & set(name.split("."))
+    is_positive = (value > 0).all() or (name.endswith(".offset") and (value >= 0).all())
+    return _KINDS.get(name, "positive" if is_positive and not in_function else "free")
+
+
+def _start_and_limits(
+    coordinates: Coordinates, axis: Axis, value: Any, num_samples: int
+) -> tuple[Any, Any, Any]:
+    """In the axis's unit. A logarithm cannot start at 0, so it starts at an ordinary value."""
+    inputs = coordinates.inputs
+    dtype = default_float() if inputs is None else inputs.dtype
+    if axis.kind == "penalty":
+        # Below this, rounding and the landmarks' kernel error begin to show in a ridge fit.
+        least = 1e-8 if dtype == np.float64 else 1e-6
+        total = num_samples if axis.name == "penalty" else 1
+        start = np.where(value > 0, value, 1e-3)
+        return start, np.minimum(least * total, start), np.maximum(_REACH * total, start)
+    if axis.kind == "step":
+        start, most = value or 0.5, 1 - 16 * float(np.finfo(dtype).eps)
+        return start, min(1e-6, start), _REACH * start if inputs is None else most
+    if axis.kind == "power":
+        return value, *_power_limits(coordinates, axis.name, value)
+    if axis.kind == "forgetting":
+        return value, min(0.5, value), max(1 - 1e-6, value)
+    if axis.kind == "positive":
+        start = np.where(value > 0, value, 1)
+        return start, start / _REACH, start * _REACH
+    return value, -np.inf, np.inf
+
+
+def _power_limits(coordinates: Coordinates, name: str, value: Any) -> tuple[float, float]:
+    if not coordinates.theorem_region:
+        return 0, max(1 if name == _STEP_POWER else 2, value)
+    if name == _REGULARIZATION_POWER:
+        return 0, 1
+    is_shared = any(axis.name == _REGULARIZATION_POWER for axis in coordinates.axes)
+    taken = 0 if is_shared else coordinates.learner.regularization.power
+    return min(_POWER_MARGIN, value), max(1 - max(taken, _POWER_MARGIN), value)
+
+
+def _require_theorem_region(learner: Any) -> None:
+    if isinstance(learner, KernelSGD):
+        step, regularization = learner.step_size, learner.regularization
+        if isinstance(step, PowerDecay) and isinstance(regularization, PowerDecay):
+            has_powers = 0 < step.power < 1 and step.power + regularization.power <= 1 + 1e-6
+            if has_powers and step.initial > 0 and np.all(regularization.initial > 0):
+                return
+    raise ValueError(
+        "theorem_region needs a mk.KernelSGD that starts inside it: step_size=mk.PowerDecay(p, θ) "
+        "and regularization=mk.PowerDecay(λ, β) with p > 0, λ > 0, 0 < θ < 1 and β ≤ 1 − θ."
+    )

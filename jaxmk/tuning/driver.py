@@ -1,0 +1,224 @@
+"""`tune`: from a learner and an objective to a better learner."""
+
+import inspect
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from jax.typing import ArrayLike
+
+from .._core.arrays import as_rows, default_float, require_finite
+from .._core.parameters import count, parameter
+from .._core.status import FitError
+from .._core.storable import with_fields
+from .._core.tracing import results_are_traced
+from ..learners import Learner, OnlineLearner
+from ..learners.samples import training_samples
+from ..solvers import ConjugateGradient, LowRank, Solver
+from . import objectives
+from .coordinates import Box, kernel_peak, parametrize, peak_inputs
+from .evaluation import Landscape
+from .result import TuningResult
+from .scoring import as_given, couples_outputs, require_learner, warn_if_approximate
+from .search import Run, Search, lbfgs_search, optax_search, run_together, spread_starts
+from .selection import hyperparameters, select, with_values
+from .solver_choice import solver_for_retry, solver_for_search
+
+
+def tune(
+    learner: Learner,
+    x: ArrayLike | None = None,
+    y: ArrayLike | None = None,
+    *,
+    objective: Callable[..., Any] | None = None,
+    trainable: str | Sequence[str] | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    max_steps: int = 100,
+    tolerance: float = 1e-5,
+    num_starts: int = 1,
+    theorem_region: bool = False,
+) -> TuningResult:
+    """Lower an objective by gradient steps on a learner's hyperparameters.
+
+    Positive values stay positive, and a tuned step size stays small enough to contract. The result
+    never scores worse than the start. The search is eager: it cannot run under `jit`.
+
+    Args:
+        learner: Where to start.
+        x: Inputs, of shape (n,) or (n, d). Without y they only show where the kernel will be
+            used, which decides the solver and the largest stable step.
+        y: Targets, of shape (n,) or (n, m).
+        objective: Called as `objective(learner, x, y)`, or without y as `objective(learner)`. By
+            default `prequential` for SGD and RLS, and `leave_one_out` for ridge.
+        trainable: Names such as `"kernel.lengthscale"` or `"step_size.power"`. Part of a name,
+            such as `"kernel"`, stands for all that have it. By default all are tuned, except
+            schedules' offsets and what is switched off, such as a forgetting of 1.
+        optimizer: Any optax optimiser. By default L-BFGS.
+        max_steps: The most steps from each start.
+        tolerance: The search ends when it expects to gain less than this share of the loss.
+        num_starts: How many searches run side by side. The first starts at the learner, and the
+            others within a factor of about 10 in a lengthscale and 1,000 in a regularization.
+        theorem_region: Keep the powers θ of the step size and β of the regularization where
+            Theorem 4.2.4 of De Scalzi (2025) applies: 0 < θ < 1 and 0 ≤ β ≤ 1 − θ.
+
+    Warns:
+        UserWarning: If a value ends at a limit, if the objective is flat at the start, or if a
+            `LowRank` solver has too little room for the tuned kernel.
+
+    Example:
+        >>> x = np.linspace(0, 1, 50)
+        >>> y = np.sin(6 * x) + 0.1 * np.random.default_rng(0).normal(size=50)
+        >>> result = mk.tune(mk.KernelRidge(mk.kernels.Gaussian(1.0), 0.1), x, y)
+        >>> result.stop_reason, result.loss < result.initial_loss / 10
+        ('converged', True)
+    """
+    if results_are_traced(require_learner(learner), x, y):
+        raise ValueError("tune is eager. Under jit, vmap or grad, use mk.objectives with optax.")
+    rows, data = _checked_data(learner, x, y, objective)
+    start_search = _searcher(optimizer, max_steps, tolerance)
+    num_starts = count(num_starts, "num_starts")
+    inputs = peak_inputs(learner.kernel, rows)
+    template, names = select(learner, trainable, float(kernel_peak(learner.kernel, inputs)))
+    kernel_moves = any(name.startswith("kernel.") for name in names)
+    solver, num_evaluations = solver_for_search(learner, rows, kernel_moves), 0
+    while True:
+        coordinates, box = parametrize(
+            with_fields(template, solver=solver),
+            names,
+            inputs,
+            1 if rows is None else len(rows),
+            bool(theorem_region),
+        )
+        landscape = Landscape(objective or _default_objective(learner, solver), data, coordinates)
+        searches = [start_search(landscape, each) for each in spread_starts(box, num_starts)]
+        runs, spent = run_together(searches, landscape.trials)
+        num_evaluations += spent
+        run = min(runs, key=lambda each: each.best.loss)
+        tuned = with_values(template, {name: value[()] for name, value in run.best.values.items()})
+        roomier = None if rows is None else solver_for_retry(tuned, rows, solver)
+        if roomier is None:
+            break
+        solver = roomier
+
+    initial_loss = _initial_loss(with_fields(learner, solver=solver), landscape, runs[0])
+    _require_usable(run, initial_loss)
+    improved = run.best.loss < initial_loss
+    at_limit = (run.best.point <= box.lower) | (run.best.point >= box.upper)
+    result = TuningResult(
+        learner=tuned if improved else learner,
+        loss=min(run.best.loss, initial_loss),
+        initial_loss=initial_loss,
+        history=np.array([trial.loss for trial in run.trials]),
+        path={name: np.array([trial.values[name] for trial in run.trials]) for name in names},
+        stop_reason=run.stop_reason,
+        at_limit=tuple(np.array(coordinates.names())[at_limit & improved].tolist()),
+        solver=solver,
+        num_evaluations=num_evaluations,
+    )
+    _warn_of_doubts(result, rows)
+    return result
+
+
+def _checked_data(
+    learner: Learner, x: Any, y: Any, objective: Any
+) -> tuple[np.ndarray | None, tuple]:
+    """The inputs as rows, and the objective's arguments after the learner."""
+    if y is not None and x is None:
+        raise ValueError("y was given without x: pass both.")
+    if y is None and objective is None:
+        raise ValueError("tune needs x and y, or an objective that takes the learner alone.")
+    if objective is not None:
+        _require_callable_with(objective, ["learner"] if y is None else ["learner", "x", "y"])
+    if y is not None:
+        batch, shapes = training_samples(learner.kernel, x, y)
+        return np.asarray(batch.x), jax.device_put(as_given(batch, shapes))
+    if x is None:
+        return None, ()
+    rows = np.asarray(as_rows(x, "x"))
+    require_finite(rows, "x")
+    learner.kernel.check_domain(rows)
+    return (rows if len(rows) else None), ()
+
+
+def _require_callable_with(objective: Any, arguments: list[str]) -> None:
+    try:
+        inspect.signature(objective).bind(*arguments)
+    except TypeError as error:
+        raise ValueError(
+            f"tune calls objective({', '.join(arguments)}), which fails: {error}. It passes x and "
+            "y on if y is given; bind other arguments with functools.partial."
+        ) from None
+
+
+def _default_objective(learner: Learner, solver: Solver) -> Callable[..., Any]:
+    if isinstance(learner, OnlineLearner):
+        return objectives.prequential
+    if isinstance(solver, ConjugateGradient) or couples_outputs(learner):
+        return objectives.forward_chaining
+    return objectives.leave_one_out
+
+
+def _searcher(optimizer: Any, max_steps: int, tolerance: float) -> Callable[..., Search]:
+    limits = count(max_steps, "max_steps"), float(parameter(tolerance, "tolerance", at_least=0))
+    if optimizer is None:
+        return lambda _, box: lbfgs_search(box, *limits)
+    if not isinstance(optimizer, optax.GradientTransformation):
+        raise ValueError(f"optimizer must be like optax.adam(0.1), but is {optimizer!r}.")
+
+    def search(landscape: Landscape, box: Box) -> Search:
+        state = optimizer.init(jax.device_put(box.start))
+        return optax_search(box, *limits, state, partial(landscape.optax_update, optimizer, box))
+
+    return search
+
+
+def _initial_loss(learner: Learner, landscape: Landscape, first_run: Run) -> float:
+    """The learner's score. Where the search began at the learner, that spares a compilation."""
+    given, first = hyperparameters(learner), first_run.trials[0]
+    rounding = 64 * np.finfo(default_float()).eps
+    began_there = all(
+        name in given and np.allclose(value, given[name], rtol=rounding, atol=0)
+        for name, value in first.values.items()
+    )
+    return first.loss if began_there else float(landscape.score(learner))
+
+
+def _require_usable(run: Run, initial_loss: float) -> None:
+    if not np.isfinite(min(run.best.loss, initial_loss)):
+        raise FitError(
+            "The objective is not finite at the start, so there is no gradient to follow. See why "
+            "with learner.fit(x, y), or for a bound with mk.bounds.applicable, and start elsewhere."
+        )
+
+
+def _warn_of_doubts(result: TuningResult, x: np.ndarray | None) -> None:
+    doubts = []
+    if result.at_limit:
+        doubts.append(
+            f"Tuning ran to a limit in {', '.join(result.at_limit)}: the objective would keep "
+            "falling beyond the allowed range. The result is the best within it."
+        )
+    if result.stop_reason == "flat":
+        doubts.append(
+            "The objective is flat at the start, so nothing was tuned. Start with a lengthscale "
+            "near the spacing of the inputs, or raise num_starts."
+        )
+    if result.stop_reason == "not_finite":
+        doubts.append(
+            "Tuning stopped early, where the objective or its gradient is not finite. Start "
+            "elsewhere, or freeze the hyperparameter at fault with trainable."
+        )
+    if isinstance(result.learner.solver, LowRank):
+        if x is None:
+            doubts.append(
+                "Without inputs, tune cannot check that max_rank is enough for the tuned kernel. "
+                "Pass typical ones as x."
+            )
+        else:
+            warn_if_approximate(result.learner, x)
+    for doubt in doubts:
+        warnings.warn(doubt, stacklevel=3)

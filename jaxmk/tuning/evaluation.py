@@ -1,0 +1,85 @@
+"""The compiled calls of a search. An objective that is the same function compiles once."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float
+
+from .._core.arrays import default_float
+from .coordinates import Box, Coordinates, Vector
+from .scoring import Score, inf_if_failed
+from .search import Trial
+from .selection import with_values
+
+
+class Landscape(eqx.Module):
+    """An objective with its data, as a function of the coordinates."""
+
+    objective: Callable[..., Any]
+    data: tuple[Array, ...]
+    coordinates: Coordinates
+
+    @eqx.filter_jit
+    def score(self, learner: Any) -> Score:
+        """The objective of any learner."""
+        loss = self.objective(learner, *self.data)
+        if not eqx.is_array_like(loss) or jnp.shape(loss) != ():
+            found = f"shape {loss.shape}" if eqx.is_array(loss) else f"a {type(loss).__name__}"
+            raise ValueError(f"The objective must return one number, but returned {found}.")
+        return inf_if_failed(jnp.asarray(loss).astype(default_float()))
+
+    def trials(self, points: Float[np.ndarray, "k p"]) -> list[Trial]:
+        """The loss and the gradient at each point."""
+        found = _value_and_gradient(self, points[0] if len(points) == 1 else points)
+        leading = (None,) if len(points) == 1 else ()
+        (losses, values), gradients = jax.tree.map(lambda a: np.asarray(a, float)[leading], found)
+        return [
+            Trial(point, float(losses[k]), gradients[k], {n: v[k] for n, v in values.items()})
+            for k, point in enumerate(points)
+        ]
+
+    def _loss(self, point: Float[Array, " p"]) -> tuple[Score, dict[str, Array]]:
+        values = self.coordinates.values(point)
+        return self.score(with_values(self.coordinates.learner, values)), values
+
+    def optax_update(
+        self, optimizer: optax.GradientTransformation, box: Box, state: Any, now: Trial
+    ) -> tuple[Vector, Any]:
+        """The optimiser's move from a trial, and its new state."""
+        arrays = now.point, np.float64(now.loss), now.gradient
+        move, state = _optax_update(self, optimizer, box, state, *arrays)
+        return np.asarray(move, float), state
+
+
+@eqx.filter_jit
+def _value_and_gradient(landscape: Landscape, points: Float[Array, "*k p"]) -> Any:
+    at_point = jax.value_and_grad(landscape._loss, has_aux=True)
+    return at_point(points) if points.ndim == 1 else jax.vmap(at_point)(points)
+
+
+@eqx.filter_jit
+def _optax_update(
+    landscape: Landscape,
+    optimizer: optax.GradientTransformation,
+    box: Box,
+    state: Any,
+    point: Array,
+    loss: Array,
+    gradient: Array,
+) -> tuple[Array, Any]:
+    def loss_inside(point: Array) -> Score:
+        inside = jnp.where(point < box.lower, box.lower, point)
+        return landscape._loss(jnp.where(inside > box.upper, box.upper, inside))[0]
+
+    pressed = jnp.where(gradient > 0, point <= box.lower, point >= box.upper)
+    gradient = jnp.where(pressed, 0, gradient)
+    # optax mixes integer counters with floats.
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        return optax.with_extra_args_support(optimizer).update(
+            gradient, state, point, value=loss, grad=gradient, value_fn=loss_inside
+        )

@@ -1,0 +1,135 @@
+"""Objectives that need no data, because the chain that would give them is known."""
+
+import warnings
+from functools import partial
+from typing import Any, Literal
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, PRNGKeyArray
+
+from .. import bounds, theory
+from .. import sampling as schemes
+from .._core.parameters import count
+from .._core.status import Status
+from .._core.storable import with_fields
+from .._core.tracing import is_traced
+from ..chains import AbstractChain, FiniteChain
+from ..kernels import Kernel
+from ..learners import KernelSGD, Learner
+from ..solvers import Auto, LowRank
+from ..theory import Problem
+from ..theory.expectation import require_scheme
+from ..theory.problem import as_problem
+from .scoring import Score, couples_outputs, has_failed, inf_if_failed, require_learner
+
+
+def simulated_risk(
+    learner: Learner,
+    problem: Problem | AbstractChain,
+    num_samples: int,
+    *,
+    key: PRNGKeyArray,
+    num_seeds: int = 16,
+    sampling: Literal["trajectory", "diagonal", "skeleton", "capped"] = "trajectory",
+    spacing: int = 1,
+    start: ArrayLike | None = None,
+) -> Score:
+    """The true excess risk ‖f − f_ρ‖²_π of the fitted model, averaged over simulated data sets.
+
+    The same key gives every learner the same data, so the score is smooth in the learner. The
+    fits are traced: `Auto` means `Exact`, except on a finite chain, whose states are landmarks.
+
+    Args:
+        learner: Any learner.
+        problem: A `mk.theory.Problem`, or a chain whose next state is predicted.
+        num_samples: The size of each data set.
+        key: The data sets' source of randomness.
+        num_seeds: How many data sets to draw. They are fitted one at a time.
+        sampling: The scheme of `mk.sampling` that draws them.
+        spacing: The stride of `skeleton`, or the number of paths of `capped`.
+        start: The first state. None stands for the stationary law.
+    """
+    problem, size = as_problem(problem), count(num_samples, "num_samples")
+    spacing = require_scheme(sampling, spacing, ("trajectory", "diagonal", "skeleton", "capped"))
+    require_learner(learner).kernel.check_domain(problem.points.reshape(len(problem.points), -1))
+    has_few_states = isinstance(problem.chain, FiniteChain) and 4 * len(problem.points) <= size
+    has_scalar_fit = isinstance(learner.kernel, Kernel) and not couples_outputs(learner)
+    if isinstance(learner.solver, Auto) and has_few_states and has_scalar_fit:
+        learner = with_fields(learner, solver=LowRank(len(problem.points)))
+    options = {"skeleton": {"stride": spacing}, "capped": {"num_paths": spacing}}.get(sampling, {})
+    law = "stationary" if start is None else None
+    draw = partial(getattr(schemes, sampling), start_distribution=law, **options)
+
+    def data_set(index: Array) -> tuple[Array, Array]:
+        path_key, noise_key = jax.random.split(jax.random.fold_in(key, index))
+        x, y = draw(path_key, problem.chain, start, size)
+        return x, y if problem.target is None else problem.observe(noise_key, x)
+
+    data = jax.vmap(data_set)(jnp.arange(count(num_seeds, "num_seeds")))
+    risk, is_approximate = _mean_risk(learner, problem, *data)
+    if not is_traced(is_approximate) and is_approximate:
+        warnings.warn(
+            "The landmarks do not reproduce this kernel, so the risk is that of approximate "
+            "models. Raise the solver's max_rank.",
+            stacklevel=2,
+        )
+    return risk
+
+
+@eqx.filter_jit
+def _mean_risk(learner: Learner, problem: Problem, x: Array, y: Array) -> tuple[Score, Array]:
+    @jax.checkpoint
+    def risk(samples: tuple[Array, Array]) -> tuple[Score, Array]:
+        model = learner.fit(*samples, throw=False)
+        return inf_if_failed(theory.excess_risk(model, problem), has_failed(model)), model.status
+
+    risks, statuses = jax.lax.map(risk, (x, y))
+    return risks.mean(), jnp.any(statuses == int(Status.RANK_EXHAUSTED))
+
+
+def expected_risk(
+    learner: KernelSGD,
+    problem: Problem | AbstractChain,
+    num_samples: int,
+    *,
+    sampling: Literal["trajectory", "diagonal", "skeleton"] = "trajectory",
+    spacing: int = 1,
+    start: ArrayLike | None = None,
+) -> Score:
+    """What `simulated_risk` tends to with many seeds, exactly, for SGD on a finite chain.
+
+    It is the last excess risk of `mk.theory.expected_error`, whose arguments it takes.
+
+    Example:
+        >>> sgd = mk.bounds.rate_optimal_sgd(mk.kernels.Gaussian(1.0))
+        >>> round(float(mk.objectives.expected_risk(sgd, mk.catalog.FiveState(), 3, start=1)), 6)
+        5.345121
+    """
+    errors = theory.expected_error(
+        learner, problem, num_samples, sampling=sampling, spacing=spacing, start=start
+    )
+    return errors.excess_risk[-1]
+
+
+def bound(
+    learner: Any, problem: Problem | AbstractChain, num_samples: int, *, name: str, **options: Any
+) -> Score:
+    """The value of a guarantee, which is inf where one of its hypotheses is violated.
+
+    Args:
+        learner: Any learner.
+        problem: A `mk.theory.Problem`, or a chain whose next state is predicted.
+        num_samples: The size of the data set.
+        name: An entry of `mk.bounds.applicable`, such as `"covering"` for ridge or
+            `"finite_sum_risk"` for SGD.
+        **options: The keyword arguments of `mk.bounds.applicable`.
+    """
+    found = bounds.applicable(learner, problem, num_samples, **options)
+    if name not in found:
+        raise ValueError(
+            f"There is no bound {name!r} for this learner. Choose from {', '.join(found)}."
+        )
+    return found[name].value
