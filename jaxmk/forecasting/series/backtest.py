@@ -20,6 +20,7 @@ from .predictor import fit_scaling
 from .spread import MOST_SHOCKS, as_shocks, running_sizes
 
 _PATHS_PER_ORIGIN = 200
+_ORIGINS_AT_ONCE = 80
 _MOST_REFRESHES = 1000  # of the rolling quantiles
 
 
@@ -120,7 +121,7 @@ def _predict(
     scales = model.spread(record.latest, record.predictions, recent)
     scaled_errors = np.vstack([model.spread.scaled_errors, record.errors / scales])
     random, results = np.random.default_rng(0), []
-    length = math.ceil(len(firsts) / _MOST_REFRESHES) if horizon == 1 else 20
+    length = math.ceil(len(firsts) / _MOST_REFRESHES) if horizon == 1 else _ORIGINS_AT_ONCE
     for start in range(0, len(firsts), length):
         block = np.searchsorted(tracked, firsts[start : start + length])
         past = scaled_errors[: len(model.spread.scaled_errors) + block[0]]

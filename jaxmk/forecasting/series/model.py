@@ -35,6 +35,7 @@ class SeriesModel(Storable):
     num_logged: int = eqx.field(static=True)
     scaling: Scaling
     recipe: Recipe
+    floor: Float[np.ndarray, " d"]
     predictor: Predictor
     record: Record
     spread: Spread
@@ -48,7 +49,7 @@ class SeriesModel(Storable):
         values = self.scaling.undo(values)
         logged = values[..., : self.num_logged]
         logged[...] = np.exp(np.minimum(logged, _LARGEST_LOGARITHM))
-        return values
+        return np.maximum(values, self.floor)
 
     def expected(self, mean: Matrix, scale: Matrix, shocks: Matrix) -> Matrix:
         """The mean in the original units, which after a logarithm depends on the spread."""
@@ -70,14 +71,16 @@ class SeriesModel(Storable):
         low, high = self.predictor.low, self.predictor.high
         low, high = np.minimum(low, x[:, :columns]), np.maximum(high, x[:, :columns])
         reach = high - low
+        floor = self.scaling.apply(self.floor)
         while True:
             # An explosive linear part may add the whole range of the data at each step, no more.
             low, high = low - reach, high + reach
-            mean = np.clip(self.predictor(x), low, high)
+            mean = np.clip(self.predictor(x), np.maximum(low, floor), high)
             scale = self.spread(x[:, :columns], mean, recent)
             # Every shock is used equally often, which takes most of the noise out of quantiles.
             draws = np.resize(random.permutation(len(shocks)), len(x))
-            step = Step(mean, scale, mean + scale * shocks[random.permutation(draws)])
+            value = np.maximum(mean + scale * shocks[random.permutation(draws)], floor)
+            step = Step(mean, scale, value)
             yield step
             recent = remember(recent, step.value - mean)
             x = np.hstack([step.value, x[:, :-columns]])
@@ -90,7 +93,13 @@ class SeriesModel(Storable):
         if refit:
             rows = _training_rows(history, self.lags)
             predictor = fit_predictor(windows(values, rows, self.lags), values[rows], self.recipe)
-        settled = (self.lags, self.num_logged, self.scaling, self.recipe)
+        settled = (
+            self.lags,
+            self.num_logged,
+            self.scaling,
+            self.recipe,
+            _floor(history, self.num_logged),
+        )
         return SeriesModel(*settled, predictor, record, fit_spread(record))
 
 
@@ -114,8 +123,18 @@ def fit_model(history: History, lags: int | None, log: bool) -> SeriesModel:
         split = max(len(x) - MOST_ERRORS, int(0.6 * len(x)))
         earlier = evenly(split, 10 * MOST_ERRORS)
         record = _track(fit_predictor(x[earlier], y[earlier], recipe), x[split:], y[split:])
-    predictor = fit_predictor(x, y, recipe)
-    return SeriesModel(lags, num_logged, scaling, recipe, predictor, record, fit_spread(record))
+    settled = (lags, num_logged, scaling, recipe, _floor(history, num_logged))
+    return SeriesModel(*settled, fit_predictor(x, y, recipe), record, fit_spread(record))
+
+
+def _floor(history: History, num_logged: int) -> Float[np.ndarray, " d"]:
+    """0 for a column that comes close to 0 again and again but never crosses it, and else −∞."""
+    values = history.values
+    is_close = values <= 0.02 * np.nanmax(values, axis=0)
+    visits = (is_close[1:] & ~is_close[:-1]).sum(axis=0)
+    has_floor = (np.nanmin(values, axis=0) >= 0) & (visits >= 3)
+    has_floor[:num_logged] = False
+    return np.where(has_floor, 0.0, -np.inf)
 
 
 def _track(predictor: Predictor, x: Matrix, y: Matrix) -> Record:

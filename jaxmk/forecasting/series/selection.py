@@ -18,6 +18,8 @@ from .host import Matrix, apply_linear, evenly, gaussian_gram, in_threads, least
 
 SPARE_WINDOWS = 6  # beyond the number of linear coefficients
 PENALTIES = 10.0 ** np.array([-8, -6, -4.5, -3, -2, -1, 0, 1])
+# On few errors a light penalty can win by luck, so each tenfold step down must earn its place.
+_HANDICAPS = 2 * np.log10(PENALTIES[-1] / PENALTIES)
 _WIDTHS = (0.5, 1.0, 2.0, 4.0)
 _OLDEST_LAG_WEIGHTS = (1.0, 0.3)
 _ORIGINS = np.linspace(0.4, 1, 7)
@@ -110,7 +112,8 @@ def choose_recipe(x: Matrix, y: Matrix) -> tuple[Recipe, Matrix]:
     for column, linear in enumerate(trial.linear.T):
         if np.abs(linear).max() < 1e-10:
             continue
-        shares = _weigh(np.vstack([linear, trial.kernels[..., column].reshape(-1, len(linear))]))
+        handicapped = trial.kernels[..., column] * np.exp(_HANDICAPS / len(linear))[:, None]
+        shares = _weigh(np.vstack([linear, handicapped.reshape(-1, len(linear))]))
         kept = np.where(shares[1:] >= _LEAST_WEIGHT, shares[1:], 0).reshape(weights.shape[:2])
         kept[np.argsort(kept.sum(axis=1))[:-_MOST_KERNELS]] = 0
         weights[..., column] = kept / max(kept.sum() + shares[0], 1e-300)
@@ -129,7 +132,7 @@ def choose_lags(history: History, values: Float[np.ndarray, "n d"]) -> int:
     runs = history.run_lengths()
     counts = [int((runs > lags).sum()) for lags in range(1, _MOST_LAGS + 1)]
     affordable = [n >= 0.7 * counts[0] and n >= 6 * (k + 1) * columns for k, n in enumerate(counts)]
-    most = min(sum(affordable), max(120 // columns, 1))
+    most = min(sum(affordable), 120 // columns, int(10 * np.log10(counts[0])) + 1)
     if most <= 1:
         return 1
     rows = history.targets(most)
@@ -144,18 +147,16 @@ def choose_lags(history: History, values: Float[np.ndarray, "n d"]) -> int:
         trial = _try(x[few, : lags * columns], y[few], lengthscales, PENALTIES[[1, 3, 5, 6]])
         left = (trial.kernels**2).mean(axis=2).min(axis=(0, 1)) + 1e-20
         gain = np.log(left / ((trial.linear**2).mean(axis=0) + 1e-20))
-        # Among many kernels one gains a little by luck.
-        luck = 8 / len(trial.linear)
-        scores[lags] = linear[lags - 1] + np.minimum(gain + luck, 0).mean()
+        scores[lags] = linear[lags - 1] + np.minimum(gain, 0).mean()
     return min(scores, key=scores.__getitem__)
 
 
 def _linear_scores(x: Matrix, y: Matrix, columns: int) -> Float[np.ndarray, " lags"]:
-    """Hannan and Quinn's criterion for each number of lags, from one QR factorisation."""
+    """Akaike's corrected criterion for each number of lags, from one QR factorisation."""
     count, size = x.shape
     joined = np.hstack([x, y])
     triangle = np.linalg.qr(joined - joined.mean(axis=0), mode="r")[:, size:]
     unexplained = np.cumsum(triangle[::-1] ** 2, axis=0)[::-1]
     sizes = np.arange(columns, size + 1, columns)
     fit = np.log(unexplained[sizes] / count + 1e-20).mean(axis=1)
-    return fit + 2 * np.log(np.log(count)) * sizes / (count - sizes)
+    return fit + 2 * (sizes + 2) / (count - sizes - 3)

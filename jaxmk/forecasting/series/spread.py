@@ -19,6 +19,8 @@ _RATES = np.array([0.4, 0.08])
 _KNOTS = np.array([0.02, 0.25, 0.5, 0.75, 0.98])
 _PENALTIES = (1e5, 64.0, 8.0, 1.0)
 _FOLDS = 5
+# Real series change in size more than a short record shows, so by default the slow mean counts.
+_SLOW_POWER, _SLOW_PENALTY = 0.5, 12.0
 
 Recent = Float[np.ndarray, "n 2 d"]
 
@@ -121,14 +123,15 @@ def _cross_validate(features: Matrix, sizes: np.ndarray) -> tuple[np.ndarray, np
 
 
 def _gamma_regression(features: Matrix, sizes: np.ndarray, penalty: float) -> np.ndarray:
-    """Fisher scoring with a log link. The first feature is an intercept, and is not penalised."""
-    penalties = np.append(0, np.full(features.shape[1] - 1, penalty))
+    """Fisher scoring with a log link. The features run from an intercept to the slow mean."""
+    penalties = np.array([0, *[penalty] * (features.shape[1] - 2), _SLOW_PENALTY])
+    prior = np.append(np.zeros(features.shape[1] - 1), _SLOW_POWER)
     inverse = np.linalg.inv(features.T @ features + np.diag(penalties))
-    coefficients = np.zeros(features.shape[1])
+    coefficients = prior.copy()
     for _ in range(12):
         # The cap keeps one freak error from setting the scale of its whole neighbourhood.
         surprise = np.minimum(sizes * np.exp(-features @ coefficients), 8) - 1
-        coefficients += inverse @ (features.T @ surprise - penalties * coefficients)
+        coefficients += inverse @ (features.T @ surprise - penalties * (coefficients - prior))
     return coefficients
 
 

@@ -1,0 +1,137 @@
+"""E[g(X') | x] for any observable g, and the probabilities of finitely many next states."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import equinox as eqx
+import jax
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Float
+
+from .._core.parameters import as_pytree_function
+from .._core.storable import Storable, with_fields
+from .regression import CenteredModel, Targets, concrete, fit_centered, target_rows
+
+if TYPE_CHECKING:
+    from ..learners.base import Learner
+
+_MOST_STATES = 2000
+
+
+class ConditionalExpectation(Storable):
+    """E[observable(y) | x], as `fit_expectation` learns it."""
+
+    _model: CenteredModel
+    _shape: tuple[int, ...] = eqx.field(static=True)
+    observable: Callable[[np.ndarray], Any]
+    host_arrays: ClassVar[bool] = True
+
+    def predict(self, x: ArrayLike) -> Float[np.ndarray, "q *k"]:
+        """The expectation at inputs of shape (q,) or (q, d)."""
+        values = self._model.predict(x)
+        return values.reshape(len(values), *self._shape)
+
+    def update(self, x: ArrayLike, y: ArrayLike) -> "ConditionalExpectation":
+        """The estimate after further samples, for `KernelSGD` and `KernelRLS`."""
+        values = target_rows(_observe(self.observable, y), self._shape, "observable(y)")
+        return with_fields(self, _model=self._model.predict_then_update(x, values)[1])
+
+
+def _observe(observable: Callable[[np.ndarray], Any], y: ArrayLike) -> np.ndarray:
+    states = concrete(y, "y")
+    with jax.enable_x64(True):
+        values = np.asarray(observable(states))
+    if values.shape[:1] != states.shape[:1]:
+        raise ValueError(
+            f"The observable must give one value or row for each of the {len(states)} states, but "
+            f"gave shape {values.shape}."
+        )
+    return values
+
+
+def fit_expectation(
+    learner: "Learner", x: ArrayLike, y: ArrayLike, observable: Callable[[np.ndarray], Any]
+) -> ConditionalExpectation:
+    """Learn E[observable(y) | x]: the chain's Koopman operator, applied to the observable.
+
+    Args:
+        learner: Any learner. With `KernelSGD` or `KernelRLS` the result can be updated.
+        x: Inputs, of shape (n,) or (n, d).
+        y: Next states, of shape (n,) or (n, m).
+        observable: Maps all of y at once to shape (n,) or (n, k).
+    """
+    function = as_pytree_function(observable, "observable")
+    values = _observe(function, y)
+    model = fit_centered(learner, x, target_rows(values, name="observable(y)"))
+    return ConditionalExpectation(model, values.shape[1:], function)
+
+
+class NextStateProbabilities(Storable):
+    """P(y = state | x), as `fit_probabilities` learns it.
+
+    Attributes:
+        states: The possible values of y, of shape (N,) or (N, m).
+    """
+
+    _model: CenteredModel
+    states: Float[np.ndarray, "N *m"]
+    host_arrays: ClassVar[bool] = True
+
+    def predict(self, x: ArrayLike) -> Float[np.ndarray, "q N"]:
+        """One law over `states` for each input: no entry is negative, and each row sums to 1."""
+        return _nearest_laws(self._model.predict(x))
+
+    def update(self, x: ArrayLike, y: ArrayLike) -> "NextStateProbabilities":
+        """The estimate after further samples, for `KernelSGD` and `KernelRLS`."""
+        _, model = self._model.predict_then_update(x, _indicators(y, self.states))
+        return with_fields(self, _model=model)
+
+
+def _indicators(y: ArrayLike, states: np.ndarray) -> Targets:
+    rows, table = target_rows(y, states.shape[1:]), target_rows(states, name="states")
+    # A path simulated in float32 holds the states rounded.
+    matches = (rows[:, None] == table).all(axis=2)
+    rounded = (rows[:, None] == table.astype(np.float32)).all(axis=2)
+    matches = np.where(matches.any(axis=1, keepdims=True), matches, rounded)
+    if (faulty := np.flatnonzero(matches.sum(axis=1) != 1)).size:
+        raise ValueError(
+            f"Row {faulty[0]} of y, {rows[faulty[0]].tolist()}, is not exactly one of the states. "
+            "List each possible value once in states=."
+        )
+    return matches.astype(np.float64)
+
+
+def _nearest_laws(rows: Targets) -> Targets:
+    """The Euclidean projection on the simplex, which can only bring a row nearer to any law."""
+    excess = np.cumsum(np.sort(rows, axis=1)[:, ::-1], axis=1) - 1
+    shift = (excess / np.arange(1, rows.shape[1] + 1)).max(axis=1, keepdims=True)
+    return np.maximum(rows - shift, 0)
+
+
+def fit_probabilities(
+    learner: "Learner", x: ArrayLike, y: ArrayLike, states: ArrayLike | None = None
+) -> NextStateProbabilities:
+    """Learn the probability of each of finitely many next states.
+
+    Args:
+        learner: Any learner. `kernels.Delta()` gives the frequencies of the transitions, and a
+            smooth kernel shares evidence between nearby states.
+        x: Inputs, of shape (n,) or (n, d).
+        y: Next states, of shape (n,) or (n, m).
+        states: The possible values of y. By default, those that occur, in increasing order.
+
+    Example:
+        >>> ridge = mk.KernelRidge(mk.kernels.Delta(), 1e-9)
+        >>> law = mk.forecasting.fit_probabilities(ridge, [0, 1, 0], [1, 0, 2])
+        >>> law.predict([0, 1]).round(3).tolist()
+        [[0.0, 0.5, 0.5], [1.0, 0.0, 0.0]]
+    """
+    target_rows(y)
+    values = np.unique(concrete(y, "y"), axis=0) if states is None else concrete(states, "states")
+    if len(values) > _MOST_STATES:
+        raise ValueError(
+            f"There are {len(values):,} states, past the limit of {_MOST_STATES:,}. Round y to "
+            "fewer values, or use fit_moments for a continuous state."
+        )
+    return NextStateProbabilities(fit_centered(learner, x, _indicators(y, values)), values)
