@@ -1,5 +1,7 @@
 """Timing and printing that the benchmarks share."""
 
+import resource
+import sys
 import time
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +22,8 @@ class Timing:
 
 
 def time_once(call):
+    # BLAS threads spin for a moment after their work, which would slow whoever comes next.
+    time.sleep(0.15)
     start = time.perf_counter()
     result = jax.block_until_ready(call())
     return time.perf_counter() - start, result
@@ -40,6 +44,12 @@ def race(contenders, repeats=3):
 def scratch_bytes(function, *arguments):
     """The temporary memory that the compiler plans for a jitted call."""
     return jax.jit(function).lower(*arguments).compile().memory_analysis().temp_size_in_bytes
+
+
+def peak_gigabytes():
+    """The most memory that this whole process has held so far."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
 
 
 def print_table(title, rows):

@@ -25,15 +25,19 @@ class _Radial(Kernel):
     def __init__(self, lengthscale: ArrayLike = 1.0) -> None:
         self.lengthscale = parameter(lengthscale, "lengthscale", above=0, max_ndim=1)
 
+    def _inverse_lengthscales(self, like: Point) -> Point:
+        return _reciprocal_per_input(self.lengthscale, "lengthscale", like)
+
     def _squared_distance(self, x: Point, z: Point) -> Scalar:
         # Subtract first: scaling, or expanding the square, loses the digits of data far from 0.
-        scale = _reciprocal_per_input(self.lengthscale, "lengthscale", x)
+        scale = self._inverse_lengthscales(x)
+        if not jnp.ndim(self.lengthscale):
+            return sum_over_inputs(lambda a, b: (a - b) ** 2, x, z) * scale[0] ** 2
         return sum_over_inputs(lambda a, b, s: ((a - b) * s) ** 2, x, z, scale)
 
     def _distance(self, x: Point, z: Point) -> Scalar:
         if len(x) == 1:
-            scale = _reciprocal_per_input(self.lengthscale, "lengthscale", x)
-            return jnp.abs(x[0] - z[0]) * scale[0]
+            return jnp.abs(x[0] - z[0]) * self._inverse_lengthscales(x)[0]
         return safe_sqrt(self._squared_distance(x, z))
 
 

@@ -19,6 +19,7 @@ from ..solvers.choices import ConjugateGradient, LowRank, Solver, kernel_toleran
 from ..solvers.cover import cover
 from ..solvers.iterative import residual_tolerance, solve_iteratively
 from ..solvers.normal_equations import NormalEquations, accumulate
+from ..solvers.refinement import solve_by_refinement
 from ..solvers.sizes import padded_size
 from .samples import is_invalid
 
@@ -114,7 +115,7 @@ def fit_dense(problem: Problem) -> tuple[DenseSolution, Int[Array, ""]]:
     weights = np.pad(np.asarray(batch.weights), (0, length - len(batch.x)))
     found = None
     if length >= _LEAST_REFINED and x.dtype == np.float64 and jax.default_backend() == "cpu":
-        found = dense.solve_by_refinement(kernel, x, y, weights, np.asarray(penalty))
+        found = solve_by_refinement(kernel, x, y, weights, np.asarray(penalty))
     if found is None:
         found = dense.solve_dense(kernel, x, y, weights, penalty, may_vanish)
     solution = DenseSolution(*jax.device_put((x, found, weights, np.int32(batch.size))))

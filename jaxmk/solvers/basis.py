@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .._core.arrays import Data
-from .._core.linalg import Square, matmul, solve_lower, whitening_tangent
+from .._core.linalg import Square, matmul, whitening_tangent
 from .._core.storable import Storable, with_fields
 from ..kernels.base import Kernel, kernel_diagonal, kernel_table
 from .batches import pad_rows
@@ -109,24 +109,22 @@ def pivot(
     enough = max(tolerance / 4, float(floor)) * diagonal.max()
 
     def unfinished(state: tuple) -> Array:
-        rank, _, _, residuals = state
+        rank, *_, residuals = state
         return (rank < width) & (residuals.max() > enough)
 
     def add_landmark(state: tuple) -> tuple:
-        rank, chosen, factor, residuals = state
-        best = jnp.argmax(residuals).astype(jnp.int32)
+        rank, landmarks, table, residuals = state
+        best = jnp.argmax(residuals)
         values = kernel_table(kernel, pool[best][None], columns)[0]
-        row = (values - matmul(factor[:, best], factor)) / jnp.sqrt(residuals[best])
-        residuals = jnp.where(jnp.arange(len(pool), dtype=jnp.int32) == best, 0, residuals - row**2)
-        return rank + 1, chosen.at[rank].set(best), factor.at[rank].set(row), residuals
+        values = jnp.concatenate([values, jax.nn.one_hot(rank, width, dtype=pool.dtype)])
+        row = (values - matmul(table[:, best], table)) / jnp.sqrt(residuals[best])
+        residuals = (residuals - row[: len(pool)] ** 2).at[best].set(0)
+        return rank + 1, landmarks.at[rank].set(pool[best]), table.at[rank].set(row), residuals
 
-    first = jnp.full(width, jnp.argmax(eligible), jnp.int32)
-    start = jnp.int32(0), first, jnp.zeros((width, len(pool)), pool.dtype), diagonal
-    rank, chosen, factor, residuals = jax.lax.while_loop(unfinished, add_landmark, start)
-
-    in_use = jnp.arange(width, dtype=jnp.int32) < rank
-    both_in_use = in_use[:, None] & in_use[None, :]
-    identity = jnp.eye(width, dtype=pool.dtype)
-    inverse = solve_lower(jnp.where(both_in_use, factor[:, chosen].T, identity), identity)
-    whitening = jnp.where(both_in_use, inverse, 0)
-    return Basis(pool[chosen], whitening, rank, jnp.maximum(residuals.max(), 0), diagonal.max())
+    # Each row of the table is a feature on the pool, followed by its row of the whitening.
+    table = jnp.zeros((width, len(pool) + width), pool.dtype)
+    unused = jnp.broadcast_to(pool[jnp.argmax(eligible)], (width, pool.shape[1]))
+    start = jnp.int32(0), unused, table, diagonal
+    rank, landmarks, table, residuals = jax.lax.while_loop(unfinished, add_landmark, start)
+    error = jnp.maximum(residuals.max(), 0)
+    return Basis(landmarks, table[:, len(pool) :], rank, error, diagonal.max())

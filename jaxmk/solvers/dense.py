@@ -16,10 +16,8 @@ from .._core.memory import fits_in_memory, require_memory
 from .._core.tracing import only_if
 from ..kernels.base import Kernel, kernel_diagonal, kernel_table
 from .posterior import Posterior
-from .products import apply_kernel
 from .sizes import padded_size
 
-_MAX_REFINEMENTS = 12
 _LARGEST_ROUNDING_ERROR = 0.02  # of a prediction, as a share of the largest target
 
 
@@ -86,51 +84,6 @@ def solve_dense(
     roots = linalg.safe_sqrt(weights)
     matrix = ridge_matrix(kernel, x, roots, penalty)
     return roots[:, None] * solve_ridge_system(matrix, roots[:, None] * y, penalty, may_vanish)
-
-
-@eqx.filter_jit
-def _rough_factor(kernel: Kernel, x: Array, weights: Array, penalty: Array) -> Square:
-    matrix = ridge_matrix(kernel, x, jnp.sqrt(weights), penalty) / penalty
-    # The offset keeps products of far-apart samples clear of slow subnormal numbers.
-    return linalg.cholesky((matrix + 1e-12).astype(jnp.float32)).T
-
-
-@eqx.filter_jit
-def _refine(
-    kernel: Kernel, x: Array, weights: Array, penalty: Array, upper: Square, residual: Array
-) -> tuple[Array, Array]:
-    roots = jnp.sqrt(weights)[:, None]
-    scale = jnp.abs(residual).max(axis=0, keepdims=True) + jnp.finfo(x.dtype).tiny
-    rough = linalg.solve_factored(upper.T, (residual / scale).astype(jnp.float32))
-    step = rough.astype(x.dtype) * scale / penalty
-    image = roots * apply_kernel(kernel, x, x, roots * step) + penalty * step
-    return roots * step, residual - image
-
-
-def solve_by_refinement(
-    kernel: Kernel, x: np.ndarray, y: np.ndarray, weights: np.ndarray, penalty: np.ndarray
-) -> Float[np.ndarray, "n m"] | None:
-    """The float64 coefficients from a float32 factor, which takes half the time and memory.
-
-    Each pass solves for the float64 residual. Eager; None if the system is too ill-conditioned.
-    """
-    trace = np.dot(weights, np.asarray(kernel.diagonal(x)))
-    if trace > 2e6 * penalty:
-        return None
-    upper = _rough_factor(kernel, x, weights, penalty)
-    residual = np.sqrt(weights)[:, None] * y
-    start = np.abs(residual).max(axis=0) + np.finfo(x.dtype).tiny
-    coefficients, previous = np.zeros_like(y), 1.0
-    for _ in range(_MAX_REFINEMENTS):
-        step, residual = jax.device_get(_refine(kernel, x, weights, penalty, upper, residual))
-        coefficients += step
-        left = np.max(np.abs(residual).max(axis=0) / start)
-        if left <= 1e-12:
-            return coefficients
-        if not left < previous / 4:
-            break
-        previous = left
-    return None
 
 
 @eqx.filter_jit

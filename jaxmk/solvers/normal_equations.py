@@ -5,7 +5,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._core.linalg import add_to_diagonal, inverse_cholesky, matmul
+from .._core.linalg import add_to_diagonal, inverse_cholesky, matmul, safe_sqrt
 from .._core.storable import Storable, with_fields
 from ..kernels.base import Kernel
 from .basis import Basis
@@ -80,8 +80,10 @@ def moments_of(
     features: Float[Array, "b r"], y: Float[Array, "b m"], weights: Float[Array, " b"]
 ) -> Float[Array, "r r+m"]:
     """What weighted samples add to the moments."""
-    weighted = (features * weights[:, None]).T
-    return jnp.concatenate([matmul(weighted, features), matmul(weighted, y)], axis=1)
+    # Written as a square, the product needs no transposed copy of the features.
+    roots = safe_sqrt(weights)[:, None]
+    scaled = features * roots
+    return jnp.concatenate([matmul(scaled.T, scaled), matmul((y * roots).T, scaled).T], axis=1)
 
 
 def accumulate(kernel: Kernel, basis: Basis, batch: Batch) -> NormalEquations:

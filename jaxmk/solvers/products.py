@@ -10,12 +10,11 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from .._core.arrays import Data
-from .._core.linalg import matmul
 from .._core.tracing import only_if, results_are_traced
-from ..kernels.base import PairFunction, kernel_table
-from ..kernels.matrix_valued import MatrixKernel, Separable
+from ..kernels.base import PairFunction
 from .batches import pad_rows, piece_bounds
 from .sizes import even_tile, round_up, rows_per_tile, tile_sizes
+from .tile_product import tile_product
 
 
 def _stack_tiles(array: Array, length: int, padding: str) -> Array:
@@ -51,21 +50,6 @@ def map_pieces(
     return jax.device_put(np.concatenate(values))
 
 
-def _tile_product(
-    kernel: PairFunction, rows: Float[Array, "b d"], columns: Float[Array, "d t"], weights: Array
-) -> Float[Array, "b m"]:
-    if isinstance(kernel, Separable):
-        plain = _tile_product(kernel.kernel, rows, columns, weights)
-        return matmul(plain, kernel.symmetric_coupling(rows.dtype))
-    table = kernel_table(kernel, rows, columns)
-    if isinstance(kernel, MatrixKernel):
-        return (table * weights.T[None, :, None, :]).sum(axis=(1, 3))
-    if len(weights) == 1:
-        # A multiply and a sum fuse with the kernel's formula; a matrix product stores the tile.
-        return (table * weights).sum(axis=1, keepdims=True)
-    return matmul(table, weights.T)
-
-
 def apply_kernel(
     kernel: PairFunction,
     points: Float[Array, "q d"],
@@ -84,12 +68,12 @@ def apply_kernel(
     def apply_to_rows(rows: Float[Array, "b d"]) -> Float[Array, "b m"]:
         zero = jnp.zeros((len(rows), coefficients.shape[1]), coefficients.dtype)
         if len(centers) <= length:
-            return _tile_product(kernel, rows, tiles[1][0], tiles[2][0])
+            return tile_product(kernel, rows, tiles[1][0], tiles[2][0])
 
         @partial(jax.checkpoint, prevent_cse=False)
         def product(start: Array, columns: Array, weights: Array) -> Array:
             in_use = size is None or start < size
-            return only_if(in_use, lambda: _tile_product(kernel, rows, columns, weights), zero)
+            return only_if(in_use, lambda: tile_product(kernel, rows, columns, weights), zero)
 
         return jax.lax.scan(lambda total, tile: (total + product(*tile), None), zero, tiles)[0]
 

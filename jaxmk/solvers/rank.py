@@ -36,7 +36,7 @@ def rank_budget_against_solves(num_samples: int) -> int:
 
 def snug_width(rank: int) -> int:
     """The least of a few widths that holds so many landmarks."""
-    return padded_size(rank, least=16, steps_per_doubling=2 if rank <= 128 else 4)
+    return padded_size(rank, least=8, steps_per_doubling=2 if rank <= 128 else 4)
 
 
 def _extremes(x: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "e d"]:
@@ -100,7 +100,7 @@ def exact_basis(
 def with_headroom(basis: Basis) -> Basis:
     """The basis with room for a stream to add a few landmarks."""
     rank = int(basis.rank)
-    return basis.resized(snug_width(rank + max(2, rank // 16)))
+    return basis.resized(snug_width(max(16, rank + 2, rank + rank // 16)))
 
 
 def is_safe_for_ridge(basis: Basis, regularization: float, num_samples: int) -> bool:

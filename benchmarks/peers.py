@@ -1,0 +1,79 @@
+"""The data that several benchmarks share, and the loops that users would otherwise write."""
+
+import numba
+import numpy as np
+from sklearn.kernel_approximation import Nystroem
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+
+LENGTHSCALE = 0.5
+GAMMA = 0.5 / LENGTHSCALE**2
+REGULARIZATION = 1e-3
+
+
+def noisy_map_path(num_steps, dimension, seed=0):
+    """A path of a noisy sine map that fills the unit cube."""
+    return _noisy_map(np.random.default_rng(seed).random((num_steps + 1, dimension)))
+
+
+def transitions(num_samples, dimension, seed=0):
+    """The path's states, and the first coordinate of their successors."""
+    path = noisy_map_path(num_samples, dimension, seed)
+    return path[:-1], path[1:, 0].copy()
+
+
+@numba.njit
+def _noisy_map(noise):
+    path = noise.copy()
+    for t in range(1, len(path)):
+        for k in range(path.shape[1]):
+            pull = np.sin(np.pi * path[t - 1, k - 1]) ** 2
+            path[t, k] = 0.5 * pull + 0.5 * noise[t, k]
+    return path
+
+
+@numba.njit(fastmath=True)
+def sgd_loop(x, y, lengthscale):
+    """The coefficients after one pass, with p = 0.9 / √(t + 1) and λ = 0.01 / √(t + 1)."""
+    coefficients = np.zeros(len(x))
+    factor = -0.5 / lengthscale**2
+    for t in range(len(x)):
+        step = 0.9 / np.sqrt(t + 1)
+        keep = 1 - step * 0.01 / np.sqrt(t + 1)
+        value = 0.0
+        for i in range(t):
+            squared = 0.0
+            for k in range(x.shape[1]):
+                squared += (x[t, k] - x[i, k]) ** 2
+            value += coefficients[i] * np.exp(factor * squared)
+            coefficients[i] *= keep
+        coefficients[t] = step * (y[t] - value)
+    return coefficients
+
+
+def dense_ridge(x, y, regularization=REGULARIZATION):
+    return KernelRidge(alpha=len(x) * regularization, kernel="rbf", gamma=GAMMA).fit(x, y)
+
+
+def nystroem_ridge(x, y, rank):
+    features = Nystroem(gamma=GAMMA, n_components=rank, random_state=0)
+    ridge = Ridge(alpha=len(x) * REGULARIZATION, fit_intercept=False)
+    return make_pipeline(features, ridge).fit(x, y)
+
+
+def kooplearn_ridge(path, rank):
+    """Regression of the next state on so many Nyström centres."""
+    from kooplearn.kernel import NystroemKernelRidge
+
+    settings = {"kernel": "rbf", "gamma": GAMMA, "alpha": REGULARIZATION, "random_state": 0}
+    return NystroemKernelRidge(reduced_rank=False, n_centers=rank, **settings).fit(path)
+
+
+def expansion_values(centers, coefficients, queries, lengthscale=LENGTHSCALE):
+    squared = ((queries[:, None] - centers[None]) ** 2).sum(axis=-1)
+    return np.exp(-squared / (2 * lengthscale**2)) @ coefficients
+
+
+def largest_gap(values, reference):
+    return float(np.abs(np.asarray(values) - np.asarray(reference)).max())

@@ -1,0 +1,78 @@
+"""A large float64 ridge system from a float32 factor: half the time, in a quarter of the memory.
+
+The factor only proposes corrections. Residuals are computed in float64, so the result has float64
+accuracy. This is eager and for CPUs, where SciPy can factorise in place.
+"""
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from ..kernels.base import Kernel, kernel_table
+from .batches import pad_rows
+from .products import apply_kernel
+from .sizes import round_up
+
+_TILE = 512
+_MAX_PASSES = 12
+_LARGEST_CONDITION = 2e6
+_RESIDUAL = 1e-12
+
+
+@eqx.filter_jit
+def _rough_tile(kernel: Kernel, x: Array, z: Array, x_roots: Array, z_roots: Array) -> Array:
+    tile = x_roots[:, None] * z_roots[None, :] * kernel_table(kernel, x, z.T)
+    # The offset keeps products of far-apart samples clear of slow subnormal numbers.
+    return (tile + 1e-12).astype(jnp.float32)
+
+
+def _rough_triangle(kernel: Kernel, x: np.ndarray, roots: np.ndarray) -> Float[np.ndarray, "n n"]:
+    """I + S G S in float32, on and above the diagonal."""
+    size = len(x)
+    x, roots = (pad_rows(array, round_up(size, _TILE)) for array in (x, roots))
+    matrix = np.zeros((size, size), np.float32)
+    for top in range(0, size, _TILE):
+        for left in range(top, size, _TILE):
+            rows, columns = slice(top, top + _TILE), slice(left, left + _TILE)
+            tile = _rough_tile(kernel, x[rows], x[columns], roots[rows], roots[columns])
+            matrix[rows, columns] = np.asarray(tile)[: size - top, : size - left]
+    matrix[np.diag_indices(size)] += 1
+    return matrix
+
+
+_apply_kernel = eqx.filter_jit(apply_kernel)
+
+
+def solve_by_refinement(
+    kernel: Kernel, x: np.ndarray, y: np.ndarray, weights: np.ndarray, penalty: np.ndarray
+) -> Float[np.ndarray, "n m"] | None:
+    """The coefficients, or None if the system is too ill-conditioned for this method."""
+    from scipy import linalg
+
+    if not np.dot(weights, np.asarray(kernel.diagonal(x))) < _LARGEST_CONDITION * penalty:
+        return None
+    roots = np.sqrt(weights / penalty)[:, None]
+    triangle = _rough_triangle(kernel, x, roots[:, 0]).T
+    try:
+        factor = linalg.cho_factor(triangle, lower=True, overwrite_a=True, check_finite=False)
+    except linalg.LinAlgError:
+        return None
+
+    def sizes(columns: np.ndarray) -> np.ndarray:
+        return np.abs(columns).max(axis=0) + np.finfo(x.dtype).tiny
+
+    residual = roots * y
+    coefficients, start, left, rate = np.zeros_like(y), sizes(residual), 1.0, 0.0
+    for _ in range(_MAX_PASSES):
+        scale = sizes(residual)
+        step = scale * linalg.cho_solve(factor, (residual / scale).astype("f4"), check_finite=False)
+        coefficients += roots * step
+        if rate and left * rate <= _RESIDUAL:
+            return coefficients
+        residual = residual - step - roots * np.asarray(_apply_kernel(kernel, x, x, roots * step))
+        previous, left = left, np.max(np.abs(residual).max(axis=0) / start)
+        rate = max(rate, left / previous, 1e-7)
+        if not left / previous < 0.25:
+            break
+    return None
