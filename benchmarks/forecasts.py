@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import warnings
+from functools import cache
 from pathlib import Path
 
 import jax
@@ -35,18 +36,29 @@ TASKS = [
     ("macrodata.csv", ["realgdp", "unemp", "tbilrate", "infl"], 2, None),
     ("macrodata.csv", ["unemp", "realgdp", "tbilrate", "infl"], 2, None),
 ]
-LONG_TASKS = [TASKS[1], TASKS[6]]
+LONG_TASKS = (1, 6)
 SYSTEMS = ["Autoregression", "Bilinear", "NoisyLogistic", "DoubleWell", "Lorenz"]
+
+
+def _values(folder, task):
+    """Rows as they stand, so that the grid search and the model are scored on the same ones."""
+    file, columns, _, length = TASKS[task]
+    return mk.tables.read_series(folder / file, columns[0], columns[1:]).to_numpy()[:length]
+
+
+@cache
+def _grid_search(folder, task):
+    values = _values(folder, task)
+    return time_once(lambda: grid_search_rmse(values, TASKS[task][2]))
 
 
 def accuracy(folder):
     rows = []
-    for file, columns, lags, length in TASKS:
-        # Rows as they stand, so that the grid search and the model are scored on the same ones.
-        values = mk.tables.read_series(folder / file, columns[0], columns[1:]).to_numpy()[:length]
+    for task, (file, columns, lags, _) in enumerate(TASKS):
+        values = _values(folder, task)
         inputs = values[:, 1:] if len(columns) > 1 else None
         result = mk.Forecaster(lags).backtest(values[:, 0], inputs)
-        grid, rmse = grid_search_rmse(values, lags), result.rmse
+        grid, rmse = _grid_search(folder, task)[1], result.rmse
         rows.append(
             {"file": file, "columns": ", ".join(columns), "lags": lags}
             | {name: f"{value:.4g}" for name, value in (rmse | {"grid": grid}).items()}
@@ -89,18 +101,18 @@ def _run(*arguments):
     return time_once(lambda: subprocess.run(command, check=True, capture_output=True).stdout)
 
 
-def _fastest(*commands, repeats=2):
+def _fastest(*commands, repeats):
     return np.min([[_run(*command)[0] for command in commands] for _ in range(repeats)], axis=0)
 
 
 def speed(folder):
     forecast = ("-m", "jaxmk", "forecast")
-    own, start_up = _fastest(forecast, ("-c", "import jax"), repeats=3)
+    own, start_up = _fastest(forecast, ("-c", "import jax"), repeats=2)
     rows = [{"series": "yearly sunspots", "command, s": own, "peer": "import jax", "s": start_up}]
-    for file, (column,), lags, _ in LONG_TASKS:
+    for task in LONG_TASKS:
+        file, (column,), lags, _ = TASKS[task]
         own, _ = _run(*forecast, folder / file, "--column", column, "--lags", lags)
-        values = pd.read_csv(folder / file)[[column]].to_numpy()
-        grid, _ = time_once(lambda values=values, lags=lags: grid_search_rmse(values, lags))
+        grid, _ = _grid_search(folder, task)
         rows.append({"series": file, "command, s": own, "peer": "grid search", "s": grid})
     print_table("The whole command, against the peer's computation alone", rows)
     for row, most in zip(rows, (10, 1, 1), strict=True):

@@ -76,7 +76,7 @@ def read_cells(
     if path.suffix.lower() in (".xls", ".ods", ".numbers", ".parquet", ".gz", ".zip"):
         raise ValueError(f"Cannot read {path.suffix} files. Save the table as .csv or .xlsx.")
     if path.suffix.lower() in (".xlsx", ".xlsm"):
-        cells, separator = _read_workbook(path), ""
+        cells, separator = _read_workbook(path, wanted), ""
     else:
         content = _read_text(path, encoding)
         cells, separator = _split_text(
@@ -90,8 +90,8 @@ def read_cells(
     text = text[rows, : np.flatnonzero(filled.any(axis=0))[-1] + 1]
     if decimal is None:
         decimal = decimal_mark(text[_SAMPLE_LINES // 10 :].flat) or decimal_mark(text.flat)
-    if decimal is None and separator != ";" and not any("," in cell for cell in text[-99:].flat):
-        decimal = "."
+    if decimal is None and separator != ";":
+        decimal = None if any("," in cell and is_number(cell) for cell in text.flat) else "."
     return Table(pd.DataFrame(text, index=np.flatnonzero(rows) + 1, dtype=object), decimal)
 
 
@@ -113,6 +113,8 @@ def with_header(table: Table, wanted: Sequence[str], header_line: int | None) ->
     names = [str(k + 1) for k in range(cells.shape[1])]
     if header is not None:
         names = list(cells.iloc[header])
+        if len(names) == 1 and not wanted and re.search(r"(^| )\W?\d\S*$", names[0]):
+            warnings.warn(f"{names[0]!r} is taken for the column's name.", stacklevel=3)
         _refuse_unnamed_cells(body, names)
         names = [name or f"Unnamed: {k}" for k, name in enumerate(names)]
     return Table(body.set_axis(names, axis=1), table.decimal)
@@ -178,8 +180,10 @@ def _split_text(
 ) -> tuple[pd.DataFrame, str]:
     # Blanked rather than removed, so that line numbers stay true.
     text = re.sub(r"(?m)^```.*$|\Asep=.$", "", text)
-    # pandas writes the missing value of a single column like this; it is no empty row.
-    text = re.sub(r'(?m)^""$', "NA", text)
+    # Among the data, this is how pandas writes the missing value of a single column.
+    first_number = re.search(r"(?m)^[-\d]", text)
+    start = first_number.start() if first_number else 0
+    text = text[:start] + re.sub(r'(?m)^""$', "NA", text[start:])
     lines = text.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES]
     separator = _SEPARATOR_NAMES.get(separator or "", separator)
     if separator is not None and separator != SPACES and len(separator) != 1:
@@ -207,19 +211,24 @@ def _split_text(
     return cells, separator
 
 
-def _read_workbook(path: Path) -> pd.DataFrame:
+def _read_workbook(path: Path, wanted: Sequence[str]) -> pd.DataFrame:
+    """The first sheet that has the wanted names, or else the one with the most rows."""
     try:
         with zipfile.ZipFile(path) as archive:
             size = sum(member.file_size for member in archive.infolist())
         _refuse_past(size, MAX_WORKBOOK_BYTES, "bytes when unpacked")
-        with pd.ExcelFile(path, engine="openpyxl") as book:
-            sheets = book.sheet_names
-            cells = pd.read_excel(book, header=None, dtype=object, na_filter=False)
+        sheets = pd.read_excel(
+            path, None, header=None, dtype=object, na_filter=False, engine="openpyxl"
+        )
     except (zipfile.BadZipFile, KeyError, SyntaxError):
         raise ValueError(f"{path.name} is not an .xlsx workbook. Save it again.") from None
-    if len(sheets) > 1:
-        warnings.warn(
-            f"Only the first of {len(sheets)} sheets is read: {sheets[0]!r}.", stacklevel=3
-        )
+    keys = {name_key(name) for name in wanted}
 
-    return cells.map(str)
+    def has_names(sheet: str) -> bool:
+        top = sheets[sheet].head(_SAMPLE_LINES).to_numpy().flat
+        return bool(keys) and keys <= {name_key(str(cell)) for cell in top}
+
+    chosen = next(filter(has_names, sheets), max(sheets, key=lambda sheet: len(sheets[sheet])))
+    if len(sheets) > 1:
+        warnings.warn(f"Of {len(sheets)} sheets, only {chosen!r} is read.", stacklevel=3)
+    return sheets[chosen].map(str)

@@ -28,7 +28,7 @@ def read_series(
     decimal: str | None = None,
     header_line: int | None = None,
 ) -> pd.DataFrame:
-    """Columns of numbers from a text file or the first sheet of an .xlsx workbook, oldest first.
+    """Columns of numbers from a text file or an .xlsx workbook, oldest first.
 
     Whatever is not given is read off the file, and an ambiguous file is an error.
 

@@ -63,6 +63,12 @@ def test_intervals_follow_the_local_spread(horizon):
     assert high > (3 if horizon == 1 else 1.5) * low
 
 
+def test_intervals_of_rare_counts_reach_down_to_zero():
+    random = np.random.default_rng(0)
+    counts = np.where(random.random(200) < 0.1, random.poisson(5, 200), 0)
+    assert mk.Forecaster(1).backtest(counts).coverage > 0.85
+
+
 def test_rows_after_a_break_are_not_scored():
     path = np.random.default_rng(0).normal(size=100)
     path[90] = np.nan

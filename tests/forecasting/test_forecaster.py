@@ -85,6 +85,16 @@ def test_a_series_that_rests_on_zero_is_not_forecast_below_it():
     assert mk.Forecaster(1).fit(np.arange(40.0)[::-1]).forecast(3).mean[-1] == pytest.approx(-3)
 
 
+def test_a_code_for_no_value_is_reported():
+    with pytest.warns(UserWarning, match="'x' is -999 at 2001-04-01"):
+        mk.Forecaster(1).fit(MONTHS.mask(SHORT[3] == MONTHS, -999))
+
+
+def test_one_jump_does_not_set_the_paths_drifting():
+    result = mk.Forecaster(1).fit(np.repeat([0.0, 1.0], [150, 50])).forecast(30, num_paths=100)
+    np.testing.assert_allclose(result.to_frame(), 1, atol=0.05)
+
+
 def test_units_do_not_matter_and_x64_is_not_needed():
     plain = mk.Forecaster(2).fit(henon(100, 0.003)).forecast(3)
     with jax.enable_x64(False):

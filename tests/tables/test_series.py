@@ -66,6 +66,20 @@ def test_an_ordinary_file_reads_like_a_clean_one(read, kind, column):
     assert frame.index.tolist() == DATES.tolist()
 
 
+def test_a_first_value_with_a_word_is_not_dropped_silently(read):
+    with pytest.warns(UserWarning, match="'about 86' is taken for the column's name"):
+        read("about 86\n3\n1\n4\n")
+
+
+@pytest.mark.parametrize("column", [None, "level"])
+def test_data_on_a_later_sheet(tmp_path, column):
+    with pd.ExcelWriter(tmp_path / "data.xlsx") as book:
+        pd.DataFrame({"Notes": ["none"]}).to_excel(book, sheet_name="Cover")
+        pd.DataFrame({"Level": VALUES}).to_excel(book, sheet_name="Data")
+    with pytest.warns(UserWarning, match="only 'Data' is read"):
+        assert read_series(tmp_path / "data.xlsx", column)["Level"].tolist() == VALUES
+
+
 def test_workbook(tmp_path):
     frame = pd.DataFrame({"Date": DATES, "Level": VALUES})
     frame.to_excel(tmp_path / "data.XLSX", startrow=2, index=False, engine="openpyxl")
@@ -79,6 +93,7 @@ def test_workbook(tmp_path):
     [
         ("3\n1\n4\n1\n", {}, [3, 1, 4, 1]),
         ("My data\n\nx\n3\n1\n4\n", {}, [3, 1, 4]),
+        ('"My data"\n""\n3\n1\n4\n', {}, [3, 1, 4]),
         ("3 9\n1 8\n4 5\n", {"column": "2"}, [9, 8, 5]),
         (",0\n0,3\n1,1\n2,4\n", {}, [3, 1, 4]),
         ('x\n3\n""\nn/a\n#DIV/0!\n4\n', {}, [3, np.nan, np.nan, np.nan, 4]),

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy.linalg
 
 from ..._core.parameters import parameter
 from .fitted import FittedForecaster
@@ -21,7 +22,7 @@ from .spread import MOST_SHOCKS, as_shocks, running_sizes
 
 _PATHS_PER_ORIGIN = 200
 _ORIGINS_AT_ONCE = 80
-_MOST_REFRESHES = 1000  # of the rolling quantiles
+_MOST_REFRESHES = 200  # of the rolling quantiles
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,16 +99,17 @@ def run_backtest(
         "persistence": history.values[firsts - 1],
     }
     actual, own = history.values[rows], slice(layout.num_series)
-    rmse = {
-        name: float(np.sqrt(np.mean((values - actual)[:, own] ** 2)))
-        for name, values in rivals.items()
-    }
+    rmse = {name: _root_mean_square((values - actual)[:, own]) for name, values in rivals.items()}
     rounding = 1e-12 * np.abs(actual)
     coverage = float(((lower - rounding <= actual) & (actual <= upper + rounding))[:, own].mean())
     index = layout.index(history.ticks[rows])
     actual, mean, lower, upper = (layout.dress(v, index) for v in (actual, mean, lower, upper))
     fitted = FittedForecaster(model, training)
     return Backtest(rmse, coverage, level, split, n_test, actual, mean, lower, upper, index, fitted)
+
+
+def _root_mean_square(errors: Matrix) -> float:
+    return float(scipy.linalg.norm(errors.ravel())) / math.sqrt(errors.size)  # cannot underflow
 
 
 def _predict(
@@ -125,11 +127,11 @@ def _predict(
     for start in range(0, len(firsts), length):
         block = np.searchsorted(tracked, firsts[start : start + length])
         past = scaled_errors[: len(model.spread.scaled_errors) + block[0]]
-        shocks = as_shocks(past[-MOST_SHOCKS:])
+        shocks, num_errors = as_shocks(past[-MOST_SHOCKS:]), min(len(past), MOST_SHOCKS)
         if horizon == 1:
             center, scale = record.predictions[block], scales[block]
             mean = model.expected(center, scale, shocks)
-            ends = center + scale * interval(shocks, level, len(shocks), axis=0)[:, None]
+            ends = center + scale * interval(shocks, level, num_errors, axis=0)[:, None]
         else:
             copies = np.repeat(block, _PATHS_PER_ORIGIN)
             x = windows(values, tracked[copies], model.lags)
@@ -137,7 +139,7 @@ def _predict(
             step = next(islice(walk, horizon - 1, None))
             shape = (len(block), _PATHS_PER_ORIGIN, -1)
             mean = model.expected(step.mean, step.scale, shocks).reshape(shape).mean(axis=1)
-            samples = min(len(shocks), _PATHS_PER_ORIGIN)
+            samples = min(num_errors, _PATHS_PER_ORIGIN)
             ends = interval(step.value.reshape(shape), level, samples, axis=1)
         results.append(np.stack([mean, *model.decode(ends)]))
     return np.concatenate(results, axis=1)

@@ -84,7 +84,7 @@ class FittedForecaster(Storable):
         """
         start = len(self._history)
         history = self._history.extended(as_history(series, inputs))
-        history.warn_of_breaks(start)
+        history.warn_of_faults(start)
         with one_blas_thread():
             return FittedForecaster(self._model.updated(history, start, refit), history)
 

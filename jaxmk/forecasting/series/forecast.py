@@ -1,6 +1,5 @@
 """Forecasts many steps ahead, from simulated paths."""
 
-import warnings
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -14,6 +13,7 @@ from .history import History, windows
 from .host import Matrix
 from .layout import as_table
 from .model import SeriesModel
+from .notices import warn
 from .spread import as_shocks, running_sizes, tail_share
 
 MAX_STEPS = 10_000
@@ -64,19 +64,18 @@ def checked_steps(steps: int, name: str = "steps") -> int:
     return int(steps)
 
 
-def interval(samples: np.ndarray, level: float, num_shocks: int, axis: int) -> np.ndarray:
-    """The lower and upper ends, stacked, from samples built on `num_shocks` past errors."""
-    tail = tail_share(level, num_shocks)
+def interval(samples: np.ndarray, level: float, num_errors: int, axis: int) -> np.ndarray:
+    """The lower and upper ends, stacked, from samples built on `num_errors` past errors."""
+    tail = tail_share(level, num_errors)
     return np.quantile(samples, [tail, 1 - tail], axis=axis, method="hazen")
 
 
-def warn_of_few_errors(level: float, num_shocks: int) -> None:
+def warn_of_few_errors(level: float, num_errors: int) -> None:
     """Report a level that lies beyond the most extreme error seen."""
-    if level > (num_shocks - 1) / (num_shocks + 1):
-        warnings.warn(
-            f"Only {num_shocks} past errors shape the intervals, too few for the level {level:g}: "
-            "they are likely to be too narrow.",
-            stacklevel=4,
+    if level > (num_errors - 1) / (num_errors + 1):
+        warn(
+            f"Only {num_errors} past errors shape the intervals, too few for the level {level:g}: "
+            "they are likely to be too narrow."
         )
 
 
@@ -86,11 +85,10 @@ def warn_outside_range(seen: History, values: Matrix, what: str) -> None:
         low, high = np.nanmin(seen.values[:, column]), np.nanmax(seen.values[:, column])
         margin = _RANGE_MARGIN * (high - low) + 1e-9 * max(abs(low), abs(high))
         if ((new < low - margin) | (new > high + margin)).any():
-            warnings.warn(
+            warn(
                 f"{seen.layout.describe(column)} leaves the training range, {low:.6g} to "
                 f"{high:.6g}, in {((new < low) | (new > high)).sum()} of {len(new)} {what}. There "
-                "the model extrapolates linearly, and its intervals are less sure.",
-                stacklevel=4,
+                "the model extrapolates linearly, and its intervals are less sure."
             )
 
 
@@ -114,10 +112,9 @@ def _origin(history: History, values: Matrix, lags: int) -> tuple[int, Matrix]:
     rest = np.full((length, values.shape[1]), np.nan)
     rest[times - 1] = values[origin:]
     if unknown := int(np.isnan(rest).sum()):
-        warnings.warn(
+        warn(
             f"The forecast starts {length} step(s) before the end, at the last unbroken window, "
-            f"and simulates the {unknown} unknown value(s) since.",
-            stacklevel=4,
+            f"and simulates the {unknown} unknown value(s) since."
         )
     return origin, rest
 
@@ -144,7 +141,8 @@ def make_forecast(
         errors = model.track(values, history.targets(model.lags)[-200:]).errors
         recent = running_sizes(np.tile(model.spread.typical, (2, 1)), errors)[-1]
     shocks = as_shocks(model.spread.scaled_errors)
-    warn_of_few_errors(level, len(shocks))
+    num_errors = len(model.spread.scaled_errors)
+    warn_of_few_errors(level, num_errors)
     x = windows(values, np.full(num_paths, origin), model.lags)
     random = np.random.default_rng(seed)
     walk = model.simulate(x, np.tile(recent, (num_paths, 1, 1)), shocks, random)
@@ -155,7 +153,7 @@ def make_forecast(
         means[k] = model.expected(step.mean, step.scale, shocks).mean(axis=0)
         paths[:, k] = model.decode(step.value)
     paths = paths[..., : layout.num_series]
-    lower, upper = interval(paths, level, len(shocks), axis=0)
+    lower, upper = interval(paths, level, num_errors, axis=0)
     index = history.future(steps)
     mean, lower, upper = (layout.dress(part, index) for part in (means, lower, upper))
     return Forecast(mean, lower, upper, level, index, paths[..., 0] if layout.is_flat else paths)

@@ -52,7 +52,7 @@ class Forecaster(Storable):
                 steps ahead they are forecast too.
         """
         history = as_history(series, inputs)
-        history.warn_of_breaks()
+        history.warn_of_faults()
         with one_blas_thread():
             return FittedForecaster(fit_model(history, self.lags, self.log), history)
 
@@ -76,6 +76,6 @@ class Forecaster(Storable):
         """
         horizon, level = checked_steps(horizon, "horizon"), checked_level(level)
         history = as_history(series, inputs)
-        history.warn_of_breaks()
+        history.warn_of_faults()
         with one_blas_thread():
             return run_backtest(history, self.lags, self.log, holdout, horizon, level)

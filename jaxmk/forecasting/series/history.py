@@ -1,6 +1,5 @@
 """The rows of one or several paths, and the places where they are broken."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -11,8 +10,10 @@ from ..._core.arrays import as_rows
 from ..._core.storable import Storable
 from ...tables.timeline import absent_before, continued
 from .layout import Layout, index_ticks, plain_name
+from .notices import warn
 
 NEW_PATH = -1
+_FREAK_DISTANCE = 10  # times the range of the middle 96% of a column
 _LARGEST_VALUE = 1e150  # its square still fits float64
 
 
@@ -86,15 +87,26 @@ class History(Storable):
             )
         return index_ticks(index)[0]
 
-    def warn_of_breaks(self, start: int = 0) -> None:
-        """Report the missing values and absent times from row `start` on."""
+    def warn_of_faults(self, start: int = 0) -> None:
+        """Report the missing values, absent times and freak values from row `start` on."""
+        complete = self.values[~np.isnan(self.values).any(axis=1)]
+        if len(complete):
+            low, high = np.quantile(complete, [0.02, 0.98], axis=0, method="nearest")
+            reach = np.where(high > low, _FREAK_DISTANCE * (high - low), np.inf)
+            freaks = (self.values[start:] < low - reach) | (self.values[start:] > high + reach)
+            for column in np.flatnonzero(freaks.any(axis=0)):
+                row = start + int(freaks[:, column].argmax())
+                warn(
+                    f"{self.layout.describe(column)} is {self.values[row, column]:g} at "
+                    f"{self.layout.index(self.ticks[row : row + 1])[0]}, far from nearly all its "
+                    "values. If that is a mistake or a code for no value, mark it as missing."
+                )
         missing = int(np.isnan(self.values[start:]).sum())
         absent = int(np.maximum(self.absent[start:], 0).sum())
         if missing or absent:
-            warnings.warn(
+            warn(
                 f"The series is broken at {missing} missing value(s) and {absent} absent time(s). "
-                "No window of lags spans a break.",
-                stacklevel=4,
+                "No window of lags spans a break."
             )
 
 
@@ -194,10 +206,9 @@ def _time_index(index: pd.Index) -> pd.Index:
         index = pd.DatetimeIndex(index)
     is_dated = isinstance(index, pd.DatetimeIndex | pd.PeriodIndex)
     if not is_dated and index.dtype.kind not in "iufm":
-        warnings.warn(
+        warn(
             "The index holds neither times nor numbers, so the rows are taken as they stand and "
-            "numbered from 0. pd.to_datetime turns text into dates.",
-            stacklevel=6,
+            "numbered from 0. pd.to_datetime turns text into dates."
         )
         return pd.RangeIndex(len(index))
     is_ordered = index.is_monotonic_increasing or (is_dated and index.is_monotonic_decreasing)

@@ -1,10 +1,10 @@
-"""Small dense problems, solved on the host.
+"""The forecaster's dense algebra, on the host.
 
-Their sizes change with every series, so compiling them would take longer than running them.
+Its sizes change with every series and every kernel, so compiling would take longer than running.
 """
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ Matrix = Float[np.ndarray, "n m"]
 Result = TypeVar("Result")
 
 _MOST_THREADS = 8
+_TILE_VALUES = 2**17
 
 
 def one_blas_thread() -> Any:
@@ -38,14 +39,22 @@ def evenly(count: int, most: int) -> Int[np.ndarray, " k"]:
     return np.random.default_rng(0).integers(edges[:-1], edges[1:])
 
 
-def gaussian_gram(x: Matrix, z: Matrix, lengthscale: Float[np.ndarray, " m"]) -> Matrix:
-    """`kernels.Gaussian(lengthscale).gram(x, z)` on the host, for standardised points."""
-    x, z = x / lengthscale, z / lengthscale
-    left = np.column_stack([x, -0.5 * (x**2).sum(axis=1), np.ones(len(x))])
-    right = np.column_stack([z, np.ones(len(z)), -0.5 * (z**2).sum(axis=1)])
-    exponent = left @ right.T
-    # The floor keeps subnormal numbers, which are a hundred times slower, out of later products.
-    return np.exp(np.clip(exponent, -60, 0, out=exponent), out=exponent)
+def gaussian_tiles(x: Matrix, z: Matrix, lengthscale: np.ndarray) -> Iterator[tuple[slice, Matrix]]:
+    """Blocks of rows of `kernels.Gaussian(lengthscale).gram(x, z)`, for standardised points."""
+    z = z / lengthscale
+    right = np.vstack([z.T, np.ones(len(z)), -0.5 * (z**2).sum(axis=1)])
+    length = max(_TILE_VALUES // len(z), 256)
+    for start in range(0, len(x), length):
+        rows = slice(start, start + length)
+        tile = x[rows] / lengthscale
+        exponent = np.column_stack([tile, -0.5 * (tile**2).sum(axis=1), np.ones(len(tile))]) @ right
+        # The floor keeps subnormal numbers, which are far slower, out of later products.
+        yield rows, np.exp(np.clip(exponent, -60, 0, out=exponent), out=exponent)
+
+
+def gaussian_gram(x: Matrix, z: Matrix, lengthscale: np.ndarray) -> Matrix:
+    """All of `gaussian_tiles` at once."""
+    return np.vstack([tile for _, tile in gaussian_tiles(x, z, lengthscale)])
 
 
 def least_squares(x: Matrix, y: Matrix) -> Matrix:

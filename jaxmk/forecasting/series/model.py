@@ -72,6 +72,8 @@ class SeriesModel(Storable):
         low, high = np.minimum(low, x[:, :columns]), np.maximum(high, x[:, :columns])
         reach = high - low
         floor = self.scaling.apply(self.floor)
+        # Large errors raise the scale of the next, which must not feed on itself for ever.
+        largest = 3 * np.maximum(np.abs(self.record.errors).max(axis=0), recent.max(axis=1))
         while True:
             # An explosive linear part may add the whole range of the data at each step, no more.
             low, high = low - reach, high + reach
@@ -79,8 +81,8 @@ class SeriesModel(Storable):
             scale = self.spread(x[:, :columns], mean, recent)
             # Every shock is used equally often, which takes most of the noise out of quantiles.
             draws = np.resize(random.permutation(len(shocks)), len(x))
-            value = np.maximum(mean + scale * shocks[random.permutation(draws)], floor)
-            step = Step(mean, scale, value)
+            errors = np.clip(scale * shocks[random.permutation(draws)], -largest, largest)
+            step = Step(mean, scale, np.maximum(mean + errors, floor))
             yield step
             recent = remember(recent, step.value - mean)
             x = np.hstack([step.value, x[:, :-columns]])

@@ -6,22 +6,24 @@ joint fit would leave a linear part that only works together with the kernel's.
 
 from functools import partial
 
-import jax
 import numpy as np
 import scipy.linalg
 from jaxtyping import Float
 
 from ..._core.storable import Storable
-from ...kernels import Gaussian
-from ...solvers import Expansion
-from ...solvers.batches import pad_rows
-from ...solvers.sizes import padded_size
-from .host import Matrix, apply_linear, evenly, gaussian_gram, in_threads, least_squares
+from .host import (
+    Matrix,
+    apply_linear,
+    evenly,
+    gaussian_gram,
+    gaussian_tiles,
+    in_threads,
+    least_squares,
+)
 from .selection import PENALTIES, Recipe
 
 _LANDMARK_POOL = 1536
 _MOST_WORK = 6e10  # windows × landmarks², for each kernel
-_TILE = 2048
 _MARGIN = 0.1  # how far the kernel part may lead beyond the targets' range, as a share of it
 
 
@@ -49,11 +51,23 @@ def fit_scaling(values: Matrix) -> Scaling:
     return Scaling(low + np.nanmean(unit, axis=0) * span, scale)
 
 
+class Correction(Storable):
+    """A weighted sum of Gaussian kernels around landmarks."""
+
+    lengthscale: Float[np.ndarray, " inputs"]
+    centers: Float[np.ndarray, "r inputs"]
+    coefficients: Float[np.ndarray, "r d"]
+
+    def __call__(self, x: Float[np.ndarray, "q inputs"]) -> Float[np.ndarray, "q d"]:
+        tiles = gaussian_tiles(x, self.centers, self.lengthscale)
+        return np.vstack([tile @ self.coefficients for _, tile in tiles])
+
+
 class Predictor(Storable):
     """The next row from a window of lags, in standard units."""
 
     linear: Float[np.ndarray, "inputs+1 d"]
-    corrections: tuple[Expansion, ...]
+    corrections: tuple[Correction, ...]
     low: Float[np.ndarray, " d"]
     high: Float[np.ndarray, " d"]
 
@@ -61,10 +75,7 @@ class Predictor(Storable):
         linear = apply_linear(self.linear, x)
         if not self.corrections or not len(x):
             return linear
-        # Few queries would get a compilation of their own, which costs more than the padding.
-        points = pad_rows(x, 64) if len(x) < 64 else x
-        with jax.enable_x64(True):
-            correction = sum(np.asarray(part(points))[: len(x)] for part in self.corrections)
+        correction = np.sum(in_threads(lambda part: part(x), self.corrections), axis=0)
         # A lightly penalised kernel swings wildly just off the data, and simulated paths go there.
         margin = _MARGIN * (self.high - self.low)
         floor, ceiling = np.minimum(self.low, linear), np.maximum(self.high, linear)
@@ -76,21 +87,13 @@ def fit_predictor(x: Matrix, y: Matrix, recipe: Recipe) -> Predictor:
     linear = least_squares(x, y)
     residuals = y - apply_linear(linear, x)
     fits = in_threads(partial(_fit_kernel, x, residuals), recipe.lengthscales, recipe.weights)
-    # One size for all, so that they share a compilation.
-    capacity = padded_size(max((len(centers) for centers, _ in fits), default=0), 64)
-    corrections = []
-    for lengthscale, (centers, coefficients) in zip(recipe.lengthscales, fits, strict=True):
-        padded = np.pad(coefficients, ((0, capacity - len(centers)), (0, 0)))
-        with jax.enable_x64(True):
-            function = Expansion(Gaussian(lengthscale), pad_rows(centers, capacity), padded)
-        corrections.append(jax.tree.map(np.asarray, function))
-    return Predictor(linear, tuple(corrections), y.min(axis=0), y.max(axis=0))
+    return Predictor(linear, tuple(fits), y.min(axis=0), y.max(axis=0))
 
 
 def _fit_kernel(
     x: Matrix, y: Matrix, lengthscale: np.ndarray, weights: Float[np.ndarray, "penalties d"]
-) -> tuple[Matrix, Matrix]:
-    """Landmarks, and the weighted sum of the ridge coefficients for each penalty."""
+) -> Correction:
+    """The weighted sum of the ridge fits for each penalty, on landmarks that they share."""
     pool = x[evenly(len(x), _LANDMARK_POOL)]
     gram = gaussian_gram(pool, pool, lengthscale)
     # What is small against the penalty would be shrunk away, so it needs no landmark.
@@ -100,14 +103,14 @@ def _fit_kernel(
     centers = pool[pivots[:rank] - 1]
     whitening = np.tril(scipy.linalg.lapack.dtrtri(factor[:rank, :rank], lower=1)[0])
     moments, right = np.zeros((rank, rank)), np.zeros((rank, y.shape[1]))
-    for start in range(0, len(x), _TILE):
-        features = gaussian_gram(x[start : start + _TILE], centers, lengthscale) @ whitening.T
+    for rows, tile in gaussian_tiles(x, centers, lengthscale):
+        features = tile @ whitening.T
         moments += features.T @ features
-        right += features.T @ y[start : start + _TILE]
+        right += features.T @ y[rows]
     blend = np.zeros_like(right)
     for penalty, weight in zip(PENALTIES, weights, strict=True):
         if weight.any():
             # The floor is the rounding error in the sums over very many windows.
             system = moments + max(penalty, 1e-14 * len(x)) * np.eye(rank)
             blend += weight * scipy.linalg.cho_solve(scipy.linalg.cho_factor(system), right)
-    return centers, whitening.T @ blend
+    return Correction(lengthscale, centers, whitening.T @ blend)

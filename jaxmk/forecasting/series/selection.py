@@ -75,7 +75,7 @@ def _try(x: Matrix, y: Matrix, lengthscales: Matrix, penalties: np.ndarray) -> T
         for penalty in penalties:
             system[...] = gram[:known]
             system.flat[:: known + 1] += penalty
-            factor, _ = scipy.linalg.lapack.dpotrf(system.T, lower=1, clean=0, overwrite_a=1)
+            factor = np.linalg.cholesky(system.T)  # unlike SciPy's, it lets other threads run
             white = _solve(factor, residuals[:known], "N")
             for start, _, own in folds:
                 white[start:, own] = 0

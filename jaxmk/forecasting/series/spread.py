@@ -19,6 +19,8 @@ _RATES = np.array([0.4, 0.08])
 _KNOTS = np.array([0.02, 0.25, 0.5, 0.75, 0.98])
 _PENALTIES = (1e5, 64.0, 8.0, 1.0)
 _FOLDS = 5
+_LARGEST_SHOCK = 20.0  # in mean absolute errors
+_LUCK = 1.0  # the gain in summed loss that each step to a lighter penalty must bring
 # Real series change in size more than a short record shows, so by default the slow mean counts.
 _SLOW_POWER, _SLOW_PENALTY = 0.5, 12.0
 
@@ -118,7 +120,8 @@ def _cross_validate(features: Matrix, sizes: np.ndarray) -> tuple[np.ndarray, np
         for fold in np.unique(folds):
             out = folds == fold
             row[out] = features[out] @ _gamma_regression(features[~out], sizes[~out], penalty)
-    best = int((unseen + sizes * np.exp(-unseen)).mean(axis=1).argmin())
+    losses = (unseen + sizes * np.exp(-unseen)).sum(axis=1)
+    best = int((losses + _LUCK * np.arange(len(losses))).argmin())
     return _gamma_regression(features, sizes, _PENALTIES[best]), np.exp(unseen[best])
 
 
@@ -136,12 +139,14 @@ def _gamma_regression(features: Matrix, sizes: np.ndarray, penalty: float) -> np
 
 
 def as_shocks(scaled_errors: Matrix) -> Matrix:
-    """Scaled errors with mean 0 and the same mean square, so that a bias widens the intervals."""
-    centred = scaled_errors - scaled_errors.mean(axis=0)
-    size, spread = np.linalg.norm(scaled_errors, axis=0), np.linalg.norm(centred, axis=0)
-    return centred * np.divide(size, spread, out=np.zeros_like(size), where=spread > 1e-6 * size)
+    """Each scaled error twice: as it is, and with their common bias reversed.
+
+    The mean is then 0, and a bias widens the intervals rather than moving them.
+    """
+    errors = np.clip(scaled_errors, -_LARGEST_SHOCK, _LARGEST_SHOCK)
+    return np.vstack([errors, errors - 2 * errors.mean(axis=0)])
 
 
-def tail_share(level: float, num_shocks: int) -> float:
+def tail_share(level: float, num_errors: int) -> float:
     """The quantile of resampled shocks below which a new one falls with chance (1 − level)/2."""
-    return max(((1 - level) / 2 * (num_shocks + 1) - 0.5) / num_shocks, 0.0)
+    return max(((1 - level) / 2 * (num_errors + 1) - 0.5) / num_errors, 0.0)
