@@ -42,7 +42,7 @@ def learning_curves(summary: pd.DataFrame) -> Figure:
         first_of_chain.setdefault(chain, axes)
         axes.axhline(panel["trivial"].iloc[0] or np.nan, color=_GUIDE, ls=":", lw=1)
         for label, curve in panel.groupby(line, sort=False):
-            _draw(axes, curve, styles[label])
+            _draw(axes, curve, styles[label], shade=min(0.18, 0.5 / len(styles)))
         axes.set(xlabel="samples", ylabel="excess risk", xscale="log")
         if (panel[["mean", "trivial"]] > 0).any(axis=None):
             axes.set_yscale("log")
@@ -65,9 +65,9 @@ def _style(index: int) -> dict[str, Any]:
     }
 
 
-def _draw(axes: Any, curve: pd.DataFrame, style: dict[str, Any]) -> None:
+def _draw(axes: Any, curve: pd.DataFrame, style: dict[str, Any], shade: float) -> None:
     sizes, color = curve["num_samples"], style["color"]
-    axes.fill_between(sizes, curve["lower"], curve["upper"], color=color, alpha=0.18, lw=0)
+    axes.fill_between(sizes, curve["lower"], curve["upper"], color=color, alpha=shade, lw=0)
     axes.plot(sizes, curve["mean"], ms=4, **style)
     axes.plot(sizes, curve["bound"].replace(np.inf, np.nan), "--", color=color, lw=1.2, marker="_")
 

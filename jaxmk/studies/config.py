@@ -208,6 +208,8 @@ def _parameters(kind: Any) -> dict[str, inspect.Parameter]:
 
 def _require_keys(table: Table, kind: Any, also: Collection[str] = ()) -> None:
     parameters = _parameters(kind)
+    if misplaced := [key for key in table if key in _parameters(Study) and kind is not Study]:
+        raise ValueError(f"The key {misplaced[0]!r} must come before the first [[section]].")
     _require_known(table, [*parameters, *also], "key")
     for name, declared in parameters.items():
         if declared.default is declared.empty and name not in table:

@@ -61,7 +61,10 @@ def theoretical_rate(learner: AnyLearner) -> tuple[float, str]:
     default_steps = learner.step_size is None and isinstance(learner.regularization, PowerDecay)
     if learner.average or not (default_steps or has_power_laws(learner)):
         return np.nan, "no result covers averaging, or schedules other than power laws"
-    slope = -2 * float(rate_exponent(learner, _SMOOTHEST_ORDER))
+    try:
+        slope = -2 * float(rate_exponent(learner, _SMOOTHEST_ORDER))
+    except ValueError as error:
+        return np.nan, str(error)
     if slope == 0:
         return 0.0, "De Scalzi (2025) promises no rate for these schedules"
     return slope, "the bound of De Scalzi (2025), for diagonal sampling and the smoothest targets"

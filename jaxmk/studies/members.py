@@ -4,6 +4,7 @@ Parameters are arguments, never constants, so all settings of one shape share a 
 Drawing and learning are compiled apart, so that schemes and learners do not multiply either.
 """
 
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -18,8 +19,11 @@ from .. import sampling
 from .._core.status import Status
 from .._core.storable import with_fields
 from ..bounds import band_risk, facts
-from ..learners import KernelRidge, KernelSGD
+from ..kernels import MatrixKernel
+from ..learners import KernelRidge, KernelRLS, KernelSGD
+from ..learners.samples import training_samples
 from ..solvers import ConjugateGradient, LowRank
+from ..solvers.basis import Basis
 from ..theory import Problem, excess_risk
 from .design import AnyLearner, Scheme
 
@@ -45,6 +49,16 @@ class Dataset(eqx.Module):
         return x, y if self.problem.target is None else self.problem.observe(noise_key, x)
 
 
+class Fitter(NamedTuple):
+    """A learner whose solver is chosen, and for an online one maybe landmarks for all seeds.
+
+    Those spare each seed the search for its own, and need no spare room: over twice as fast.
+    """
+
+    learner: AnyLearner
+    basis: Basis | None = None
+
+
 class Outcome(NamedTuple):
     """What is recorded of a model. `band` is inf where it is not valid or not asked for."""
 
@@ -68,9 +82,9 @@ def runs_seeds_together(mesh: Mesh) -> bool:
     return mesh.devices.flat[0].platform != "cpu"
 
 
-def shard_seeds(mesh: Mesh, seeds: np.ndarray, size: int) -> Array:
-    """The seeds, repeated up to a size that the devices share evenly."""
-    padded = np.resize(seeds.astype(np.uint32), size + -size % mesh.size)
+def shard(mesh: Mesh, rows: np.ndarray, size: int) -> Array:
+    """The rows, repeated up to a size that the devices share evenly."""
+    padded = rows[np.arange(size + -size % mesh.size) % len(rows)]
     return jax.device_put(padded, NamedSharding(mesh, _BY_SEED))
 
 
@@ -93,7 +107,7 @@ def scoring_problem(problem: Problem, with_band: bool) -> Problem:
 def learn_chunk(
     mesh: Mesh,
     together: bool,
-    learner: AnyLearner,
+    fitter: Fitter,
     problem: Problem,
     sizes: tuple[int, ...],
     failure_probability: Array | None,
@@ -112,7 +126,7 @@ def learn_chunk(
         return Outcome(risk, status, model.kernel_error, band)
 
     def member(pair: tuple[Array, Array]) -> Outcome:
-        return _curve(learner, *pair, sizes, score)
+        return _curve(fitter, *pair, sizes, score)
 
     on_device = jax.vmap(member) if together else lambda batch: jax.lax.map(member, batch)
     return _by_device(mesh, on_device, samples)
@@ -122,15 +136,18 @@ def has_band(learner: AnyLearner, problem: Problem) -> bool:
     """Whether the confidence band can be valid: the target's norm must be computable."""
     if isinstance(learner, KernelSGD) or isinstance(learner.solver, ConjugateGradient):
         return False
+    if isinstance(learner.kernel, MatrixKernel) or np.ndim(getattr(learner, "regularization", 0)):
+        return False
     return not problem.chain.is_estimate and facts.dimension(learner.kernel, problem) is not None
 
 
 def _curve(
-    learner: AnyLearner, x: Array, y: Array, sizes: tuple[int, ...], score: Callable[[Any], Outcome]
+    fitter: Fitter, x: Array, y: Array, sizes: tuple[int, ...], score: Callable[[Any], Outcome]
 ) -> Outcome:
+    learner, basis = fitter
     if not isinstance(learner, KernelRidge):
         # Snapshots have one shape, so they are scored by one piece of compiled code.
-        models = learner.snapshots(x, y, sizes, throw=False)
+        models = _snapshots(learner, basis, x, y, sizes)
         arrays = [eqx.filter(with_fields(model, learner=None), eqx.is_array) for model in models]
         return jax.lax.map(lambda model: score(with_fields(model, learner=learner)), _stack(arrays))
     if not isinstance(learner.solver, LowRank):
@@ -146,6 +163,18 @@ def _curve(
         return score(with_fields(model, num_samples=size))
 
     return jax.lax.map(on_first, jnp.asarray(sizes))
+
+
+def _snapshots(
+    learner: KernelRLS | KernelSGD, basis: Basis | None, x: Array, y: Array, sizes: tuple[int, ...]
+) -> list[Any]:
+    if basis is None:
+        return learner.snapshots(x, y, sizes, throw=False)
+    batch, shapes = training_samples(learner.kernel, x, y)
+    models = [learner._blank(basis, batch.x[0], shapes)]
+    for start, stop in itertools.pairwise([0, *sizes]):
+        models.append(models[-1]._learn_prepared(batch.part(start, stop), False, not start)[0])
+    return models[1:]
 
 
 def _stack(trees: list[Any]) -> Any:

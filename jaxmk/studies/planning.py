@@ -13,11 +13,12 @@ from .._core.arrays import default_float
 from .._core.memory import require_memory
 from .._core.storable import with_fields
 from ..chains import decorrelation_lag, simulate
-from ..learners import KernelSGD
+from ..learners import KernelRidge, KernelSGD
 from ..solvers import Auto, Exact, LowRank
+from ..solvers.rank import snug_width
 from ..theory import Problem
 from .design import SCHEME_OPTIONS, AnyLearner, Scheme, Study
-from .members import Dataset, root_key, runs_seeds_together
+from .members import Dataset, Fitter, root_key, runs_seeds_together
 from .truth import problem_of
 
 _PILOT_STEPS = 2**17
@@ -30,7 +31,7 @@ class Cell(NamedTuple):
 
     chain: str
     dataset: Dataset
-    learners: dict[str, AnyLearner]
+    fitters: dict[str, Fitter]
 
 
 class Chunk(NamedTuple):
@@ -59,9 +60,9 @@ def plan_cells(study: Study) -> list[Cell]:
             start = None if source.start is None else problem.chain._as_state(source.start)
             pilot = _pilot(pilot_key, problem, start)
             schemes = [_with_spacing(scheme, pilot) for scheme in study.sampling]
-        learners = _with_solvers(study.learners, pilot, size, name)
+        fitters = _fitters(study.learners, pilot, size, name)
         distinct = {str(scheme): scheme for scheme in schemes}.values()
-        cells += [Cell(name, Dataset(problem, start, each, size), learners) for each in distinct]
+        cells += [Cell(name, Dataset(problem, start, each, size), fitters) for each in distinct]
     return cells
 
 
@@ -83,34 +84,42 @@ def _with_spacing(scheme: Scheme, pilot: np.ndarray) -> Scheme:
     return Scheme(scheme.name, **given, **chosen)
 
 
-def _with_solvers(
+def _fitters(
     learners: dict[str, AnyLearner], pilot: np.ndarray, size: int, chain: str
-) -> dict[str, AnyLearner]:
-    resolved, widest = {}, dict[Any, int]()
+) -> dict[str, Fitter]:
+    fitters, widest = {}, dict[Any, int]()
     for name, learner in learners.items():
         with blaming(f"Learner {name!r} on chain {chain!r}"):
-            resolved[name] = _with_solver(learner, pilot, size)
-        if isinstance(learner.solver, Auto) and isinstance(resolved[name].solver, LowRank):
+            _, basis = fitters[name] = _fitter(learner, pilot.reshape(len(pilot), -1), size)
+        if basis is not None:
             shape = jax.tree.structure(learner)
-            widest[shape] = max(widest.get(shape, 0), resolved[name].solver.max_rank)
-    # Learners that differ only in their numbers get one rank, and so one compilation.
-    for name, learner in learners.items():
-        shape = jax.tree.structure(learner)
-        if shape in widest and isinstance(resolved[name].solver, LowRank):
-            resolved[name] = with_fields(learner, solver=LowRank(widest[shape]))
-    return resolved
+            widest[shape] = max(widest.get(shape, 1), int(basis.rank))
+    # Learners that differ only in their numbers get one width, and so one compilation.
+    for name, (learner, basis) in fitters.items():
+        if basis is None:
+            continue
+        width = widest[jax.tree.structure(learner)]
+        if isinstance(learner, KernelRidge):
+            fitters[name] = Fitter(with_fields(learner, solver=LowRank(snug_width(width + 2))))
+        else:
+            fitters[name] = Fitter(
+                with_fields(learner, solver=LowRank(width)), basis.resized(width)
+            )
+    return fitters
 
 
-def _with_solver(learner: AnyLearner, pilot: np.ndarray, size: int) -> AnyLearner:
-    learner.kernel.check_domain(pilot.reshape(len(pilot), -1))
+def _fitter(learner: AnyLearner, pilot: np.ndarray, size: int) -> Fitter:
+    """The learner with its solver chosen; or as it is, with the landmarks that it should use."""
+    learner.kernel.check_domain(pilot)
     if not isinstance(learner.solver, Auto):
-        return learner
-    # The rank depends on the kernel alone, and SGD asks for it without refusing a large problem.
-    needed = KernelSGD(learner.kernel).resolve_solver(pilot).solver
-    if not isinstance(needed, LowRank) or needed.max_rank * _SAMPLES_PER_LANDMARK > size:
-        return learner.resolve_solver(np.resize(pilot, (size, *pilot.shape[1:])))
-    own = learner.resolve_solver(pilot[: max(size, 64 * needed.max_rank, 4096)]).solver
-    return with_fields(learner, solver=needed if isinstance(own, LowRank) else own)
+        return Fitter(learner)
+    # Landmarks depend on the kernel alone. Whether they are accurate enough is up to the learner.
+    basis = KernelSGD(learner.kernel)._automatic_basis(pilot)
+    if basis is not None and int(basis.rank) * _SAMPLES_PER_LANDMARK <= size:
+        enough = pilot[: max(size, 4096, 128 * int(basis.rank))]
+        if isinstance(learner.resolve_solver(enough).solver, LowRank):
+            return Fitter(learner, basis)
+    return Fitter(learner.resolve_solver(pilot[np.arange(size) % len(pilot)]))
 
 
 def plan_chunks(study: Study, cells: list[Cell], done: list[np.ndarray], mesh: Mesh) -> list[Chunk]:
@@ -131,7 +140,7 @@ def _seeds_per_device(cell: Cell, budget: float, mesh: Mesh) -> int:
     item = default_float().itemsize
     columns = problem.points[0].size + problem.mean[0].size + math.prod(problem.chain.noise_shape)
     samples = 3 * item * size * columns
-    fitting = item * max(_working_numbers(learner, size) for learner in cell.learners.values())
+    fitting = item * max(_working_numbers(each.learner, size) for each in cell.fitters.values())
     together = runs_seeds_together(mesh)
     require_memory(
         (samples + fitting) * (1 if together else mesh.size),

@@ -13,7 +13,7 @@ from .design import Study
 from .folder import Arrays
 from .guarantees import BOUND_COLUMNS, bound_rows, theoretical_rate, with_probability
 from .members import Outcome
-from .planning import Cell, blaming
+from .planning import Cell
 
 SETTING = ["chain", "sampling", "learner"]
 _POINT = [*SETTING, "num_samples"]
@@ -69,7 +69,7 @@ def _runs(study: Study, cell: Cell, chunks: list[Arrays]) -> pd.DataFrame:
         for name in Outcome._fields
     }
     columns["status"] = np.array([status.name for status in Status])[columns["status"]]
-    axes = [[cell.chain], [str(cell.dataset.scheme)], list(cell.learners), study.sample_sizes]
+    axes = [[cell.chain], [str(cell.dataset.scheme)], list(cell.fitters), study.sample_sizes]
     index = pd.MultiIndex.from_product([*axes, range(study.seeds)], names=[*_POINT, "seed"])
     return pd.DataFrame(
         {name: values.ravel() for name, values in columns.items()}, index
@@ -116,11 +116,13 @@ def _bounds(
     for cell in cells:
         if not study.bounds or cell.dataset.problem.chain.is_estimate:
             continue
-        for name, learner in cell.learners.items():
-            with blaming(f"The bounds for {name!r} (bounds = false goes without)"):
-                found = bound_rows(
-                    learner, cell.dataset, study.sample_sizes, study.failure_probability
-                )
+        for name, (learner, _) in cell.fitters.items():
+            sizes, failure = study.sample_sizes, study.failure_probability
+            try:
+                found = list(bound_rows(learner, cell.dataset, sizes, failure))
+            except ValueError as error:  # the errors are still worth having
+                warnings.warn(f"No bounds for {name!r} on {cell.chain!r}: {error}", stacklevel=5)
+            else:
                 rows += [(cell.chain, str(cell.dataset.scheme), name, *row) for row in found]
     holds = f"{with_probability(study.failure_probability)}, for each seed"
     for (*setting, size), band in runs.groupby(_POINT, sort=False)["band"].median().items():

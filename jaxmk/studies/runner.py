@@ -11,11 +11,16 @@ import numpy as np
 from jax.sharding import Mesh
 
 from .._core.arrays import default_float
+from .._core.status import Status
+from .._core.storable import with_fields
+from ..solvers import Auto, LowRank
+from ..solvers.rank import snug_width
 from . import members
 from .description import describe_study, first_difference, versions
 from .design import Study
 from .folder import Arrays, Folder, pack, unpack
 from .hosts import Hosts
+from .members import Fitter, Outcome
 from .planning import Cell, Chunk, blaming, plan_cells, plan_chunks
 from .report import write_outputs
 from .results import Results, gather
@@ -120,25 +125,50 @@ def _record(study: Study, cells: list[Cell], hosts: Hosts, mesh: Mesh) -> dict[s
 
 def _compute(study: Study, cell: Cell, chunk: Chunk, mesh: Mesh) -> Arrays:
     """Each field of an outcome, of shape (learners, seeds, sizes)."""
-    seeds, problem = np.array(chunk.seeds), cell.dataset.problem
+    seeds = np.array(chunk.seeds, np.uint32)
     with blaming(f"Chain {cell.chain!r}"):
-        samples = members.draw_chunk(
-            mesh, cell.dataset, members.shard_seeds(mesh, seeds, chunk.size)
-        )
+        samples = members.draw_chunk(mesh, cell.dataset, members.shard(mesh, seeds, chunk.size))
     outcomes = []
-    for name, learner in cell.learners.items():
-        with_band = study.bounds and members.has_band(learner, problem)
+    for name, fitter in cell.fitters.items():
         with blaming(f"Learner {name!r} on chain {cell.chain!r}"):
-            outcome = members.learn_chunk(
-                mesh,
-                members.runs_seeds_together(mesh),
-                learner,
-                members.scoring_problem(problem, with_band),
-                study.sample_sizes,
-                np.asarray(study.failure_probability, default_float()) if with_band else None,
-                samples,
-            )
-        outcomes.append(jax.device_get(outcome))
-    fields = zip(members.Outcome._fields, zip(*outcomes, strict=True), strict=True)
+            outcome = _learn(study, cell, mesh, fitter, samples)
+            if isinstance(study.learners[name].solver, Auto):
+                _redo_inexact(study, cell, mesh, fitter, samples, outcome, len(seeds))
+        outcomes.append(outcome)
+    fields = zip(Outcome._fields, zip(*outcomes, strict=True), strict=True)
     arrays = {name: np.stack(values)[:, : len(seeds)] for name, values in fields}
     return arrays | {"cell": np.array(chunk.cell), "seeds": seeds}
+
+
+def _learn(study: Study, cell: Cell, mesh: Mesh, fitter: Fitter, samples: Any) -> Outcome:
+    problem = cell.dataset.problem
+    with_band = study.bounds and members.has_band(fitter.learner, problem)
+    outcome = members.learn_chunk(
+        mesh,
+        members.runs_seeds_together(mesh),
+        fitter,
+        members.scoring_problem(problem, with_band),
+        study.sample_sizes,
+        np.asarray(study.failure_probability, default_float()) if with_band else None,
+        samples,
+    )
+    return jax.tree.map(np.array, outcome)
+
+
+def _redo_inexact(
+    study: Study, cell: Cell, mesh: Mesh, fitter: Fitter, samples: Any, outcome: Outcome, count: int
+) -> None:
+    """Seeds that went where the pilot did not run again, with more landmarks, and their own."""
+    missed = np.flatnonzero((outcome.status[:count] == Status.RANK_EXHAUSTED).any(axis=1))
+    if not len(missed):
+        return
+    solver = LowRank(snug_width(2 * getattr(fitter.learner.solver, "max_rank", 1)))
+    roomier = Fitter(with_fields(fitter.learner, solver=solver))
+    x, y = map(np.asarray, samples)
+    size = mesh.size * (
+        max(1, len(x) // mesh.size // 4) if members.runs_seeds_together(mesh) else 1
+    )
+    for rows in np.split(missed, range(size, len(missed), size)):
+        again = members.shard(mesh, x[rows], size), members.shard(mesh, y[rows], size)
+        for old, new in zip(outcome, _learn(study, cell, mesh, roomier, again), strict=True):
+            old[rows] = new[: len(rows)]
