@@ -11,6 +11,7 @@ from .._core.status import Status
 from ..chains import AbstractChain
 from ..learners import KernelRidge, KernelRLS
 from ..theory import Problem
+from ..theory.arguments import require_uncoupled
 from ..theory.errors import mean_square
 from ..theory.problem import as_problem
 from ..theory.spectral import eigenpairs
@@ -30,6 +31,7 @@ def _require_ridge_model(model: Any) -> None:
             "A confidence band needs a model fitted by mk.KernelRidge or mk.KernelRLS, but got a "
             f"{type(model).__name__}."
         )
+    require_uncoupled(model.learner)
 
 
 def never_forgets(learner: KernelRLS) -> Hypothesis:

@@ -106,8 +106,8 @@ def dependence_factor(
         pairs: Whether the samples are next-state pairs, which gives 1 + Δ_{m−1}.
 
     Example:
-        >>> round(float(mk.bounds.dependence_factor(mk.catalog.FiveState(), 1000)), 6)
-        1.249809
+        >>> round(float(mk.bounds.dependence_factor(mk.catalog.FiveState(), 1000, pairs=True)), 6)
+        2.249809
     """
     factor = mixing_profile(chain, None).dependence(num_samples, pairs)
     return jnp.where(is_uniformly_ergodic(chain), factor, jnp.inf)

@@ -1,12 +1,14 @@
 """Solving a bound for its deviation or its number of samples."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
 from .._core.arrays import default_float
+from .._core.tracing import is_traced
 from .constants import Number, constant
 from .result import Bound, check
 
@@ -27,8 +29,10 @@ def _least(accepts: Callable[[Array], Array], smallest: float) -> Array:
     return jax.lax.fori_loop(0, _HALVINGS, halve, (low, high))[1]
 
 
-def _with_implicit_gradient(gap: Callable[[Array], Array], root: Array) -> Array:
+def _with_implicit_gradient(gap: Callable[[Array], Array], root: Array, inputs: Any) -> Array:
     """`root`, with the derivative that keeps gap(root) = 0."""
+    if not is_traced(inputs):
+        return root
     root = jax.lax.stop_gradient(root)
     value, slope = jax.jvp(gap, (root,), (jnp.ones_like(root),))
     slope = jax.lax.stop_gradient(slope)
@@ -61,7 +65,7 @@ def radius(tail: Callable[[Array], Bound], failure_probability: Number = 0.05) -
     at_root = tail(root)
     quantity = at_root.quantity.removeprefix("P(").removesuffix(" ≥ deviation)")
     found = check("some deviation reaches this confidence", root < _LARGEST)
-    value = jnp.where(found.holds, _with_implicit_gradient(gap, root), jnp.inf)
+    value = jnp.where(found.holds, _with_implicit_gradient(gap, root, (at_root, level)), jnp.inf)
     terms = {name: term for name, term in at_root.terms.items() if name != "log_value"}
     return Bound(quantity, at_root.source, value, terms, [*at_root.hypotheses, found])
 
@@ -90,7 +94,9 @@ def samples_needed(bound: Callable[[Array], Bound], at_most: Number) -> Bound:
     whole = jnp.where(accepts(nearest), nearest, jnp.ceil(root))
     at_root = bound(whole)
     found = check(f"the bound falls that far within {_LARGEST:g} samples", root < _LARGEST)
-    unrounded = _with_implicit_gradient(lambda m: bound(m).formula_value - goal, root)
+    unrounded = _with_implicit_gradient(
+        lambda m: bound(m).formula_value - goal, root, (at_root, goal)
+    )
     return Bound(
         f"the samples needed for {at_root.quantity}",
         at_root.source,

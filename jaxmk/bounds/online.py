@@ -9,7 +9,7 @@ from .._core.arrays import as_float, default_float
 from .._core.linalg import safe_sqrt
 from .._core.parameters import count
 from ..learners import KernelSGD
-from ..theory.expectation import require_sgd
+from ..theory.arguments import require_sgd
 from .constants import (
     BOUNDED_KERNEL,
     CONVERGENCE,

@@ -7,7 +7,7 @@ from .._core.arrays import default_float
 from .._core.parameters import parameter
 from ..kernels import Kernel
 from ..learners import KernelSGD, PowerDecay
-from ..theory.expectation import require_sgd
+from ..theory.arguments import require_sgd
 from .constants import Number, formula
 
 # Rounding must not decide whether β + θ is 1: the constants blow up just below it.

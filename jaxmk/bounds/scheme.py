@@ -10,7 +10,7 @@ from jaxtyping import Array
 from .._core.arrays import default_float
 from ..chains import AbstractChain
 from ..solvers import LowRank
-from ..theory.expectation import require_scheme
+from ..theory.arguments import require_scheme
 from .constants import ERGODIC
 from .dependence import MixingProfile, at_lags, is_uniformly_ergodic
 from .result import Bound, Hypothesis, assume, check

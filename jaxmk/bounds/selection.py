@@ -9,6 +9,7 @@ from .._core.parameters import count
 from ..chains import AbstractChain
 from ..learners import KernelRidge, KernelRLS, KernelSGD
 from ..theory import Problem
+from ..theory.arguments import require_uncoupled
 from ..theory.problem import as_problem
 from .band import band_risk
 from .constants import Number, checked_start
@@ -60,9 +61,9 @@ def applicable(
 
     Example:
         >>> ridge = mk.KernelRidge(mk.kernels.Linear(1.0), 0.01)
-        >>> bounds = mk.bounds.applicable(ridge, mk.catalog.Bilinear(), 10_000)
+        >>> bounds = mk.bounds.applicable(ridge, mk.catalog.Bilinear(), 10_000, start=1.0)
         >>> [name for name, bound in bounds.items() if bound.valid]
-        ['covering', 'large_sample']
+        ['covering']
     """
     problem = as_problem(problem)
     scheme = Scheme.named(sampling, spacing, pairs=problem.target is None)
@@ -74,6 +75,7 @@ def applicable(
             "Expected a mk.KernelRidge, mk.KernelRLS or mk.KernelSGD, but got a "
             f"{type(learner).__name__}. A fitted model goes in model=."
         )
+    require_uncoupled(learner)
     learner.kernel.check_domain(problem.points.reshape(len(problem.points), -1))
     setting = (scheme, start, failure_probability, target_norm)
     if isinstance(learner, KernelSGD):

@@ -13,6 +13,7 @@ from .._core.tracing import results_are_traced
 from ..chains import AbstractChain
 from ..learners import KernelSGD
 from ..solvers import Expansion
+from .arguments import require_uncoupled
 from .operators import IntegralOperator
 from .problem import Problem, as_problem, law_at
 
@@ -128,6 +129,7 @@ def split_online_error(
     problem = as_problem(problem)
     if not isinstance(getattr(model, "learner", None), KernelSGD):
         raise ValueError("split_online_error needs a model fitted by mk.KernelSGD.")
+    require_uncoupled(model.learner)
     time = jnp.maximum(model.num_samples - 1, 0)
     regularization = model.learner.schedule(time)[1]
     current, limit = (
@@ -157,6 +159,7 @@ def split_ridge_risk(
     dtype = problem.weights.dtype
     if not hasattr(model, "penalty") or hasattr(model, "fit"):
         raise ValueError("split_ridge_risk needs a model fitted by mk.KernelRidge or mk.KernelRLS.")
+    require_uncoupled(model.learner)
     outputs = as_rows(y, "y", dtype)
     regularization = jnp.asarray(model.penalty, dtype) / len(outputs)
     operator = problem.operator(model.kernel)

@@ -19,6 +19,7 @@ from .._core.tracing import is_traced
 from ..chains import AbstractChain
 from ..kernels.base import kernel_diagonal
 from ..learners import KernelSGD
+from .arguments import require_scheme, require_sgd
 from .errors import values_at_points
 from .operators import IntegralOperator, gram_matrix
 from .problem import Problem, as_problem, finite_chain, law_at
@@ -83,23 +84,6 @@ def expected_error(
     law = law_at(problem, 0, start)
     length = count(num_samples, "num_samples")
     return _expected_error(learner, problem, law, length, sampling == "diagonal", spacing)
-
-
-def require_sgd(learner: Any) -> KernelSGD:
-    """The argument itself, if it is the online learner."""
-    if not isinstance(learner, KernelSGD):
-        raise ValueError(f"Expected a mk.KernelSGD, but got a {type(learner).__name__}.")
-    return learner
-
-
-def require_scheme(sampling: str, spacing: int, choices: tuple[str, ...]) -> int:
-    """The checked spacing of a sampling scheme that is one of the choices."""
-    if sampling not in choices:
-        raise ValueError(f"sampling must be one of {', '.join(choices)}, but is {sampling!r}.")
-    spacing = count(spacing, "spacing")
-    if spacing != 1 and sampling not in ("skeleton", "capped"):
-        raise ValueError(f"spacing is a stride or a cap, and {sampling} sampling has neither.")
-    return spacing
 
 
 def _require_fixed_steps(learner: KernelSGD, problem: Problem) -> None:

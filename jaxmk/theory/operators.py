@@ -12,8 +12,9 @@ from jaxtyping import Array, Float
 from .._core.arrays import as_float, as_rows, require_finite
 from .._core.linalg import Square, safe_sqrt, solve_positive
 from .._core.parameters import parameter
-from ..kernels.base import Kernel, kernel_table, require_kernel
+from ..kernels.base import Kernel, kernel_table
 from ..solvers import Expansion
+from .arguments import require_scalar_kernel
 from .spectral import Columns, apply_power, eigenpairs, negligible, resolved
 
 # A batched function, or its values at the operator's points, of shape (n,) or (n, m).
@@ -44,7 +45,7 @@ class IntegralOperator(eqx.Module):
     weights: Float[Array, " n"]
 
     def __init__(self, kernel: Kernel, points: ArrayLike, weights: ArrayLike | None = None) -> None:
-        self.kernel = require_kernel(kernel)
+        self.kernel = require_scalar_kernel(kernel)
         nodes = as_float(points, "points")
         rows = as_rows(nodes, "points")
         require_finite(rows, "points")

@@ -5,6 +5,7 @@ import pytest
 
 import jaxmk as mk
 from jaxmk import bounds
+from jaxmk.bounds import facts
 from jaxmk.theory import Problem
 
 FIVE, BILINEAR = mk.catalog.FiveState(), mk.catalog.Bilinear()
@@ -88,19 +89,19 @@ def test_nodes_cannot_show_that_a_target_is_in_an_infinite_rkhs():
 
 def test_a_target_must_extend_to_the_transient_states():
     chain = mk.FiniteChain([[0.5, 0.5, 0], [0.5, 0.5, 0], [0.1, 0, 0.9]])
-    sgd = bounds.rate_optimal_sgd(GAUSSIAN)
-    results = bounds.applicable(sgd, Problem(chain, jnp.exp), 10, sampling="diagonal", start=2)
-    assert "Tʳg" in violated(results["finite_sum"])
+
+    def norm(target):
+        return facts.source_norm(GAUSSIAN, Problem(chain, target), 1.0, None).value
+
+    assert norm(jnp.exp) == np.inf
+    assert np.isfinite(norm(lambda x: GAUSSIAN.gram(x, [0.0])[:, 0]))
 
 
 def test_results_for_independent_samples_apply_to_them():
     problem = Problem(FIVE, jnp.sin, 0.1, noise="uniform")
     ridge = bounds.applicable(mk.KernelRLS(GAUSSIAN, 1e5), problem, 1e6, sampling="diagonal")
     assert valid(ridge) == ["covering", "large_sample", "independent"]
-    noisy = Problem(FIVE, jnp.sin, 0.1)
-    assert (
-        valid(bounds.applicable(mk.KernelRLS(GAUSSIAN, 1e5), noisy, 1e6, sampling="diagonal")) == []
-    )
+    assert facts.output_bound(Problem(FIVE, jnp.sin, 0.1)).value == np.inf
     delayed = bounds.delayed_sgd(GAUSSIAN, source_order=1.0)
     assert bounds.applicable(delayed, problem, 100, sampling="diagonal")["independent"].valid
 
@@ -129,6 +130,9 @@ def test_a_bound_is_differentiable_in_the_learner(make, name):
     ("learner", "options", "message"),
     [
         (GAUSSIAN, {}, "model="),
+        (mk.KernelRidge(mk.kernels.Separable(LINEAR, np.eye(2))), {}, "scalar kernel"),
+        (mk.KernelRidge(LINEAR, [0.1, 0.2]), {}, "one regularization"),
+        (mk.KernelSGD(LINEAR, 0.1, [0.1, 0.2]), {}, "one regularization"),
         (OPTIMAL, {"sampling": "shuffled"}, "sampling must be one of"),
         (OPTIMAL, {"source_norm": 1.0}, "source_order"),
         (OPTIMAL, {"start": np.nan}, "NaN"),

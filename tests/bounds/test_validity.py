@@ -58,8 +58,7 @@ def test_radii_against_the_exact_law_of_a_frequency(start, pairs):
     assert np.sum(chances * (deviations > np.sqrt(np.log(2 / level) / 400)), axis=1).max() > level
 
 
-@pytest.mark.parametrize("average", [False, True])
-def test_the_finite_sum_bound_against_the_exact_error_at_every_time(average):
+def test_the_finite_sum_bound_against_the_exact_error_at_every_time():
     random, matrices, _ = random_chains(1)
     low, high = [-4, 0, -4, 0, 0.55, 0.3], [0.5, 1, 0.5, 1, 1.5, 1.5]
     numbers = random.uniform(low, high, (NUM_CHAINS, 6))
@@ -70,7 +69,7 @@ def test_the_finite_sum_bound_against_the_exact_error_at_every_time(average):
         chain = mk.FiniteChain(matrix, STATES)
         steps = mk.PowerDecay(jnp.exp(numbers[0]), numbers[1])
         penalties = mk.PowerDecay(jnp.exp(numbers[2]), numbers[3])
-        sgd = mk.KernelSGD(mk.kernels.Gaussian(numbers[5]), steps, penalties, average=average)
+        sgd = mk.KernelSGD(mk.kernels.Gaussian(numbers[5]), steps, penalties)
         setting = {"sampling": "diagonal", "start": 1.0}
         found = bounds.applicable(sgd, chain, 300, source_order=numbers[4], **setting)
         exact = mk.theory.expected_error(sgd, chain, 300, **setting)
@@ -82,7 +81,7 @@ def test_the_finite_sum_bound_against_the_exact_error_at_every_time(average):
 
     valid, errors, risks = ratios(matrices, numbers)
     assert valid.all()
-    assert 0.4 < errors.max() <= 1
+    assert 0.5 < errors.max() <= 1
     assert risks.max() <= 1
 
 
@@ -108,7 +107,7 @@ def test_ridge_bounds_against_simulated_runs():
                 [
                     risk / found["covering"].value,
                     risk / found["band"].value,
-                    max_ratio(errors, widths),
+                    jnp.max(errors / widths),
                 ]
             )
 
@@ -121,8 +120,15 @@ def test_ridge_bounds_against_simulated_runs():
     assert ratios[..., 1:].max(axis=(0, 1)).min() > 0.3
 
 
-def max_ratio(errors, widths):
-    return jnp.max(errors / widths)
+def test_the_finite_sum_bound_covers_an_average():
+    sgd = mk.KernelSGD(mk.kernels.Gaussian(), 0.5, 1e-6, average=True)
+    constant = mk.FiniteChain([[1.0]], [1.0])
+    errors = mk.theory.expected_error(sgd, constant, 100, sampling="diagonal")[1][1:] ** 0.5
+    known = {"kernel_bound": 1, "output_bound": 1, "source_order": 1.5, "source_norm": 1}
+    averaged = bounds.online_error(sgd, 100, **known).terms["history"]
+    last = bounds.online_error(mk.KernelSGD(sgd.kernel, 0.5, 1e-6), 100, **known).terms["history"]
+    np.testing.assert_allclose(averaged, np.cumsum(last) / np.arange(1, 101))
+    assert (errors <= averaged).all()
 
 
 def test_each_piece_of_the_online_analysis_bounds_its_own_quantity():
@@ -163,10 +169,14 @@ def test_each_piece_of_the_online_analysis_bounds_its_own_quantity():
             convergence_rate=rate,
             **source,
         )
-        distance = mk.theory.rkhs_distance
+
+        def distance(first, second):
+            difference = first.coefficients - second.coefficients
+            return jnp.sqrt(difference @ kernel.gram(STATES) @ difference)
+
         return jnp.stack(
             [
-                mk.theory.rkhs_error(fixed[1], problem) / bias,
+                distance(fixed[1], problem.operator(kernel).power(problem.mean, 0)) / bias,
                 distance(*fixed) / bounds.regularization_shift(before, now, **source).value,
                 distance(moving[1], fixed[1]) / drift.value,
                 distance(*moving) / increment.value,
