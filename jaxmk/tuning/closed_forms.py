@@ -9,6 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
+from .._core.arrays import Data
 from .._core.linalg import Square, add_to_diagonal
 from .._core.parameters import count
 from .._core.tracing import is_traced
@@ -116,7 +117,7 @@ def penalized_problem(
     return resolved, batch, shapes
 
 
-def profiled_likelihood(misfit: Array, log_determinant: Array, y: Float[Array, "n m"]) -> Array:
+def profiled_likelihood(misfit: Array, log_determinant: Array, y: Float[Data, "n m"]) -> Array:
     """`negative_log_likelihood` from Σ yᵀ(G + aI)⁻¹y and ln det(G + aI)."""
     scale = jnp.maximum(misfit / y.size, jnp.finfo(y.dtype).tiny)
     return (jnp.log(2 * math.pi * math.e * scale) + log_determinant / len(y)) / 2
@@ -131,7 +132,8 @@ def _penalty(learner: Penalized, num_fitted: int, dtype: np.dtype) -> Float[Arra
 def _matrix(learner: Penalized, batch: Batch, penalty: Array) -> Square:
     require_dense_memory(len(batch.x), batch.x.dtype, copies=8)
     # Recomputing the kernel for the gradient is quicker than storing its n × n intermediates.
-    gram = eqx.filter_checkpoint(kernel_table)(learner.kernel, batch.x, batch.x.T)
+    x = jnp.asarray(batch.x)
+    gram = eqx.filter_checkpoint(kernel_table)(learner.kernel, x, x.T)
     return add_to_diagonal(gram, penalty)
 
 

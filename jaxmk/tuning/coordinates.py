@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .. import kernels
-from .._core.arrays import default_float
+from .._core.arrays import Data, default_float
 from .._core.linalg import matmul
 from ..kernels.base import PairFunction
 from ..kernels.matrix_valued import kernel_peaks
@@ -145,11 +145,11 @@ def _encoded(kind: Kind, value: Any) -> np.ndarray:
 
 
 @eqx.filter_jit
-def kernel_peak(kernel: PairFunction, inputs: Float[Array, "n d"] | None) -> Float[Array, ""]:
+def kernel_peak(kernel: PairFunction, inputs: Float[Data, "n d"] | None) -> Float[Array, ""]:
     """The largest K(x, x), or 1 if it is unknown or 0."""
     if inputs is None:
         return jnp.ones((), default_float())
-    peak = kernel_peaks(kernel, inputs).max().astype(default_float())
+    peak = kernel_peaks(kernel, jnp.asarray(inputs)).max().astype(default_float())
     return jnp.where(peak == 0, 1, peak)
 
 
@@ -208,8 +208,8 @@ def _start_and_limits(
         start = np.where(value > 0, value, 1e-3)
         return start, np.minimum(least * total, start), np.maximum(_REACH * total, start)
     if axis.kind == "step":
-        start, most = value or 0.5, 1 - 16 * float(np.finfo(dtype).eps)
-        return start, min(1e-6, start), _REACH * start if inputs is None else most
+        step, most = value or 0.5, 1 - 16 * float(np.finfo(dtype).eps)
+        return step, min(1e-6, step), _REACH * step if inputs is None else most
     if axis.kind == "power":
         return value, *_power_limits(coordinates, axis.name, value)
     if axis.kind == "forgetting":

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from .._core import linalg
+from .._core.arrays import Data
 from .._core.linalg import Square, matmul
 from .scoring import Score
 
@@ -69,7 +70,7 @@ def _leave_one_out_jvp(primals: tuple, tangents: tuple) -> tuple[Score, Score]:
 
 
 def window_errors(
-    matrix: Square, y: Float[Array, "n m"], starts: Int[Array, " k"], length: int
+    matrix: Square, y: Float[Data, "n m"], starts: Int[Array, " k"], length: int
 ) -> Float[Array, "k length m"]:
     """The errors in each window of rows, of the fit to all other rows."""
     precision, _ = inverse(matrix)

@@ -10,7 +10,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float
 
-from .._core.arrays import default_float
+from .._core.arrays import Data, default_float
 from .coordinates import Box, Coordinates, Vector
 from .scoring import Score, inf_if_failed
 from .search import Trial
@@ -57,7 +57,7 @@ class Landscape(eqx.Module):
 
 
 @eqx.filter_jit
-def _value_and_gradient(landscape: Landscape, points: Float[Array, "*k p"]) -> Any:
+def _value_and_gradient(landscape: Landscape, points: Float[Data, "*k p"]) -> Any:
     at_point = jax.value_and_grad(landscape._loss, has_aux=True)
     return at_point(points) if points.ndim == 1 else jax.vmap(at_point)(points)
 
@@ -68,9 +68,9 @@ def _optax_update(
     optimizer: optax.GradientTransformation,
     box: Box,
     state: Any,
-    point: Array,
-    loss: Array,
-    gradient: Array,
+    point: Any,
+    loss: Any,
+    gradient: Any,
 ) -> tuple[Array, Any]:
     def loss_inside(point: Array) -> Score:
         inside = jnp.where(point < box.lower, box.lower, point)

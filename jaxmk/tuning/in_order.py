@@ -9,7 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
-from .._core.arrays import namespace
+from .._core.arrays import Data, namespace
 from .._core.parameters import count
 from ..learners import KernelRidge, Learner, Model, OnlineLearner
 from .scoring import Score, as_given, checked_samples, has_failed, inf_if_failed
@@ -70,7 +70,7 @@ def forward_chaining(
 
 
 @eqx.filter_jit
-def _forward_chaining(learner: Any, x: Array, y: Array, starts: tuple[int, ...], gap: int) -> Score:
+def _forward_chaining(learner: Any, x: Data, y: Data, starts: tuple[int, ...], gap: int) -> Score:
     length = len(x) - starts[-1]
 
     def score(model: Model, start: Any) -> Score:

@@ -32,7 +32,8 @@ def sum_over_samples(
     """Σ_i term(x, y)[i], where the term takes a tile and gives `shape` for each of its rows."""
 
     def add(total: Array, tile: Tile) -> Array:
-        return total + matmul(tile.weights, term(tile.x, tile.y))
+        valid = tile.valid.reshape(-1, *(1 for _ in shape))
+        return total + jnp.where(valid, term(tile.x, tile.y), 0).sum(axis=0)
 
     start = jnp.zeros(shape, batch.x.dtype)
     return fold_tiles(add, start, batch, rows_per_tile(len(batch.x), width))

@@ -73,12 +73,12 @@ def ridge_path(
     values = parameter(regularizations, "regularizations", above=0, max_ndim=1).reshape(-1)
     hardest = with_fields(learner, regularization=values.min())
     resolved, batch, shapes = penalized_problem("ridge_path", hardest, x, y)
-    return _ridge_path(resolved.kernel, resolved.solver, batch, values, shapes.target)
+    return _ridge_path(resolved.kernel, resolved.solver, batch, values, shapes.target_shape)
 
 
 @eqx.filter_jit
 def _ridge_path(
-    kernel: Kernel, solver: Any, batch: Batch, values: Array, target_shape: tuple[int, ...]
+    kernel: Kernel, solver: Any, batch: Batch, values: Any, target_shape: tuple[int, ...]
 ) -> RidgePath:
     size, values = len(batch.x), values.astype(batch.x.dtype)
     if isinstance(solver, LowRank):
@@ -111,9 +111,9 @@ def _solutions(spectrum: Array, projected: Array, penalties: Array) -> tuple[Arr
 
 
 def _dense(kernel: Kernel, batch: Batch, values: Array) -> tuple[Array, Array, Array, Expansion]:
-    size = len(batch.x)
+    size, x = len(batch.x), jnp.asarray(batch.x)
     require_dense_memory(size, batch.x.dtype, copies=5)
-    spectrum, vectors = _decompose(kernel_table(kernel, batch.x, batch.x.T))
+    spectrum, vectors = _decompose(kernel_table(kernel, x, x.T))
     projected = matmul(vectors.T, batch.y)
     gains, solutions = _solutions(spectrum, projected, (size - 1) * values)
     errors = matmul(vectors, solutions).reshape(size, len(values), -1)

@@ -44,7 +44,7 @@ def checked_samples(learner: Learner, x: ArrayLike, y: ArrayLike) -> tuple[Batch
 def as_given(batch: Batch, shapes: Shapes) -> tuple[Data, Data]:
     """The inputs and the targets in the caller's shapes."""
     size = len(batch.x)
-    return batch.x.reshape(size, *shapes.input), batch.y.reshape(size, *shapes.target)
+    return batch.x.reshape(size, *shapes.input_shape), batch.y.reshape(size, *shapes.target_shape)
 
 
 def couples_outputs(learner: Learner) -> bool:

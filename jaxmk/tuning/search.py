@@ -22,7 +22,13 @@ _LEAST_DRIFT = 0.2
 _SPREAD = 3.5
 
 _lbfgs = optax.scale_by_lbfgs(_MEMORY)
-_empty_memory, _remember = jax.jit(_lbfgs.init), jax.jit(_lbfgs.update)
+_empty_memory = jax.jit(_lbfgs.init)
+
+
+@jax.jit
+def _remember(gradient: Any, memory: Any, point: Any) -> tuple[Any, Any]:
+    with jax.numpy_dtype_promotion("standard"):
+        return _lbfgs.update(gradient, memory, point)
 
 
 class Trial(NamedTuple):
