@@ -5,19 +5,50 @@ few cores. So factorisations run one batch member at a time, and their derivativ
 products.
 """
 
+from functools import partial, reduce
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.custom_batching import sequential_vmap
+from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Array, Float
 
 Square = Float[Array, "n n"]
 
 
+def _fence(array: Array) -> Array:
+    """The identity, as an operation that the CPU compiler's library fusions cannot absorb."""
+    if not jnp.issubdtype(array.dtype, jnp.floating):
+        return array
+    precision = jnp.finfo(array.dtype)
+    return jax.lax.reduce_precision(array, precision.nexp, precision.nmant)
+
+
+def _fenced_product(left: Any, right: Any) -> Array:
+    return _fence(jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST))
+
+
+@jax.custom_jvp
 def matmul(left: Any, right: Any) -> Array:
-    """`left @ right` in full precision: by default GPUs round float32 factors to 10 bits."""
-    return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
+    """`left @ right`, for every matrix product in compiled code. The plain one fails in two ways.
+
+    GPUs round float32 factors to 10 bits by default. And on CPUs, jaxlib 0.10.2 and 0.11 return
+    wrong numbers for some products that they fuse with a later sum, so none is left to fuse.
+    """
+    return _fenced_product(left, right)
+
+
+@partial(matmul.defjvp, symbolic_zeros=True)
+def _matmul_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
+    # Fences on the tangents end up behind the products of the backward pass.
+    (left, right), (left_tangent, right_tangent) = primals, tangents
+    terms = []
+    if not isinstance(left_tangent, SymbolicZero):
+        terms.append(_fenced_product(_fence(left_tangent), right))
+    if not isinstance(right_tangent, SymbolicZero):
+        terms.append(_fenced_product(left, _fence(right_tangent)))
+    return matmul(left, right), reduce(jnp.add, terms)
 
 
 def safe_sqrt(value: Float[Array, "*shape"]) -> Float[Array, "*shape"]:

@@ -3,11 +3,17 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from equinox.internal import unvmap_any
 
 Tree = TypeVar("Tree")
+
+
+def compiled(function: Callable[..., Tree]) -> Callable[..., Tree]:
+    """`eqx.filter_jit`, typed to show that callers may pass NumPy arrays for JAX ones."""
+    return eqx.filter_jit(function)
 
 
 def is_traced(*trees: Any) -> bool:

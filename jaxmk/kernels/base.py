@@ -3,7 +3,6 @@
 import abc
 from typing import Any, ClassVar, TypeAlias
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -12,6 +11,7 @@ from jaxtyping import Array, Float
 from .._core.arrays import Data, as_float, as_rows, require_finite
 from .._core.parameters import Parameter, parameter
 from .._core.storable import Storable
+from .._core.tracing import compiled
 
 Point: TypeAlias = Float[Array, " d"]
 Scalar: TypeAlias = Float[Array, ""]
@@ -98,8 +98,8 @@ def kernel_diagonal(kernel: PairFunction, rows: Float[Array, "n d"]) -> Float[Ar
     return jax.vmap(kernel.evaluate)(rows, rows)
 
 
-_compiled_gram = eqx.filter_jit(kernel_table)
-_compiled_diagonal = eqx.filter_jit(kernel_diagonal)
+_compiled_gram = compiled(kernel_table)
+_compiled_diagonal = compiled(kernel_diagonal)
 
 
 def sum_over_inputs(term: Any, *vectors: Point) -> Scalar:

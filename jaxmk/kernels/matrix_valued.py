@@ -21,9 +21,10 @@ class MatrixKernel(PairFunction):
     """A kernel whose value is an m × m matrix, for `KernelSGD` and `KernelRidge`.
 
     A function in its space is Σ K(·, x_i) c_i with vectors c_i. `gram` has shape (n, k, m, m).
+    Subclasses define `evaluate` and set `num_outputs`.
     """
 
-    num_outputs: eqx.AbstractVar[int]
+    num_outputs: int = eqx.field(static=True)
 
     @abc.abstractmethod
     def evaluate(self, x: Point, z: Point) -> Float[Array, "m m"]:
@@ -54,26 +55,22 @@ class Separable(MatrixKernel):
         self.coupling = matrix = parameter(coupling, "coupling", max_ndim=2)
         if matrix.ndim != 2 or matrix.shape != matrix.T.shape:
             raise ValueError(f"coupling must be a square matrix, but has shape {matrix.shape}.")
+        self.num_outputs = matrix.shape[0]
         if not is_traced(matrix):
             slack = 1e-6 * np.abs(matrix).max()
             if np.abs(matrix - matrix.T).max() > slack or np.linalg.eigvalsh(matrix)[0] < -slack:
                 raise ValueError("coupling must be symmetric and positive semi-definite.")
 
-    @property
-    def num_outputs(self) -> int:  # type: ignore[override]
-        """m."""
-        return jnp.shape(self.coupling)[-1]
-
-    def symmetric_coupling(self, dtype: np.dtype) -> Float[Array, "m m"]:
+    def _coupling_as(self, dtype: np.dtype) -> Float[Array, "m m"]:
         """The coupling's symmetric part, so that its gradient is symmetric too."""
         matrix = jnp.asarray(self.coupling, dtype)
         return (matrix + matrix.T) / 2
 
     def evaluate(self, x: Point, z: Point) -> Float[Array, "m m"]:
-        return self.kernel.evaluate(x, z) * self.symmetric_coupling(x.dtype)
+        return self.kernel.evaluate(x, z) * self._coupling_as(x.dtype)
 
     def _entry(self, x: Point, z: Point, row: Int[Array, ""], column: Int[Array, ""]) -> Scalar:
-        return self.kernel.evaluate(x, z) * self.symmetric_coupling(x.dtype)[row, column]
+        return self.kernel.evaluate(x, z) * self._coupling_as(x.dtype)[row, column]
 
     def check_domain(self, points: Float[Data, "n d"]) -> None:
         self.kernel.check_domain(points)
@@ -89,7 +86,6 @@ class FromMatrixFunction(MatrixKernel):
     """
 
     function: Callable[[Point, Point], Array]
-    num_outputs: int = eqx.field(static=True)
 
     def __init__(self, function: Callable[[Point, Point], Array], num_outputs: int) -> None:
         self.function = as_pytree_function(function, "function")

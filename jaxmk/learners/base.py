@@ -14,7 +14,7 @@ from .._core.arrays import Data, as_rows, require_finite
 from .._core.linalg import safe_sqrt
 from .._core.status import FitError, Status
 from .._core.storable import Storable, with_fields
-from .._core.tracing import Tree, is_traced, results_are_traced
+from .._core.tracing import Tree, compiled, is_traced, results_are_traced
 from ..kernels.base import Kernel
 from ..solvers.basis import Basis
 from ..solvers.choices import Auto, Exact, LowRank, Solver, kernel_tolerance
@@ -202,6 +202,6 @@ class Model(Storable):
         return self, extra
 
 
-@eqx.filter_jit
+@compiled
 def _compiled_values(model: Model, points: Float[Array, "q d"]) -> Float[Array, "q *m"]:
     return model._values(points)

@@ -11,7 +11,6 @@ import math
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,7 +21,7 @@ from .._core.arrays import namespace
 from .._core.parameters import count
 from .._core.status import Status, flag
 from .._core.storable import with_fields
-from .._core.tracing import is_traced, results_are_traced
+from .._core.tracing import compiled, is_traced, results_are_traced
 from ..solvers import rank
 from ..solvers.basis import Basis, empty_basis
 from ..solvers.batches import Batch
@@ -65,7 +64,7 @@ class OnlineLearner(Learner):
         _, errors = model._reported(throw, True, errors)
         failed = model.status > int(Status.RANK_EXHAUSTED)
         errors = namespace(errors, failed).where(failed, np.nan, errors)
-        return jax.device_put(errors.reshape(batch.size, *shapes.target))
+        return jax.device_put(errors.reshape(batch.size, *shapes.target_shape))
 
     def snapshots(
         self, x: ArrayLike, y: ArrayLike, times: Sequence[int], *, throw: bool = True
@@ -125,15 +124,15 @@ class OnlineLearner(Learner):
         return padded_size(num_samples, _LEAST_CAPACITY)
 
     def _blank(self, room: int | Basis, point: Any, shapes: Shapes) -> "OnlineModel":
-        xp, num_outputs = namespace(room, point), math.prod(shapes.target)
+        xp, num_outputs = namespace(room, point), math.prod(shapes.target_shape)
         if not isinstance(room, Basis):
             room = xp.broadcast_to(point, (room, len(point)))
-        counters = np.int32(Status.OK), np.asarray(0)
-        model = self._blank_model(room, num_outputs, *counters, *shapes)
+        common = {"status": np.int32(Status.OK), "num_samples": np.asarray(0), **shapes._asdict()}
+        model = self._blank_model(room, num_outputs, **common)
         return with_fields(jax.device_put(with_fields(model, learner=None)), learner=self)
 
     @abc.abstractmethod
-    def _blank_model(self, room: Any, num_outputs: int, *common: Any) -> "OnlineModel":
+    def _blank_model(self, room: Any, num_outputs: int, **common: Any) -> "OnlineModel":
         """A model with nothing learnt, on a `Basis` or on a buffer of centres."""
 
 
@@ -252,14 +251,14 @@ class OnlineModel(Model):
         )
 
 
-_cover = eqx.filter_jit(cover)
-_move_to = eqx.filter_jit(move_to)
+_cover = compiled(cover)
+_move_to = compiled(move_to)
 
 
-@eqx.filter_jit
+@compiled
 def _advance(
     model: OnlineModel, batch: Batch, with_errors: bool, is_covered: bool, is_first: bool
-) -> tuple[OnlineModel, Any]:
+) -> tuple[Any, Any]:
     kernel, tolerance = model.kernel, model.learner._tolerance(batch.x.dtype)
     seen, offered = model.num_samples, jnp.asarray(batch.size, model.num_samples.dtype)
     room = jnp.iinfo(seen.dtype).max - seen

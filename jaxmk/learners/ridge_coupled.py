@@ -13,7 +13,6 @@ from jaxtyping import Array, Float
 
 from .._core.arrays import Data, namespace
 from .._core.storable import with_fields
-from .._core.tracing import results_are_traced
 from ..kernels.matrix_valued import EntryKernel, MatrixKernel, Separable
 from ..solvers.basis import Basis
 from ..solvers.batches import Batch
@@ -105,5 +104,5 @@ class CoupledRidgeModel(Model):
 
     def _predict_checked(self, points: Float[Data, "q d"]) -> Float[Array, "q *m"]:
         values = self._inner._predict_checked(by_entry(points, self._num_outputs))
-        values = values if results_are_traced(values) else np.asarray(values)
-        return jax.device_put(values.reshape(len(points), *self.target_shape))
+        flat = namespace(values).asarray(values)
+        return jax.device_put(flat.reshape(len(points), *self.target_shape))

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +10,7 @@ from jaxtyping import Array, Float, Int
 from .._core.arrays import Data
 from .._core.status import Status, flag
 from .._core.storable import Storable
+from .._core.tracing import compiled
 from ..kernels.base import Kernel
 from ..solvers import dense, rank
 from ..solvers.basis import Basis, empty_basis
@@ -67,23 +67,23 @@ class IterativeSolution(DenseSolution):
     residual: Float[Array, ""]
 
 
-@eqx.filter_jit
+@compiled
 def _solve_in_basis(problem: Problem, basis: Basis, tolerance: float) -> tuple:
     kernel, batch, penalty, may_vanish = problem
-    system = accumulate(kernel, basis, batch).solved(penalty, may_vanish)
+    system = accumulate(kernel, basis, batch).solved(jnp.asarray(penalty), may_vanish)
     status = flag(Status.OK, system.basis.misses(tolerance), Status.RANK_EXHAUSTED)
     status = flag(status, ~jnp.isfinite(system.weights).all(), Status.ILL_CONDITIONED)
     return system, flag(status, ~jnp.isfinite(system.basis.scale), Status.INVALID_INPUT)
 
 
-@eqx.filter_jit
+@compiled
 def _dense_status(kernel: Kernel, batch: Batch, coefficients: Array) -> Int[Array, ""]:
     swamped = dense.is_swamped(kernel, batch.x, batch.y, coefficients)
     status = flag(Status.OK, swamped, Status.ILL_CONDITIONED)
     return flag(status, is_invalid(kernel, batch), Status.INVALID_INPUT)
 
 
-@eqx.filter_jit
+@compiled
 def fit_traced(
     problem: Problem, solver: Solver
 ) -> tuple[NormalEquations | DenseSolution, Int[Array, ""]]:
@@ -113,7 +113,7 @@ def fit_dense(problem: Problem) -> tuple[DenseSolution, Int[Array, ""]]:
     dense.require_dense_memory(length, batch.x.dtype, copies=5 if may_vanish else 2)
     x, y = pad_rows(batch.x, length), pad_rows(batch.y, length)
     weights = np.pad(np.asarray(batch.weights), (0, length - len(batch.x)))
-    found = None
+    found: Data | None = None
     if length >= _LEAST_REFINED and x.dtype == np.float64 and jax.default_backend() == "cpu":
         found = solve_by_refinement(kernel, x, y, weights, np.asarray(penalty))
     if found is None:
@@ -141,4 +141,5 @@ def fit_low_rank(
     basis = rank.complete(kernel, x, basis, max_rank, tolerance)
     if only_if_exact and basis.misses(tolerance):
         return None
-    return *_solve_in_basis(problem, basis, tolerance), problem.batch
+    system, status = _solve_in_basis(problem, basis, tolerance)
+    return system, status, problem.batch

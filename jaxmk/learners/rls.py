@@ -77,9 +77,9 @@ class KernelRLS(OnlineLearner):
     def _first_capacity(self, num_samples: int) -> int:
         return dense.dense_size(num_samples)
 
-    def _blank_model(self, room: Any, num_outputs: int, *common: Any) -> "RLSModel":
+    def _blank_model(self, room: Any, num_outputs: int, **common: Any) -> "RLSModel":
         blank = empty_equations if isinstance(room, Basis) else rls_exact.empty_factorization
-        return RLSModel(self, blank(room, num_outputs), *common)
+        return RLSModel(self, blank(room, num_outputs), **common)
 
     def _explain(self, status: Status, dtype: np.dtype) -> str:
         if status == Status.ILL_CONDITIONED:
@@ -112,6 +112,8 @@ class RLSModel(OnlineModel, PenalizedModel):
     def _absorb(self, batch: Batch, with_errors: bool, is_first: bool) -> tuple[Self, Any]:
         kernel, penalty, forgetting = self.kernel, self.penalty, self.learner.forgetting
         settings = kernel, penalty, forgetting, self._state, batch, with_errors
+        state: Any
+        errors: Any
         if self._basis is None:
             state, errors = rls_exact.absorb(*settings, is_first)
             failed = dense.is_swamped(kernel, state.centers, state.targets, state.coefficients)

@@ -61,8 +61,9 @@ class Factorization(Storable):
             np.pad(np.asarray(self.targets), (extra, (0, 0))),
             np.pad(np.asarray(self.coefficients), (extra, (0, 0))),
             np.pad(np.asarray(self.whitening), extra),
+            self.size,
         )
-        return Factorization(*jax.device_put(arrays), self.size)
+        return Factorization(*jax.device_put(arrays))
 
     @eqx.filter_jit
     def in_basis(self, learner: Any, basis: Basis) -> NormalEquations:

@@ -17,8 +17,8 @@ from ..solvers.batches import Batch
 class Shapes(NamedTuple):
     """The shapes of one input and one target, each () or (length,)."""
 
-    input: tuple[int, ...]
-    target: tuple[int, ...]
+    input_shape: tuple[int, ...]
+    target_shape: tuple[int, ...]
 
 
 def _common_float(*arrays: ArrayLike) -> np.dtype:

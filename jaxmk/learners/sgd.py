@@ -1,5 +1,6 @@
 """Kernel stochastic gradient descent: its hyperparameters, its schedule and its model."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
@@ -32,6 +33,7 @@ from .sgd_steps import Steps, start_shares
 
 _DEFAULT_REGULARIZATION = PowerDecay(0.01, 0.5)
 _RELATIVE_STEP = PowerDecay(0.9, 0.5)
+_MOST_QUICK_EXACT = 300_000
 _LARGEST_ERROR = 1e4  # as a multiple of the largest target
 
 
@@ -106,18 +108,26 @@ class KernelSGD(OnlineLearner):
         if isinstance(self.kernel, MatrixKernel):
             return None
         budget = rank.rank_budget_against_sums(len(x))
-        return rank.exact_basis(self.kernel, x, budget, self._tolerance(x.dtype))
+        basis = rank.exact_basis(self.kernel, x, budget, self._tolerance(x.dtype))
+        if basis is None and len(x) > _MOST_QUICK_EXACT:
+            warnings.warn(
+                f"Landmarks do not reproduce this kernel on {len(x):,} samples, so SGD runs "
+                "exactly, which is slow at this size. solver=mk.solvers.LowRank(max_rank=...) is a "
+                "fast approximation.",
+                stacklevel=2,
+            )
+        return basis
 
-    def _blank_model(self, room: Any, num_outputs: int, *common: Any) -> "SGDModel":
+    def _blank_model(self, room: Any, num_outputs: int, **common: Any) -> "SGDModel":
         require_outputs(self.kernel, num_outputs)
         require_one_for_each_output(per_output_shape(self.regularization), num_outputs)
         copies = 2 if self.average else 1
         centers = room.landmarks if isinstance(room, Basis) else room
-        zeros = np.zeros((len(centers), copies * num_outputs), centers.dtype)
+        shapes = (len(centers), copies * num_outputs), (), copies
+        zeros, zero, shares = jax.device_put([np.zeros(shape, centers.dtype) for shape in shapes])
         in_basis = isinstance(room, Basis)
-        state = LowRankIterate(room, zeros) if in_basis else ExactIterate(room, zeros, np.int32(0))
-        zero = np.zeros((), centers.dtype)
-        return SGDModel(self, state, *common, Progress(zero, zero, np.ones(copies, centers.dtype)))
+        state = LowRankIterate(room, zeros) if in_basis else ExactIterate(room, zeros, jnp.int32(0))
+        return SGDModel(self, state, _progress=Progress(zero, zero, shares + 1), **common)
 
     def _explain(self, status: Status, dtype: np.dtype) -> str:
         if status == Status.DIVERGED:
@@ -236,7 +246,8 @@ class SGDModel(OnlineModel):
 
 def _may_be_equal(kernel: Kernel, other: Kernel) -> bool:
     """Whether two kernels are the same, as far as their parameters are concrete."""
-    if jax.tree.structure(kernel) != jax.tree.structure(other):
+    structure: Any = jax.tree.structure(kernel)
+    if structure != jax.tree.structure(other):
         return False
     leaves = zip(jax.tree.leaves(kernel), jax.tree.leaves(other), strict=True)
     return is_traced(kernel, other) or all(np.array_equal(left, right) for left, right in leaves)

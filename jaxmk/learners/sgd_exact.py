@@ -130,9 +130,8 @@ class ExactIterate(Storable):
         """The same concrete state in a larger buffer."""
         missing = capacity - len(self.centers)
         coefficients = np.pad(np.asarray(self.coefficients), ((0, missing), (0, 0)))
-        return ExactIterate(
-            *jax.device_put((pad_rows(self.centers, capacity), coefficients)), self.size
-        )
+        centers = pad_rows(self.centers, capacity)
+        return ExactIterate(jax.device_put(centers), jax.device_put(coefficients), self.size)
 
     @eqx.filter_jit
     def in_basis(self, learner: Any, basis: Basis) -> "LowRankIterate":

@@ -15,7 +15,7 @@ from ..kernels import Kernel
 from ..learners import KernelRidge, KernelRLS, KernelSGD
 from ..solvers import Solver
 
-_NAMED_KERNELS = {
+_NAMED_KERNELS: dict[str, Any] = {
     "gaussian": kernels.Gaussian,
     "laplacian": kernels.Laplacian,
     "matern32": kernels.Matern32,

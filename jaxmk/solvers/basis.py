@@ -1,6 +1,5 @@
 """An orthonormal basis of the span of a few landmarks, found by pivoted Cholesky."""
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +8,7 @@ from jaxtyping import Array, Bool, Float, Int
 from .._core.arrays import Data
 from .._core.linalg import Square, matmul, whitening_tangent
 from .._core.storable import Storable, with_fields
+from .._core.tracing import compiled
 from ..kernels.base import Kernel, kernel_diagonal, kernel_table
 from .batches import pad_rows
 
@@ -63,7 +63,7 @@ class Basis(Storable):
         kept = min(width, self.width)
         whitening = np.pad(np.asarray(self.whitening)[:kept, :kept], (0, width - kept))
         landmarks = pad_rows(np.asarray(self.landmarks)[:kept], width)
-        return Basis(*jax.device_put((landmarks, whitening)), self.rank, self.error, self.scale)
+        return with_fields(self, **jax.device_put({"landmarks": landmarks, "whitening": whitening}))
 
     def differentiable(self, kernel: Kernel) -> "Basis":
         """The same basis, with a whitening that follows the kernel's parameters."""
@@ -90,7 +90,7 @@ def _whitening_jvp(primals: tuple[Square, Square], tangents: tuple[Square, Squar
     return whitening, whitening_tangent(whitening, tangents[0])
 
 
-@eqx.filter_jit
+@compiled
 def pivot(
     kernel: Kernel,
     pool: Float[Array, "p d"],

@@ -56,7 +56,8 @@ class Batch(Storable):
     def padded(self, num_rows: int) -> "Batch":
         """A copy of a concrete batch in `num_rows` rows, whose size is no longer static."""
         arrays = jax.tree.map(lambda a: pad_rows(a, num_rows), (self.x, self.y, self.weights))
-        return Batch(*jax.device_put(arrays), np.int32(self.size))
+        x, y, weights = jax.device_put(arrays)
+        return Batch(x, y, weights, np.asarray(self.size, np.int32))
 
     def pieces(self) -> Iterator["Batch"]:
         """A concrete batch in order, in pieces of a few shapes."""

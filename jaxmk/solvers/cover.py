@@ -6,14 +6,13 @@ states. So each round pivots on a small pool, checks all samples, and adds viola
 
 from typing import Protocol, Self, TypeVar
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from .._core.storable import with_fields
-from .._core.tracing import only_if, without_gradient
+from .._core.tracing import compiled, only_if, without_gradient
 from ..kernels.base import Kernel, kernel_diagonal
 from .basis import Basis, pivot
 from .batches import Batch, Tile, fold_tiles
@@ -45,7 +44,7 @@ def spread_fractions(count: int) -> Float[np.ndarray, " count"]:
     return np.arange(count) * (np.sqrt(5) - 1) / 2 % 1
 
 
-@eqx.filter_jit
+@compiled
 def survey(
     kernel: Kernel, basis: Basis, batch: Batch, tolerance: float
 ) -> tuple[Basis, Float[Array, "v d"]]:

@@ -4,7 +4,6 @@ With S = diag(√weights), the system is (S G S + penalty · I) u = S y, and the
 A row of weight 0 drops out, which is how padding works.
 """
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +12,7 @@ from jaxtyping import Array, Bool, Float
 from .._core import linalg
 from .._core.linalg import Square, add_to_diagonal, matmul
 from .._core.memory import fits_in_memory, require_memory
-from .._core.tracing import only_if
+from .._core.tracing import compiled, only_if
 from ..kernels.base import Kernel, kernel_diagonal, kernel_table
 from .posterior import Posterior
 from .sizes import padded_size
@@ -71,7 +70,7 @@ def solve_ridge_system(
     return jax.lax.custom_linear_solve(lambda u: matmul(matrix, u), right, solve, symmetric=True)
 
 
-@eqx.filter_jit
+@compiled
 def solve_dense(
     kernel: Kernel,
     x: Float[Array, "n d"],
@@ -86,7 +85,7 @@ def solve_dense(
     return roots[:, None] * solve_ridge_system(matrix, roots[:, None] * y, penalty, may_vanish)
 
 
-@eqx.filter_jit
+@compiled
 def is_swamped(kernel: Kernel, x: Array, y: Array, coefficients: Array) -> Bool[Array, ""]:
     """Whether coefficients are not finite, or so large that rounding spoils the predictions."""
     diagonal = kernel_diagonal(kernel, x)
@@ -96,7 +95,7 @@ def is_swamped(kernel: Kernel, x: Array, y: Array, coefficients: Array) -> Bool[
     return ~jnp.all(jnp.finfo(x.dtype).eps * size <= _LARGEST_ROUNDING_ERROR)
 
 
-@eqx.filter_jit
+@compiled
 def dense_posterior(
     kernel: Kernel, x: Float[Array, "n d"], weights: Float[Array, " n"], penalty: Float[Array, ""]
 ) -> Posterior:

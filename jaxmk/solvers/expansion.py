@@ -1,6 +1,5 @@
 """A function of the form Σ c_i K(x_i, ·), which is what every learner learns."""
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
@@ -9,6 +8,7 @@ from jaxtyping import Array, Float, Int
 from .._core.arrays import Data, as_float, as_rows, default_float, require_finite
 from .._core.linalg import safe_sqrt
 from .._core.storable import Storable
+from .._core.tracing import compiled
 from ..kernels.base import Kernel
 from ..kernels.matrix_valued import MatrixKernel, require_any_kernel, require_outputs
 from .products import apply_kernel, map_pieces
@@ -95,9 +95,9 @@ def evaluate(function: Expansion, points: Float[Array, "q d"]) -> Float[Array, "
     return values.reshape(len(points), *function.coefficients.shape[1:])
 
 
-_compiled_evaluate = eqx.filter_jit(evaluate)
+_compiled_evaluate = compiled(evaluate)
 
 
-@eqx.filter_jit
+@compiled
 def _norm(function: Expansion) -> Float[Array, ""]:
     return safe_sqrt(jnp.sum(function.coefficients * evaluate(function, function.centers)))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import lineax as lx
@@ -11,7 +10,7 @@ from jaxtyping import Array, Float, Int
 
 from .._core.linalg import add_to_diagonal, inverse_cholesky, matmul, safe_sqrt
 from .._core.memory import require_memory
-from .._core.tracing import without_gradient
+from .._core.tracing import compiled, without_gradient
 from ..kernels.base import Kernel
 from .basis import pivot
 from .choices import ConjugateGradient, kernel_tolerance
@@ -42,7 +41,7 @@ def _preconditioner(
     return apply
 
 
-@eqx.filter_jit
+@compiled
 def solve_iteratively(
     kernel: Kernel,
     x: Float[Array, "n d"],

@@ -4,7 +4,6 @@ The landmarks reproduce the kernel among the samples only. Elsewhere the error i
 dual coefficients α = residuals / penalty, which are large when the regularization is small.
 """
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +12,7 @@ from jaxtyping import Array, Float
 from .._core.arrays import Data
 from .._core.linalg import matmul
 from .._core.storable import Storable
-from .._core.tracing import only_if, results_are_traced
+from .._core.tracing import compiled, only_if, results_are_traced
 from ..kernels.base import Kernel, kernel_diagonal
 from .basis import Basis
 from .batches import Batch, Tile, scan_tiles
@@ -43,7 +42,7 @@ def keep_samples(
     return KeptSamples(batch, jax.device_put(np.asarray(threshold, dtype)))
 
 
-@eqx.filter_jit
+@compiled
 def _kernel_errors(operands: tuple[Kernel, Basis], points: Float[Array, "q d"]) -> Array:
     kernel, basis = operands
 
@@ -53,7 +52,7 @@ def _kernel_errors(operands: tuple[Kernel, Basis], points: Float[Array, "q d"]) 
     return map_rows(on_tile, points, basis.width)
 
 
-@eqx.filter_jit
+@compiled
 def _dual(kernel: Kernel, system: NormalEquations, batch: Batch, penalty: Array) -> tuple:
     """α, and the coordinates of its expansion in the basis."""
 
@@ -66,7 +65,7 @@ def _dual(kernel: Kernel, system: NormalEquations, batch: Batch, penalty: Array)
     return scan_tiles(on_tile, jnp.zeros_like(system.weights), batch, length)
 
 
-@eqx.filter_jit
+@compiled
 def _missed(operands: tuple, points: Float[Array, "q d"]) -> Float[Array, "q m"]:
     kernel, basis, batch, (projection, dual) = operands
     whole = apply_kernel(kernel, points, batch.x, dual, batch.size)

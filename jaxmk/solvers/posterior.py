@@ -5,6 +5,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._core.linalg import matmul
+from .._core.tracing import compiled
 from ..kernels.base import Kernel, kernel_diagonal, kernel_table
 from .products import map_rows
 
@@ -28,7 +29,7 @@ class Posterior(eqx.Module):
         return explained, matmul(explained, self.remainder.T)
 
 
-@eqx.filter_jit
+@compiled
 def variance(posterior: Posterior, points: Float[Array, "q d"]) -> Float[Array, " q"]:
     """The posterior's diagonal, never negative."""
 
@@ -40,7 +41,7 @@ def variance(posterior: Posterior, points: Float[Array, "q d"]) -> Float[Array, 
     return map_rows(on_tile, points, len(posterior.centers))
 
 
-@eqx.filter_jit
+@compiled
 def covariance(posterior: Posterior, points: Float[Array, "q d"]) -> Float[Array, "q q"]:
     """The posterior between all pairs of the points."""
     explained, restored = posterior._parts(points)

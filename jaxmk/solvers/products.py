@@ -36,16 +36,16 @@ def map_rows(
 
 
 def map_pieces(
-    compiled: Callable[..., Array], operands: Any, points: Float[Data, "q d"], width: int
+    function: Callable[..., Array], operands: Any, points: Float[Data, "q d"], width: int
 ) -> Array:
-    """`compiled(operands, points)`, with concrete points cut into pieces of a few shapes."""
+    """A compiled `function(operands, points)`, on concrete points in pieces of a few shapes."""
     if results_are_traced(operands, points) or not len(points):
-        return compiled(operands, points)
+        return function(operands, points)
     # Padding costs as much as points do, so long pieces pay only against few columns.
     lengths = (8, 1024, 16384) if width <= 1024 else (8, 256)
     values = []
     for start, stop, length in piece_bounds(len(points), lengths):
-        piece = compiled(operands, pad_rows(points[start:stop], length))
+        piece = function(operands, pad_rows(points[start:stop], length))
         values.append(np.asarray(piece)[: stop - start])
     return jax.device_put(np.concatenate(values))
 

@@ -4,11 +4,11 @@ The factor only proposes corrections. Residuals are computed in float64, so the 
 accuracy. This is eager and for CPUs, where SciPy can factorise in place.
 """
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from .._core.tracing import compiled
 from ..kernels.base import Kernel, kernel_table
 from .batches import pad_rows
 from .products import apply_kernel
@@ -20,7 +20,7 @@ _LARGEST_CONDITION = 2e6
 _RESIDUAL = 1e-12
 
 
-@eqx.filter_jit
+@compiled
 def _rough_tile(kernel: Kernel, x: Array, z: Array, x_roots: Array, z_roots: Array) -> Array:
     tile = x_roots[:, None] * z_roots[None, :] * kernel_table(kernel, x, z.T)
     # The offset keeps products of far-apart samples clear of slow subnormal numbers.
@@ -41,7 +41,7 @@ def _rough_triangle(kernel: Kernel, x: np.ndarray, roots: np.ndarray) -> Float[n
     return matrix
 
 
-_apply_kernel = eqx.filter_jit(apply_kernel)
+_apply_kernel = compiled(apply_kernel)
 
 
 def solve_by_refinement(

@@ -49,7 +49,7 @@ def tile_product(
     """K(rows, columns) @ weightsᵀ."""
     if isinstance(kernel, Separable):
         plain = tile_product(kernel.kernel, rows, columns, weights)
-        return matmul(plain, kernel.symmetric_coupling(rows.dtype))
+        return matmul(plain, kernel._coupling_as(rows.dtype))
     if isinstance(kernel, MatrixKernel):
         return (kernel_table(kernel, rows, columns) * weights.T[None, :, None, :]).sum(axis=(1, 3))
     is_wide = len(columns) >= _LEAST_DIMENSION_FOR_PRODUCTS and len(rows) >= 64

@@ -82,6 +82,11 @@ def test_an_exact_problem_beyond_memory_is_refused(kind):
         jax.jit(kind(KERNEL).fit)(x, x)
 
 
+def test_auto_says_when_sgd_will_be_slow():
+    with pytest.warns(UserWarning, match="runs exactly, which is slow"):
+        assert mk.KernelSGD(KERNEL).resolve_solver(np.arange(300_001.0)).solver == Exact()
+
+
 def test_auto_does_not_start_hours_of_work():
     x = np.arange(300_000.0)
     with pytest.raises(ValueError, match="could take hours"):

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import pickle
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxmk as mk
+from jaxmk._core.storable import STORABLE_TYPES
 from jaxmk.solvers import ConjugateGradient, LowRank
 from tests.references import noisy_path, ridge_solve, sgd_loop
 
@@ -158,3 +160,18 @@ def test_online_models_of_format_1_still_predict_and_learn(name):
 def test_ridge_models_of_format_1_still_predict(name):
     expected = ridge_solve(STORED_X, STORED_Y, 1.2, QUERIES, 0.5)
     assert_allclose(mk.load(FORMAT_1 / f"ridge_{name}.jaxmk").predict(QUERIES), expected, atol=1e-6)
+
+
+def stored_fields():
+    """A line for each type that a file may name, with its fields."""
+    _ = mk.Forecaster, mk.catalog  # importing a package registers its types
+    return [
+        f"{name}: {' '.join(field.name for field in dataclasses.fields(cls))}".strip()
+        for name, cls in sorted(STORABLE_TYPES.items())
+    ]
+
+
+def test_the_types_of_format_1_keep_their_names_and_fields():
+    pinned = (FORMAT_1 / "fields.txt").read_text().splitlines()
+    assert pinned
+    assert set(pinned) <= set(stored_fields())
