@@ -1,0 +1,64 @@
+site_name: jaxmk
+site_description: Learning from Markov chain samples with kernels, on JAX
+theme:
+  name: readthedocs
+  highlightjs: false
+  navigation_depth: 2
+validation:
+  omitted_files: warn
+  anchors: warn
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_section_style: list
+            inherited_members: false
+            merge_init_into_class: true
+            show_root_heading: true
+            show_root_full_path: false
+            show_signature_annotations: false
+            show_source: false
+            show_submodules: false
+            docstring_options:
+              warn_missing_types: false
+nav:
+  - index.md
+  - Data:
+      - chains.md
+      - sampling.md
+      - files.md
+  - Learning:
+      - kernels.md
+      - learners.md
+      - solvers.md
+      - streams.md
+      - tuning.md
+      - studies.md
+  - Real series:
+      - forecasting.md
+      - moments.md
+  - Guarantees:
+      - theory.md
+      - bounds.md
+      - papers.md
+      - corrections.md
+  - About:
+      - migrating.md
+      - benchmarks.md
+      - limits.md
+      - architecture.md
+  - Reference:
+      - reference/chains.md
+      - reference/kernels.md
+      - reference/learners.md
+      - reference/tuning.md
+      - reference/studies.md
+      - reference/forecasting.md
+      - reference/theory.md
+      - reference/bounds.md
+      - reference/sklearn.md
