@@ -3,7 +3,6 @@
 import warnings
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +11,7 @@ from jaxtyping import Array, Float
 
 from .._core.arrays import Data, as_float, default_float, namespace
 from .._core.parameters import count
-from .._core.tracing import is_traced
+from .._core.tracing import compiled, is_traced
 from .base import AbstractChain
 from .finite import FiniteChain
 from .simulation import Walker
@@ -24,6 +23,9 @@ _LARGEST_ESCAPE = 1e-3
 
 class DiscretizedChain(FiniteChain):
     """A finite chain on the centres of cells, in which any value stands for its cell."""
+
+    def __init__(self, transition_matrix: Any, centers: Any) -> None:
+        super().__init__(transition_matrix, centers, is_estimate=True)
 
     def _locate(self, x: ArrayLike) -> Data:
         return locate(self.states, x, exact=False)
@@ -57,7 +59,7 @@ def discretize(
     matrix, escapes = _cell_transitions(chain, edges, even_points(chain.noise_shape))
     if not is_traced(matrix) and np.isnan(escapes).any():
         raise ValueError("The step gives NaN in the interval. Choose one on which it is defined.")
-    estimate = DiscretizedChain(matrix, (edges[:-1] + edges[1:]) / 2, is_estimate=True)
+    estimate = DiscretizedChain(matrix, (edges[:-1] + edges[1:]) / 2)
     if not is_traced(matrix):
         escape = float(estimate.stationary_distribution(throw=False) @ escapes)
         if escape > _LARGEST_ESCAPE:
@@ -87,7 +89,7 @@ def even_points(noise_shape: tuple[int, ...]) -> np.ndarray:
     return (points + 0.5 / _DRAWS_PER_CELL).astype(default_float())
 
 
-@eqx.filter_jit
+@compiled
 def _cell_transitions(chain: AbstractChain, edges: Array, points: Array) -> tuple[Array, Array]:
     size, width = len(edges) - 1, edges[1] - edges[0]
     noise = points[:, 1:].reshape(len(points), *chain.noise_shape)

@@ -33,7 +33,11 @@ def thresholds(laws: Float[Array, "*rows n"]) -> Float[Array, "*rows n"]:
     laws = jax.lax.optimization_barrier(jax.lax.stop_gradient(laws))
     # A parallel cumulative sum need not be exactly flat across a zero.
     totals = jax.lax.cummax(jnp.where(laws > 0, jnp.cumsum(laws, -1), 0), axis=laws.ndim - 1)
-    whole = totals[..., -1:]
+    return _as_shares(totals, totals[..., -1:])
+
+
+def _as_shares(totals: Array, whole: Array) -> Array:
+    """No u reaches the end of the last possible state, however the sums were rounded."""
     return jnp.where(totals < whole, totals / whole, jnp.inf)
 
 
@@ -51,7 +55,11 @@ def search_levels(matrix: Float[Array, "n n"]) -> tuple[Array, ...]:
     size = len(matrix)
     depth = max(1, math.ceil(math.log(size, _LONGEST_FLAT_SEARCH) - 1e-9))
     width = math.ceil(size ** (1 / depth))
-    padded = jnp.pad(thresholds(matrix), ((0, 0), (0, width**depth - size)), constant_values=2)
+    columns = jax.lax.stop_gradient(matrix).T
+    # Adding column after column is exactly flat across zeros, and far faster than `cumsum`.
+    whole, totals = jax.lax.scan(lambda sums, more: (sums + more,) * 2, 0 * columns[0], columns)
+    rows = _as_shares(totals.T, whole[:, None])
+    padded = jnp.pad(rows, ((0, 0), (0, width**depth - size)), constant_values=2)
     return tuple(padded.reshape(size * width**level, width, -1)[:, :, -1] for level in range(depth))
 
 

@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,7 +15,7 @@ from jaxtyping import Array, Float
 
 from .._core.arrays import Data, namespace
 from .._core.linalg import matmul
-from .._core.tracing import is_traced
+from .._core.tracing import compiled, is_traced
 from .base import GeometricRate, Scalar, as_steps
 from .structure import Matrix, first_law
 
@@ -116,7 +115,7 @@ def _binary_digits(steps: Data) -> Data:
     return (steps[..., None] >> places.astype(steps.dtype)) & 1 == 1
 
 
-@eqx.filter_jit
+@compiled
 def _squares(matrix: Matrix, law: Law, num_bits: int) -> Float[Array, "bits n n"]:
     """The deviations after 1, 2, 4, ... steps."""
     limit = jnp.broadcast_to(law, matrix.shape)
@@ -133,7 +132,7 @@ def _squares(matrix: Matrix, law: Law, num_bits: int) -> Float[Array, "bits n n"
     return jax.lax.scan(square, (matrix, matrix - limit), length=num_bits)[1]
 
 
-@eqx.filter_jit
+@compiled
 def _measured(measure: Measure, squares: Array, law: Law, bits: Array, arguments: tuple) -> Array:
     at_start = jnp.eye(len(law), dtype=law.dtype) - law[None, :]
 
@@ -148,7 +147,7 @@ def _measured(measure: Measure, squares: Array, law: Law, bits: Array, arguments
     return values.reshape(bits.shape[:-1] + values.shape[1:])
 
 
-@eqx.filter_jit
+@compiled
 def mixing_time(
     matrix: Matrix, law: Law, ergodic: Array, measure: Measure, tolerance: Scalar
 ) -> Scalar:
@@ -185,7 +184,7 @@ def mixing_time(
     return jnp.where(never, jnp.inf, jnp.where(too_far(identity), steps + 1, 0))
 
 
-@eqx.filter_jit
+@compiled
 def tv_rate(matrix: Matrix, law: Law, ergodic: Array, horizon: int) -> GeometricRate:
     """The least rate with d(n) ≤ d(1) rateⁿ⁻¹ up to the horizon H, and δ(P^H) ≤ rate^H.
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.tree_util import Partial
@@ -12,6 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from .._core.arrays import default_float
 from .._core.parameters import as_pytree_function, count
+from .._core.tracing import compiled
 from .base import AbstractChain, is_stationary
 from .draws import draw, next_index, open_uniform, search_levels
 from .finite import FiniteChain
@@ -49,7 +49,7 @@ def simulate(
     return _simulate(key, chain, start, count(num_steps, "num_steps", at_least=0))
 
 
-@eqx.filter_jit
+@compiled
 def _simulate(key: PRNGKeyArray, chain: AbstractChain, start: Start, num_steps: int) -> Array:
     start_key, path_key = jax.random.split(key)
     walker = Walker(chain)

@@ -51,7 +51,7 @@ def pseudo_spectral_gap(matrix: Matrix, law: Array, ergodic: Array) -> Scalar:
         n, _, _, best = search
         return ergodic & (n <= _MOST_POWERS) & (best * n.astype(best.dtype) < 1)
 
-    def try_power(search: tuple[Array, ...]) -> tuple[Array, ...]:
+    def try_power(search: tuple) -> tuple:
         n, power, best_n, best = search
         gap = (1 - _squared_norm(power)) / n.astype(best.dtype)
         return n + 1, matmul(power, fixed), jnp.where(gap > best, n, best_n), jnp.maximum(gap, best)

@@ -86,24 +86,22 @@ def class_law(matrix: Matrix, root: Int[Array, ""]) -> Float[Array, " n"]:
     index = jnp.arange(len(matrix), dtype=jnp.int32)
     root = root.astype(jnp.int32)
 
-    def censor(reduced: Matrix, state: Array) -> tuple[Matrix, tuple[Array, Array]]:
+    def censor(reduced: Matrix, state: Array) -> tuple[Matrix, tuple]:
         exits = jnp.where(index < state, reduced[state], 0)
         entries = jnp.where(index < state, reduced[:, state], 0)
         # Only a state outside the root's class can have no exit, and its probability is 0 anyway.
         outflow = jnp.where(exits.sum() > 0, exits.sum(), 1)
         return reduced + jnp.outer(entries, exits / outflow), (entries, outflow)
 
-    def restore(law: Array, censored: tuple[Array, Array, Array]) -> tuple[Array, None]:
+    def restore(law: Array, censored: tuple) -> tuple[Array, None]:
         state, entries, outflow = censored
         # Normalising at each state keeps a long run of large ratios from overflowing.
         weights = jnp.where(index == state, jnp.sum(law * entries), law * outflow)
         return weights / weights.sum(), None
 
     rooted = jnp.roll(matrix, -root, axis=(0, 1))
-    _, (entries, outflows) = jax.lax.scan(censor, rooted, index[1:], reverse=True)
-    law, _ = jax.lax.scan(
-        restore, (index == 0).astype(matrix.dtype), (index[1:], entries, outflows)
-    )
+    _, censored = jax.lax.scan(censor, rooted, index[1:], reverse=True)
+    law, _ = jax.lax.scan(restore, (index == 0).astype(matrix.dtype), (index[1:], *censored))
     return jnp.roll(law, root)
 
 

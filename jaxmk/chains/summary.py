@@ -40,7 +40,7 @@ def summarize_chain(chain: FiniteChain, names: Sequence[Any] | None = None) -> d
 
 
 def _mixing(chain: FiniteChain) -> dict[str, Any]:
-    coefficients = {
+    coefficients: dict[str, Any] = {
         "tv_distance": chain.tv_distance,
         "dobrushin": chain.dobrushin,
         "doeblin_mass": chain.doeblin_mass,

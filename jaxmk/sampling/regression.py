@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -11,6 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from .._core.arrays import as_float, as_rows, require_finite
 from .._core.parameters import as_pytree_function, parameter
+from .._core.tracing import compiled
 
 
 def regression(
@@ -44,6 +44,6 @@ def regression(
     return points, _with_noise(key, means, scale)
 
 
-@eqx.filter_jit
+@compiled
 def _with_noise(key: PRNGKeyArray, means: Array, scale: Array) -> Array:
     return means + scale.astype(means.dtype) * jax.random.normal(key, means.shape, means.dtype)

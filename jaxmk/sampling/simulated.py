@@ -6,7 +6,6 @@ Each takes a start as `simulate` does, and returns floating x and y of shape (nu
 
 from typing import Any, TypeAlias
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -14,6 +13,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from .._core.linalg import matmul
 from .._core.parameters import count
+from .._core.tracing import compiled
 from ..chains import AbstractChain, FiniteChain
 from ..chains.draws import open_uniform, thresholds
 from ..chains.simulation import Start, Walker, resolve_start
@@ -135,7 +135,7 @@ def _as_samples(walker: Walker, first: Array, second: Array) -> Pairs:
     return (x, y) if x.dtype.kind == "f" else (x.astype(float), y.astype(float))
 
 
-@eqx.filter_jit
+@compiled
 def _trajectory(key: PRNGKeyArray, chain: AbstractChain, start: Start, size: int) -> Pairs:
     start_key, path_key = jax.random.split(key)
     walker = Walker(chain)
@@ -143,14 +143,14 @@ def _trajectory(key: PRNGKeyArray, chain: AbstractChain, start: Start, size: int
     return _as_samples(walker, path[:-1], path[1:])
 
 
-@eqx.filter_jit
+@compiled
 def _independent(key: PRNGKeyArray, chain: AbstractChain, start: Start, size: int) -> Pairs:
     start_key, step_key = jax.random.split(key)
     walker, first = Walker(chain), jax.vmap(start)(jax.random.split(start_key, size))
     return _as_samples(walker, first, walker.advance_each(step_key, first))
 
 
-@eqx.filter_jit
+@compiled
 def _diagonal(
     key: PRNGKeyArray, chain: AbstractChain, start: Start, law: Array | None, size: int
 ) -> Pairs:
@@ -192,7 +192,7 @@ def _staggered(key: PRNGKeyArray, walker: Walker, start: Start, size: int) -> Ar
     return jnp.concatenate(finished)
 
 
-@eqx.filter_jit
+@compiled
 def _capped(
     key: PRNGKeyArray, chain: AbstractChain, start: Start, size: int, num_paths: int
 ) -> Pairs:
@@ -209,7 +209,7 @@ def _capped(
     return _as_samples(walker, first, second)
 
 
-@eqx.filter_jit
+@compiled
 def _blocks(
     key: PRNGKeyArray,
     chain: AbstractChain,
@@ -250,7 +250,7 @@ def _runs(
     num_chunks = -(-num_runs // max(1, budget // (length + gap)))
     runs_per_chunk = -(-num_runs // num_chunks)
 
-    def chunk(current: Array, key: PRNGKeyArray) -> tuple[Array, Pairs]:
+    def chunk(current: Array, key: PRNGKeyArray) -> tuple[Array, Any]:
         walk_key, gap_key = jax.random.split(key)
         path = walker.walk(walk_key, current, runs_per_chunk * period)
         first, second = (
@@ -260,5 +260,5 @@ def _runs(
         last = path[-1] if gap == recorded_gap else _skip(gap_key, walker, path[-1], gap)
         return last, (first, second)
 
-    _, (first, second) = jax.lax.scan(chunk, position, jax.random.split(key, num_chunks))
+    first, second = jax.lax.scan(chunk, position, jax.random.split(key, num_chunks))[1]
     return first.reshape(-1, *position.shape)[:size], second.reshape(-1, *position.shape)[:size]

@@ -27,7 +27,7 @@ def _by_name(*types: Any) -> Types:
 
 _CHAINS = _by_name(Chain, FiniteChain, *(getattr(catalog, name) for name in catalog.__all__))
 _LEARNERS = _by_name(KernelRidge, KernelRLS, KernelSGD)
-_KERNELS = {
+_KERNELS: Types = {
     name: kind
     for name in kernels.__all__
     if inspect.isclass(kind := getattr(kernels, name)) and not inspect.isabstract(kind)

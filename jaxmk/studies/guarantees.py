@@ -20,7 +20,7 @@ def bound_rows(
 ) -> Iterator[tuple[Any, ...]]:
     """Each bound on the excess risk that needs no fitted model, at each size."""
     scheme, options = dataset.scheme.name, dict(dataset.scheme.options)
-    setting = {
+    setting: dict[str, Any] = {
         "sampling": "diagonal" if scheme == "independent" else scheme,
         "spacing": options.get("stride", options.get("num_paths", 1)),
         "start": None if scheme == "independent" else dataset.start,

@@ -18,6 +18,7 @@ from jaxtyping import Array, Int
 from .. import sampling
 from .._core.status import Status
 from .._core.storable import with_fields
+from .._core.tracing import compiled
 from ..bounds import band_risk, facts
 from ..kernels import MatrixKernel
 from ..learners import KernelRidge, KernelRLS, KernelSGD
@@ -93,7 +94,7 @@ def _by_device(mesh: Mesh, function: Callable[[Any], Any], batch: Any) -> Any:
     return jax.shard_map(function, mesh=mesh, **options)(batch)
 
 
-@eqx.filter_jit
+@compiled
 def draw_chunk(mesh: Mesh, dataset: Dataset, seeds: Array) -> tuple[Array, Array]:
     return _by_device(mesh, jax.vmap(dataset.draw), seeds)
 
@@ -103,7 +104,7 @@ def scoring_problem(problem: Problem, with_band: bool) -> Problem:
     return problem if with_band else with_fields(problem, chain=None, target=None, noise="gaussian")
 
 
-@eqx.filter_jit
+@compiled
 def learn_chunk(
     mesh: Mesh,
     together: bool,

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -10,6 +9,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from .. import sampling
 from .._core.arrays import as_float, require_finite
+from .._core.tracing import compiled
 from ..chains import AbstractChain, UnknownQuantity
 from ..chains.discretization import even_points
 from ..chains.simulation import Walker
@@ -64,7 +64,7 @@ class SimulatedTruth(AbstractChain):
         return _moments(self.chain, jnp.asarray(x, self.pool.dtype), noise)
 
 
-@eqx.filter_jit
+@compiled
 def _moments(chain: AbstractChain, states: Array, noise: Array) -> tuple[Array, Array]:
     def at(state: Array) -> tuple[Array, Array]:
         following = jax.vmap(Walker(chain).advance, (None, 0))(state, noise).astype(noise.dtype)

@@ -172,7 +172,7 @@ class VectorAutoregression(NonUniformSystem):
         return matmul(points, jnp.linalg.cholesky(self.stationary_covariance()).T)
 
     def stationary_quadrature(self, num_points: int = 64) -> tuple[Array, Array]:
-        size = len(self.matrix)
+        (size,) = self.noise_shape
         per_axis = max(2, round(count(num_points, "num_points") ** (1 / size)))
         if per_axis**size > 16 * max(num_points, 256):
             raise self._unknown(f"integral over {size} dimensions, on so few points,")

@@ -3,7 +3,6 @@
 import abc
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -12,7 +11,7 @@ from jaxtyping import Array
 
 from ..._core.arrays import Data, as_rows, default_float, require_finite
 from ..._core.parameters import count
-from ..._core.tracing import is_traced
+from ..._core.tracing import compiled, is_traced
 from ..base import AbstractChain, GeometricRate, Scalar, as_steps, is_stationary
 
 
@@ -102,7 +101,7 @@ class NonUniformSystem(System):
         """A bound on W₁ from a state, or from the worst one, to the stationary law."""
 
 
-@eqx.filter_jit
+@compiled
 def _at_each(moment: Any, states: Array) -> Array:
     return jax.vmap(moment)(states)
 
