@@ -24,8 +24,8 @@ _NODES_PER_AXIS = {1: 15, 2: 5, 3: 3}
 class Gaussian(NamedTuple):
     """A belief about the state."""
 
-    mean: Float[Array, " d"]
-    covariance: Float[Array, "d d"]
+    mean: Any  # (d,)
+    covariance: Any  # (d, d)
 
 
 class FilterResult(NamedTuple):
@@ -209,7 +209,7 @@ def kalman_filter(
             f"observation_matrix of shape {(width, size)}."
         )
     matrix = 1.0 if observation_matrix is None else observation_matrix
-    problem = (
+    problem: tuple[Any, ...] = (
         values,
         _checked(matrix, "observation_matrix", (width, size)),
         _covariance(observation_covariance, "observation_covariance", width),

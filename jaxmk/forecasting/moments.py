@@ -76,7 +76,7 @@ class ConditionalMoments(Storable):
     def cumulant(self, x: ArrayLike, order: int) -> Values:
         """The cumulant of y given x: the mean, the variance, μ₃, μ₄ − 3μ₂², and so on."""
         central = self._central_moments(x, order)
-        cumulants = {}
+        cumulants: dict[int, Targets] = {}
         for n in range(2, order + 1):
             lower = (math.comb(n - 1, k - 1) * cumulants[k] * central[n - k] for k in range(2, n))
             cumulants[n] = central[n] - sum(lower)

@@ -67,6 +67,7 @@ def test_a_trend_goes_on_beyond_the_training_range_with_a_warning():
     np.testing.assert_allclose(result.mean, path[-1] + 5 * np.arange(1, 21), rtol=0.02)
 
 
+@pytest.mark.filterwarnings("ignore:.*far from nearly all")
 def test_explosive_series_stay_finite():
     for log in (False, True):
         result = mk.Forecaster(1, log=log).fit(100.0 ** np.arange(50)).forecast(200, num_paths=2)

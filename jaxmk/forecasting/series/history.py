@@ -94,7 +94,7 @@ class History(Storable):
             low, high = np.quantile(complete, [0.02, 0.98], axis=0, method="nearest")
             reach = np.where(high > low, _FREAK_DISTANCE * (high - low), np.inf)
             freaks = (self.values[start:] < low - reach) | (self.values[start:] > high + reach)
-            for column in np.flatnonzero(freaks.any(axis=0)):
+            for column in np.flatnonzero(freaks.any(axis=0)).tolist():
                 row = start + int(freaks[:, column].argmax())
                 warn(
                     f"{self.layout.describe(column)} is {self.values[row, column]:g} at "

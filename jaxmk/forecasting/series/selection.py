@@ -155,7 +155,7 @@ def _linear_scores(x: Matrix, y: Matrix, columns: int) -> Float[np.ndarray, " la
     """Akaike's corrected criterion for each number of lags, from one QR factorisation."""
     count, size = x.shape
     joined = np.hstack([x, y])
-    triangle = np.linalg.qr(joined - joined.mean(axis=0), mode="r")[:, size:]
+    triangle = np.asarray(np.linalg.qr(joined - joined.mean(axis=0), mode="r"))[:, size:]
     unexplained = np.cumsum(triangle[::-1] ** 2, axis=0)[::-1]
     sizes = np.arange(columns, size + 1, columns)
     fit = np.log(unexplained[sizes] / count + 1e-20).mean(axis=1)
