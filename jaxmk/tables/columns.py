@@ -8,6 +8,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from .cells import File, Table, listed, read_cells, with_header, without_notes
+from .layout import name_key
 from .numbers import is_number
 from .timeline import absent_before
 from .times import find_times, has_bookkeeping_name, in_time_order, is_bookkeeping
@@ -141,7 +142,12 @@ def read_matrix(
     header = header and (header[-size:] if header[-1] else header[:size])
     labels = row_labels or header
     if labels and len(set(labels)) < size:
-        raise ValueError(f"The labels of the states must differ, but are {listed(labels)}.")
+        raise ValueError(
+            f"The labels of the states must be given and differ, but are {listed(labels)}."
+        )
+    if header and row_labels and set(header) != set(row_labels):
+        spelling = {name_key(label): label for label in row_labels}
+        header = [spelling.get(name_key(label), label) for label in header]
     names = header or [str(k + 1) for k in range(size)]
     body = body.set_axis(names, axis=1)
     if header and row_labels:
@@ -165,4 +171,7 @@ def _has_header(cells: pd.DataFrame) -> bool:
     rows, columns = cells.shape
     if rows != columns:
         return rows > columns
-    return rows > 1 and not is_number(cells.iloc[0, 0])
+    corner, *top = cells.iloc[0]
+    # Numbers are labels only if the first column repeats them. Otherwise the corner is a bad cell.
+    are_labels = not all(map(is_number, top)) or set(top) == set(cells.iloc[1:, 0])
+    return rows > 1 and not is_number(corner) and are_labels

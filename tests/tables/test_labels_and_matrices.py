@@ -20,7 +20,7 @@ def saved(tmp_path):
         ("Weather\n\n0.9 0.1\n0.25 0.75\n", None),
         ("dry,wet\n0.9,0.1\n0.25,0.75\n", ["dry", "wet"]),
         ("dry,0.9,0.1\nwet,0.25,0.75\n", ["dry", "wet"]),
-        ("from,wet,dry\ndry,0.1,0.9\nwet,0.75,0.25\n", ["dry", "wet"]),
+        ("from,WET,Dry\ndry,0.1,0.9\nwet,0.75,0.25\n", ["dry", "wet"]),
         ("dry wet\ndry 0.9 0.1\nwet 0.25 0.75\n", ["dry", "wet"]),
         (",0,1\n0,0.9,0.1\n1,0.25,0.75\n", ["0", "1"]),
     ],
@@ -40,6 +40,7 @@ def test_matrix_of_zeros_and_ones_is_no_column_of_decimals(saved):
     [
         ("a\nb\nc\nd\n", "square.*--column"),
         ("0.5,\n0.5,0.5\n", "Line 1.*no value"),
+        ("about 0.7,0.3\n0.4,0.6\n", "Line 1.*about 0.7"),
         (",a,b\na,1,0\nc,0,1\n", "same labels"),
     ],
 )
