@@ -38,7 +38,7 @@ def tune(
     trainable: str | Sequence[str] | None = None,
     optimizer: optax.GradientTransformation | None = None,
     max_steps: int = 100,
-    tolerance: float = 1e-5,
+    tolerance: float | None = None,
     num_starts: int = 1,
     theorem_region: bool = False,
 ) -> TuningResult:
@@ -60,6 +60,7 @@ def tune(
         optimizer: Any optax optimiser. By default L-BFGS.
         max_steps: The most steps from each start.
         tolerance: The search ends when it expects to gain less than this share of the loss.
+            By default 0.2 / n, well below what n samples can tell apart, and at most 1e-4.
         num_starts: How many searches run side by side. The first starts at the learner, and the
             others within a factor of about 10 in a lengthscale and 1,000 in a regularization.
         theorem_region: Keep the powers θ of the step size and β of the regularization where
@@ -79,6 +80,8 @@ def tune(
     if results_are_traced(require_learner(learner), x, y):
         raise ValueError("tune is eager. Under jit, vmap or grad, use mk.objectives with optax.")
     rows, data = _checked_data(learner, x, y, objective)
+    if tolerance is None:
+        tolerance = min(1e-4, 0.2 / len(data[0])) if data else 1e-4
     start_search = _searcher(optimizer, max_steps, tolerance)
     num_starts = count(num_starts, "num_starts")
     inputs = peak_inputs(learner.kernel, rows)

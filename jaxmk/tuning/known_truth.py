@@ -21,7 +21,7 @@ from ..kernels import Kernel
 from ..learners import KernelSGD, Learner
 from ..solvers import Auto, LowRank
 from ..theory import Problem
-from ..theory.expectation import require_scheme
+from ..theory.arguments import require_scheme
 from ..theory.problem import as_problem
 from .scoring import Score, couples_outputs, has_failed, inf_if_failed, require_learner
 

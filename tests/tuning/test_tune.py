@@ -39,7 +39,7 @@ def test_ridge_reaches_the_minimum_and_reports_its_path(least_loss):
     tuned = result.learner
     assert (result.stop_reason, result.at_limit, tuned.solver) == ("converged", (), RIDGE.solver)
     assert isinstance(tuned.regularization, np.float64)
-    np.testing.assert_allclose(result.loss, least_loss, rtol=1e-4)
+    np.testing.assert_allclose(result.loss, least_loss, rtol=3e-4)
     points = np.stack([result.path["kernel.lengthscale"], result.path["regularization"]], axis=1)
     np.testing.assert_allclose(points[0], [2.0, 0.05])
     assert points[-1].tolist() == [tuned.kernel.lengthscale, tuned.regularization]
@@ -74,21 +74,34 @@ def test_a_value_that_runs_to_a_limit_is_reported():
     assert result.at_limit == ("regularization",)
 
 
-def test_further_starts_escape_a_plateau(least_loss):
+def test_a_plateau_is_reported():
     with pytest.warns(UserWarning, match="flat"):
         assert mk.tune(mk.KernelRidge(Gaussian(1e-7), 0.05), X, Y).stop_reason == "flat"
-    smooth = mk.KernelRidge(Gaussian(6.0), 10.0)
-    assert mk.tune(smooth, X, Y).loss > 2 * least_loss
-    np.testing.assert_allclose(mk.tune(smooth, X, Y, num_starts=6).loss, least_loss, rtol=1e-4)
+
+
+def test_further_starts_find_a_deeper_minimum():
+    def two_wells(ridge):
+        position = jnp.log(ridge.kernel.lengthscale / 2)
+        return 3 - jnp.exp(-4 * position**2) - 2 * jnp.exp(-4 * (position + 2) ** 2) + position / 99
+
+    options = {"objective": two_wells, "trainable": "lengthscale"}
+    assert mk.tune(RIDGE, **options).loss > 1.9
+    assert mk.tune(RIDGE, num_starts=6, **options).loss < 1
+
+
+def test_starts_run_side_by_side_through_a_factorisation(least_loss):
+    np.testing.assert_allclose(mk.tune(RIDGE, X, Y, num_starts=3).loss, least_loss, rtol=3e-4)
 
 
 def test_the_default_step_is_tuned_and_stays_stable_for_an_unbounded_kernel():
     sgd = mk.KernelSGD(mk.kernels.Polynomial(3))
-    result = mk.tune(sgd, X, X**3 + NOISE, trainable=["step_size", "regularization"])
+    x = np.append(3.0, X[1:])
+    y = x**3 + NOISE
+    result = mk.tune(sgd, x, y, trainable=["step_size", "regularization"])
     step, regularization = result.learner.step_size, result.learner.regularization
     assert result.learner.kernel.offset == step.offset == regularization.offset == 1
-    assert step(0) * (regularization(0) + (1 + np.max(X**2)) ** 3) <= 1
-    scores = [objectives.prequential(each, X, X**3 + NOISE) for each in (sgd, result.learner)]
+    assert step(0) * (regularization(0) + (1 + 3.0**2) ** 3) <= 1
+    scores = [objectives.prequential(each, x, y) for each in (sgd, result.learner)]
     np.testing.assert_allclose([result.initial_loss, result.loss], scores)
 
 
@@ -137,7 +150,7 @@ def test_forgetting_is_found_for_a_target_that_drifts():
 
 
 def test_the_basis_grows_with_a_falling_lengthscale():
-    x, y = noisy_path(2000)
+    x, y = noisy_path(1800)
     y = y + np.sin(40 * x) + np.sin(110 * x)
     ridge = mk.KernelRidge(Gaussian(0.15), 1e-6)
     room = 2 * ridge.resolve_solver(x).solver.max_rank
