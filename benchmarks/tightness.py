@@ -89,7 +89,6 @@ def ridge_risks():
         ("bilinear", bilinear, LINEAR, 4, 10_000),
         ("bilinear, independent", bilinear, LINEAR, 20_000, 100_000, "diagonal"),
         ("five states, x² + 10x + 3", theory.Problem(five, five.target), GAUSSIAN, 1, 1000),
-        ("five states, next state", theory.Problem(five), GAUSSIAN, 1, 10_000),
         ("autoregression", theory.Problem(mk.catalog.Autoregression()), LINEAR, 4, 10_000),
         ("halving", theory.Problem(mk.catalog.Halving()), LINEAR, 1, 10_000),
     ]
@@ -108,18 +107,14 @@ def online_row(name, chain, finite, kernel, kernel_bound):
         float(theory.expected_error(sgd, finite, 10_000, sampling=each, **setting)[1][-1] ** 0.5)
         for each in ("diagonal", "trajectory")
     )
-    fixed, best = (
-        bounds.applicable(sgd, chain, 10_000, sampling="diagonal", source_order=order, **setting)
-        for order in (1.5, None)
-    )
+    found = bounds.applicable(sgd, chain, 10_000, sampling="diagonal", source_order=1.5, **setting)
     return {
         "chain": name,
         "truth": diagonal,
         "one path": along_a_path / diagonal,
-        "trivial": float(best["finite_sum"].trivial / diagonal),
-        "finite_sum, r = 3/2": ratio(fixed["finite_sum"], diagonal),
-        "finite_sum, best r": ratio(best["finite_sum"], diagonal),
-        "printed (no guarantee)": float(fixed["printed"].formula_value / diagonal),
+        "trivial": float(found["finite_sum"].trivial / diagonal),
+        "finite_sum": ratio(found["finite_sum"], diagonal),
+        "printed (no guarantee)": float(found["printed"].formula_value / diagonal),
     }
 
 
@@ -129,7 +124,7 @@ def online_errors():
         online_row("bilinear", bilinear, bilinear.quadrature_chain(), LINEAR, 2**0.5),
         online_row("five states", five, five, GAUSSIAN, 1.0),
     ]
-    print_table("Online: bound ÷ the exact root mean squared RKHS error (t = 10,000)", rows)
+    print_table("Online: bound ÷ the exact root mean squared RKHS error (r = 3/2, t = 10⁴)", rows)
 
 
 def rough_problem(order, size=16):

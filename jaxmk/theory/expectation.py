@@ -17,6 +17,7 @@ from .._core.linalg import matmul
 from .._core.parameters import count
 from .._core.tracing import is_traced
 from ..chains import AbstractChain
+from ..chains.mixing import power
 from ..kernels.base import kernel_diagonal
 from ..learners import KernelSGD
 from .arguments import require_scheme, require_sgd
@@ -205,10 +206,9 @@ def _links(
     transition: Array, stride: int, mean: Array, variance: Array, states: Array | None
 ) -> list[Array]:
     """E[yᵖ; the next input is j | this input is i] at [j, i], for p = 0, 1, 2."""
-    with jax.default_matmul_precision("highest"):
-        onward = jnp.linalg.matrix_power(transition, stride - 1)
+    onward = power(transition, stride - 1) if stride > 1 else jnp.eye(len(mean), dtype=mean.dtype)
     if states is not None:
-        return [matmul(transition * states[None, :] ** power, onward).T for power in range(3)]
+        return [matmul(transition * states[None, :] ** order, onward).T for order in range(3)]
     whole = matmul(transition, onward).T
     return [whole, whole * mean[None, :], whole * (mean**2 + variance)[None, :]]
 
@@ -234,8 +234,8 @@ def _independent_step(transition: Array, mean: Array, square: Array, readout: Ar
 
 
 def _path_step(links: list[Array], readout: Array) -> Step:
-    def mix(power: int, by_input: Array) -> Array:
-        return matmul(links[power], by_input.reshape(len(by_input), -1)).reshape(by_input.shape)
+    def mix(order: int, by_input: Array) -> Array:
+        return matmul(links[order], by_input.reshape(len(by_input), -1)).reshape(by_input.shape)
 
     def advance(moments: _Moments, decay: Array, push: Array) -> _Moments:
         law, first, second = moments

@@ -37,23 +37,26 @@ def test_radii_against_the_exact_law_of_a_frequency(start, pairs):
     counted = random.random((NUM_CHAINS, 3, 3 if pairs else 1)) < 0.5
     means = np.sum(laws[:, :, None] * matrices * counted, axis=(1, 2)).clip(1e-9, 1 - 1e-9)
 
-    @jax.jit
-    @jax.vmap
-    def radii(matrix, mean, size, level):
-        moments = {"variance": mean * (1 - mean), "reach": jnp.maximum(mean, 1 - mean)}
-        chain = mk.FiniteChain(matrix)
-        found = bounds.compare_mean_deviations(chain, size, 1.0, level, start, pairs, **moments)
-        return {name: bound.value for name, bound in found.items()}
+    settings = [(3, 0.5), (30, 0.9), (200, 0.3), (200, 0.01)]
 
-    for size, level in [(3, 0.5), (30, 0.9), (200, 0.3), (200, 0.01)]:
+    def radii(arguments):
+        chain, mean = mk.FiniteChain(arguments[0]), arguments[1]
+        moments = {"variance": mean * (1 - mean), "reach": jnp.maximum(mean, 1 - mean)}
+
+        def at(size, level):
+            found = bounds.compare_mean_deviations(chain, size, 1.0, level, start, pairs, **moments)
+            return {name: bound.value for name, bound in found.items()}
+
+        return jax.vmap(at)(*np.array(settings).T)
+
+    found = jax.tree.map(np.asarray, jax.lax.map(radii, (matrices, means)))
+    for column, (size, level) in enumerate(settings):
         chances = law_of_count(matrices, laws if start is None else np.eye(3)[start], counted, size)
         deviations = np.abs(np.arange(size + 1) / size - means[:, None])
-        found = radii(matrices, means, *(np.full(NUM_CHAINS, 1.0 * v) for v in (size, level)))
         for name, radius in found.items():
-            misses = np.sum(chances * (deviations > np.asarray(radius)[:, None]), axis=1)
-            assert misses.max() <= level, name
+            assert np.sum(chances * (deviations > radius[:, [column]]), axis=1).max() <= level, name
     assert np.isfinite(found["martingale"]).all()
-    assert np.mean(found["spectral"] < 0.5) > 0.5
+    assert np.mean(found["spectral"][:, -1] < 0.5) > 0.5
     # The test has teeth: the radius for independent samples fails it.
     assert np.sum(chances * (deviations > np.sqrt(np.log(2 / level) / 400)), axis=1).max() > level
 
@@ -63,9 +66,8 @@ def test_the_finite_sum_bound_against_the_exact_error_at_every_time():
     low, high = [-4, 0, -4, 0, 0.55, 0.3], [0.5, 1, 0.5, 1, 1.5, 1.5]
     numbers = random.uniform(low, high, (NUM_CHAINS, 6))
 
-    @jax.jit
-    @jax.vmap
-    def ratios(matrix, numbers):
+    def ratios(arguments):
+        matrix, numbers = arguments
         chain = mk.FiniteChain(matrix, STATES)
         steps = mk.PowerDecay(jnp.exp(numbers[0]), numbers[1])
         penalties = mk.PowerDecay(jnp.exp(numbers[2]), numbers[3])
@@ -79,7 +81,7 @@ def test_the_finite_sum_bound_against_the_exact_error_at_every_time():
             exact.excess_risk[1:] / found["finite_sum_risk"].terms["history"],
         )
 
-    valid, errors, risks = ratios(matrices, numbers)
+    valid, errors, risks = jax.lax.map(ratios, (matrices, numbers))
     assert valid.all()
     assert 0.5 < errors.max() <= 1
     assert risks.max() <= 1
@@ -127,7 +129,7 @@ def test_the_finite_sum_bound_covers_an_average():
     known = {"kernel_bound": 1, "output_bound": 1, "source_order": 1.5, "source_norm": 1}
     averaged = bounds.online_error(sgd, 100, **known).terms["history"]
     last = bounds.online_error(mk.KernelSGD(sgd.kernel, 0.5, 1e-6), 100, **known).terms["history"]
-    np.testing.assert_allclose(averaged, np.cumsum(last) / np.arange(1, 101))
+    np.testing.assert_allclose(averaged, np.cumsum(last) / np.arange(1.0, 101))
     assert (errors <= averaged).all()
 
 
