@@ -91,27 +91,19 @@ def _mean_risk(learner: Learner, problem: Problem, x: Array, y: Array) -> tuple[
 
 
 def expected_risk(
-    learner: KernelSGD,
-    problem: Problem | AbstractChain,
-    num_samples: int,
-    *,
-    sampling: Literal["trajectory", "diagonal", "skeleton"] = "trajectory",
-    spacing: int = 1,
-    start: ArrayLike | None = None,
+    learner: KernelSGD, problem: Problem | AbstractChain, num_samples: int, **options: Any
 ) -> Score:
     """What `simulated_risk` tends to with many seeds, exactly, for SGD on a finite chain.
 
-    It is the last excess risk of `mk.theory.expected_error`, whose arguments it takes.
+    It is the last excess risk of `mk.theory.expected_error`, whose arguments it takes, with the
+    options `sampling`, `spacing` and `start`.
 
     Example:
         >>> sgd = mk.bounds.rate_optimal_sgd(mk.kernels.Gaussian(1.0))
         >>> round(float(mk.objectives.expected_risk(sgd, mk.catalog.FiveState(), 3, start=1)), 6)
         5.345121
     """
-    errors = theory.expected_error(
-        learner, problem, num_samples, sampling=sampling, spacing=spacing, start=start
-    )
-    return errors.excess_risk[-1]
+    return theory.expected_error(learner, problem, num_samples, **options).excess_risk[-1]
 
 
 def bound(
