@@ -1,8 +1,8 @@
 """Every public name with its signature. Run as a module, it prints the list."""
 
-import dataclasses
 import importlib
 import inspect
+import re
 import types
 
 import jaxmk
@@ -21,19 +21,31 @@ def _signature(function):
     return str(inspect.Signature(parameters)).replace("Ellipsis", "...")
 
 
-def _is_ours(cls):
-    return cls.__module__.startswith("jaxmk.")
+def _constructor(cls):
+    """The signature, unless only jaxmk makes instances."""
+    if issubclass(cls, Exception | int | tuple | jaxmk.learners.Model) or inspect.isabstract(cls):
+        return ""
+    signature = _signature(cls.__init__)
+    return "" if re.search(r"[( ]_", signature) else signature
 
 
 def _members(path, cls):
-    fields = (
-        [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else []
-    )
-    defined = {name for base in cls.__mro__ if _is_ours(base) for name in vars(base)}
-    for name in sorted(name for name in {*fields, *defined} if not name.startswith("_")):
-        member = getattr(cls, name, None)
-        is_method = name not in fields and inspect.isfunction(member)
-        yield f"{path}.{name}{_signature(member) if is_method else ''}", None
+    """What a class defines itself, or inherits from a class that is not exported."""
+    for base in cls.__mro__:
+        library, *packages = base.__module__.split(".")
+        if library != "jaxmk":
+            continue
+        package = importlib.import_module(f"jaxmk.{packages[0]}")
+        if base is not cls and base.__name__ in getattr(package, "__all__", ()):
+            continue
+        for name in sorted({*vars(base), *inspect.get_annotations(base)}):
+            # scikit-learn adds the set_…_request methods.
+            if not name.startswith("_") and not name.endswith("_request"):
+                member = getattr(cls, name, None)
+                yield (
+                    f"{path}.{name}{_signature(member) if inspect.isfunction(member) else ''}",
+                    None,
+                )
 
 
 def _entries(path, value, seen):
@@ -44,8 +56,7 @@ def _entries(path, value, seen):
             for name in sorted(value.__all__):
                 yield from _entries(f"{path}.{name}", getattr(value, name), seen)
     elif isinstance(value, type):
-        has_constructor = not issubclass(value, Exception | int | jaxmk.learners.Model)
-        yield path + (_signature(value.__init__) if has_constructor else ""), value
+        yield path + _constructor(value), value
         if value not in seen:
             seen.add(value)
             yield from _members(path, value)

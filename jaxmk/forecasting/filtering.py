@@ -78,7 +78,7 @@ class LinearTransition(Storable):
     matrix: Float[Data, "d d"]
     covariance: Float[Data, "d d"]
     offset: Float[Data, " d"]
-    host_arrays: ClassVar[bool] = True
+    _host_arrays: ClassVar[bool] = True
 
     def __init__(self, matrix: ArrayLike, covariance: ArrayLike, offset: ArrayLike = 0.0) -> None:
         size = max((1, *as_float(matrix, "matrix", default_float()).shape[:1]))

@@ -49,7 +49,7 @@ class ConditionalMoments(Storable):
     _target_shape: tuple[int, ...] = eqx.field(static=True)
     order: int = eqx.field(static=True)
     arguments: Float[np.ndarray, "k m"]
-    host_arrays: ClassVar[bool] = True
+    _host_arrays: ClassVar[bool] = True
 
     def mean(self, x: ArrayLike) -> Values:
         """E[y | x]."""

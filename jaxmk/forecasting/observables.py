@@ -25,7 +25,7 @@ class ConditionalExpectation(Storable):
     _model: CenteredModel
     _shape: tuple[int, ...] = eqx.field(static=True)
     observable: Callable[[np.ndarray], Any]
-    host_arrays: ClassVar[bool] = True
+    _host_arrays: ClassVar[bool] = True
 
     def predict(self, x: ArrayLike) -> Float[np.ndarray, "q *k"]:
         """The expectation at inputs of shape (q,) or (q, d)."""
@@ -76,7 +76,7 @@ class NextStateProbabilities(Storable):
 
     _model: CenteredModel
     states: Float[np.ndarray, "N *m"]
-    host_arrays: ClassVar[bool] = True
+    _host_arrays: ClassVar[bool] = True
 
     def predict(self, x: ArrayLike) -> Float[np.ndarray, "q N"]:
         """One law over `states` for each input: no entry is negative, and each row sums to 1."""

@@ -23,11 +23,19 @@ from ..solvers.products import map_pieces
 from ..solvers.rank import with_headroom
 
 
+def _get_attribute(module: Storable, name: str) -> Any:
+    # Equinox makes each method it hands out a pytree, which would double a small update's time.
+    owner = object if name[0] == "_" else Storable
+    return owner.__getattribute__(module, name)
+
+
 class Learner(Storable):
     """Hyperparameters, and how to fit a model with them. A learner never changes."""
 
     kernel: Kernel
     solver: Solver
+
+    __getattribute__ = _get_attribute
 
     @abc.abstractmethod
     def fit(self, x: ArrayLike, y: ArrayLike, *, throw: bool = True) -> "Model":
@@ -106,6 +114,16 @@ class Model(Storable):
     num_samples: Int[Array, ""]
     input_shape: tuple[int, ...] = eqx.field(static=True)
     target_shape: tuple[int, ...] = eqx.field(static=True)
+
+    __getattribute__ = _get_attribute
+
+    def __repr__(self) -> str:
+        if is_traced(self) or np.ndim(self.status):
+            return f"{type(self).__name__}(solver={self.solver})"
+        return (
+            f"{type(self).__name__}(num_samples={int(self.num_samples)}, rank={int(self.rank)}, "
+            f"solver={self.solver}, status={Status(int(self.status)).name})"
+        )
 
     def predict(self, x: ArrayLike) -> Float[Array, "q *m"]:
         """The estimate of E[y | x] at inputs of shape (q,) or (q, d), computed in tiles."""

@@ -10,7 +10,7 @@ from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Bool, Float, Int
 
 from .._core.arrays import Data
-from .._core.storable import Storable
+from .._core.storable import Storable, with_fields
 from .._core.tracing import only_if
 
 Carry = TypeVar("Carry")
@@ -55,14 +55,17 @@ class Batch(Storable):
 
     def padded(self, num_rows: int) -> "Batch":
         """A copy of a concrete batch in `num_rows` rows, whose size is no longer static."""
-        arrays = jax.tree.map(lambda a: pad_rows(a, num_rows), (self.x, self.y, self.weights))
-        x, y, weights = jax.device_put(arrays)
-        return Batch(x, y, weights, np.asarray(self.size, np.int32))
+        return jax.device_put(self._padded_part(0, len(self.x), num_rows))
 
     def pieces(self) -> Iterator["Batch"]:
         """A concrete batch in order, in pieces of a few shapes."""
         for start, stop, num_rows in piece_bounds(len(self.x), _PIECE_LENGTHS):
-            yield self.part(start, stop).padded(num_rows)
+            yield self._padded_part(start, stop, num_rows)
+
+    def _padded_part(self, start: int, stop: int, num_rows: int) -> "Batch":
+        x, y = pad_rows(self.x[start:stop], num_rows), pad_rows(self.y[start:stop], num_rows)
+        weights = None if self.weights is None else pad_rows(self.weights[start:stop], num_rows)
+        return with_fields(self, x=x, y=y, weights=weights, size=np.int32(stop - start))
 
 
 def inputs_only(x: Float[Data, "n d"]) -> Batch:

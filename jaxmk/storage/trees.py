@@ -54,7 +54,7 @@ class Decoder:
 
     def decode_root(self, node: Any, like: Any) -> Any:
         """The saved object."""
-        on_host = getattr(self._type(node), "host_arrays", False)
+        on_host = getattr(self._type(node), "_host_arrays", False)
         return dataclasses.replace(self, on_host=on_host)._decode(node, like, "model")
 
     def _decode(self, node: Any, like: Any, path: str) -> Any:

@@ -151,6 +151,11 @@ def test_predictions_have_the_shape_of_the_targets(kind):
     assert learner.fit(x, y).predict([]).shape == (0,)
 
 
+def test_a_model_prints_as_one_line():
+    model = mk.KernelRidge(KERNEL).fit([0, 0, 1], [1, 2, 3])
+    assert repr(model) == "RidgeModel(num_samples=3, rank=2, solver=Exact(), status=OK)"
+
+
 def test_many_queries_need_memory_of_the_order_of_the_output():
     queries = np.linspace(0, 1, 200_000)
     for length in (3, 3000):

@@ -1,4 +1,5 @@
 import dataclasses
+import inspect
 import json
 import pickle
 from pathlib import Path
@@ -168,6 +169,7 @@ def stored_fields():
     return [
         f"{name}: {' '.join(field.name for field in dataclasses.fields(cls))}".strip()
         for name, cls in sorted(STORABLE_TYPES.items())
+        if not inspect.isabstract(cls)
     ]
 
 
@@ -175,3 +177,14 @@ def test_the_types_of_format_1_keep_their_names_and_fields():
     pinned = (FORMAT_1 / "fields.txt").read_text().splitlines()
     assert pinned
     assert set(pinned) <= set(stored_fields())
+
+
+def test_a_forecaster_of_format_1_still_forecasts_and_learns():
+    """It was fitted with one lag to the first 40 values of a noiseless logistic map."""
+    series = [0.3]
+    for _ in range(50):
+        series.append(3.8 * series[-1] * (1 - series[-1]))
+    with jax.enable_x64(False):
+        fitted = mk.load(FORMAT_1 / "forecaster.jaxmk")
+        assert_allclose(fitted.forecast(1).mean, series[40], atol=0.01)
+        assert_allclose(fitted.update(series[40:50]).forecast(1).mean, series[50], atol=0.01)

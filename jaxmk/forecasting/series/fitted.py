@@ -17,7 +17,7 @@ class FittedForecaster(Storable):
 
     _model: SeriesModel
     _history: History
-    host_arrays: ClassVar[bool] = True
+    _host_arrays: ClassVar[bool] = True
 
     @property
     def lags(self) -> int:

@@ -34,7 +34,7 @@ class Forecaster(Storable):
 
     lags: int | None = eqx.field(static=True)
     log: bool = eqx.field(static=True)
-    host_arrays: ClassVar[bool] = True
+    _host_arrays: ClassVar[bool] = True
 
     def __init__(self, lags: int | None = None, *, log: bool = False) -> None:
         self.lags = None if lags is None else count(lags, "lags")
