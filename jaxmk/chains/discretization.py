@@ -61,7 +61,7 @@ def discretize(
         raise ValueError("The step gives NaN in the interval. Choose one on which it is defined.")
     estimate = DiscretizedChain(matrix, (edges[:-1] + edges[1:]) / 2)
     if not is_traced(matrix):
-        escape = float(estimate.stationary_distribution(throw=False) @ escapes)
+        escape = float(np.dot(estimate.stationary_distribution(throw=False), escapes))
         if escape > _LARGEST_ESCAPE:
             warnings.warn(
                 f"{escape:.1%} of the steps leave the interval [{low:g}, {high:g}]. Widen it.",

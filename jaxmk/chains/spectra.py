@@ -24,7 +24,7 @@ def _top_eigenvalue(symmetric: Matrix) -> Scalar:
     return matmul(vector, matmul(symmetric, vector))
 
 
-def _squared_norm(operator: Matrix) -> Scalar:
+def squared_norm(operator: Matrix) -> Scalar:
     return _top_eigenvalue(matmul(operator.T, operator))
 
 
@@ -37,7 +37,7 @@ def spectral_gap(matrix: Matrix, law: Array) -> Scalar:
 
 @jax.jit
 def absolute_spectral_gap(matrix: Matrix, law: Array, ergodic: Array) -> Scalar:
-    gap = 1 - safe_sqrt(_squared_norm(_centred_operator(matrix, law)))
+    gap = 1 - safe_sqrt(squared_norm(_centred_operator(matrix, law)))
     # A norm of exactly 1, as on every chain of pairs, must not pass for a tiny gap.
     return jnp.where(ergodic & (gap > _rounding(matrix)), gap, 0)
 
@@ -53,7 +53,7 @@ def pseudo_spectral_gap(matrix: Matrix, law: Array, ergodic: Array) -> Scalar:
 
     def try_power(search: tuple) -> tuple:
         n, power, best_n, best = search
-        gap = (1 - _squared_norm(power)) / n.astype(best.dtype)
+        gap = (1 - squared_norm(power)) / n.astype(best.dtype)
         return n + 1, matmul(power, fixed), jnp.where(gap > best, n, best_n), jnp.maximum(gap, best)
 
     start = (jnp.int32(1), fixed, jnp.int32(1), jnp.zeros((), matrix.dtype))
@@ -66,7 +66,7 @@ def pseudo_spectral_gap(matrix: Matrix, law: Array, ergodic: Array) -> Scalar:
 
     bits = jnp.arange(_MOST_POWERS.bit_length(), dtype=jnp.int32)
     power, _ = jax.lax.scan(multiply, jnp.eye(len(matrix), dtype=matrix.dtype), bits, reverse=True)
-    shortfall = 1 - _squared_norm(power)
+    shortfall = 1 - squared_norm(power)
     is_real = ergodic & (shortfall > _rounding(matrix))
     return jnp.where(is_real, shortfall / best_n.astype(matrix.dtype), 0)
 

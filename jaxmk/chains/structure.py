@@ -5,6 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from .._core.linalg import matmul
+
 Matrix = Float[Array, "n n"]
 Relation = Bool[Array, "n n"]
 
@@ -15,7 +17,7 @@ def reachable(matrix: Matrix) -> Relation:
 
     def double(_: int, relation: Relation) -> Relation:
         paths = relation.astype(jnp.float32)
-        return paths @ paths > 0
+        return matmul(paths, paths) > 0
 
     one_step = (matrix > 0) | jnp.eye(len(matrix), dtype=bool)
     return jax.lax.fori_loop(0, (len(matrix) - 1).bit_length(), double, one_step)

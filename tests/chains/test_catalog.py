@@ -91,7 +91,10 @@ def test_halving_converges_in_wasserstein_distance_alone():
 
 def test_vector_autoregression_solves_the_lyapunov_equation():
     matrix = np.array([[0.99, 2.0], [0.0, -0.5]])
-    covariance = catalog.VectorAutoregression(matrix, 0.3).stationary_covariance()
+    chain = catalog.VectorAutoregression(matrix, 0.3)
+    covariance, (points, weights) = chain.stationary_covariance(), chain.stationary_quadrature()
+    np.testing.assert_allclose(np.cov(points.T, aweights=weights, ddof=0), covariance)
+    assert chain.wasserstein_contraction() == pytest.approx(np.linalg.norm(matrix, 2))
     np.testing.assert_allclose(covariance, linalg.solve_discrete_lyapunov(matrix, 0.09 * np.eye(2)))
 
 

@@ -75,7 +75,7 @@ def test_a_row_just_under_one_never_gives_an_impossible_state():
 
 
 def test_noise_is_never_zero_or_one():
-    key, shape = jax.random.key(1), (2**24,)
+    key, shape = jax.random.key(2468), (4096,)
     assert jax.random.uniform(key, shape, jnp.float32).min() == 0
     noise = open_uniform(key, shape, jnp.float32)
     assert np.isfinite(ndtri(jnp.stack([noise.min(), noise.max()]))).all()

@@ -12,10 +12,11 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
 from scipy.special import roots_hermitenorm
 
-from ..._core.linalg import matmul
+from ..._core.linalg import inverse_cholesky, matmul, safe_sqrt
 from ..._core.parameters import Parameter, count, parameter
 from ..._core.tracing import is_traced
 from ..base import Scalar
+from ..spectra import squared_norm
 from .system import NonUniformSystem, real, real_steps, uniform_quadrature
 
 _DOUBLINGS = 48
@@ -169,7 +170,8 @@ class VectorAutoregression(NonUniformSystem):
         return real(self.noise) ** 2 * _sum_of_squared_powers(real(self.matrix))
 
     def _from_standard(self, points: Array) -> Array:
-        return matmul(points, jnp.linalg.cholesky(self.stationary_covariance()).T)
+        covariance = self.stationary_covariance()
+        return matmul(points, matmul(inverse_cholesky(covariance), covariance))
 
     def stationary_quadrature(self, num_points: int = 64) -> tuple[Array, Array]:
         (size,) = self.noise_shape
@@ -188,7 +190,7 @@ class VectorAutoregression(NonUniformSystem):
         return jnp.ones_like(steps) if start is None else super()._distance(steps, start)
 
     def wasserstein_contraction(self) -> Scalar:
-        return jnp.linalg.norm(real(self.matrix), ord=2)
+        return safe_sqrt(squared_norm(real(self.matrix)))
 
     def _wasserstein_distance(self, start: Array | None) -> Scalar:
         if start is None:
