@@ -12,6 +12,7 @@ from jaxtyping import Array, Float
 
 from .._core.arrays import Data, default_float
 from .coordinates import Box, Coordinates, Vector
+from .in_order import prequential
 from .scoring import Score, inf_if_failed
 from .search import Trial
 from .selection import with_values
@@ -58,7 +59,22 @@ class Landscape(eqx.Module):
 
 @eqx.filter_jit
 def _value_and_gradient(landscape: Landscape, points: Float[Data, "*k p"]) -> Any:
-    at_point = jax.value_and_grad(landscape._loss, has_aux=True)
+    def in_forward_mode(point: Array) -> tuple:
+        def loss_with_values(point: Array) -> tuple:
+            loss, values = landscape._loss(point)
+            return loss, (loss, values)
+
+        gradient, found = jax.jacfwd(loss_with_values, has_aux=True)(point)
+        return found, gradient
+
+    # A few schedule parameters ride along with SGD for less than a backward pass costs.
+    is_schedule = all(
+        axis.name.startswith(("step_size.", "regularization.")) and not axis.shape
+        for axis in landscape.coordinates.axes
+    )
+    at_point: Callable[[Any], Any] = jax.value_and_grad(landscape._loss, has_aux=True)
+    if is_schedule and landscape.objective is prequential:
+        at_point = in_forward_mode
     return at_point(points) if points.ndim == 1 else jax.vmap(at_point)(points)
 
 

@@ -105,6 +105,13 @@ def test_the_default_step_is_tuned_and_stays_stable_for_an_unbounded_kernel():
     np.testing.assert_allclose([result.initial_loss, result.loss], scores)
 
 
+def test_schedules_take_the_same_steps_in_forward_and_reverse_mode():
+    options = {"trainable": ["step_size", "regularization"], "num_starts": 2, "max_steps": 3}
+    forward = mk.tune(SGD, X, Y, **options)
+    reverse = mk.tune(SGD, X, Y, objective=partial(objectives.prequential), **options)
+    np.testing.assert_allclose(forward.history, reverse.history, rtol=1e-9)
+
+
 def wants_fast_decay(sgd):
     step, regularization = sgd.step_size, sgd.regularization
     return (step.power - 0.9) ** 2 + (regularization.power - 0.7) ** 2 + 1 / step.initial
