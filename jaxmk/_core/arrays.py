@@ -14,6 +14,7 @@ from .tracing import is_traced
 # Concrete data stay in NumPy until they are padded: JAX would compile each step for each length.
 Data: TypeAlias = jax.Array | np.ndarray
 
+_LEAST_LARGE_NUMBER = 2**16
 _LARGEST_CAST_ERROR = 1e-3  # as a share of the data's spread
 
 
@@ -44,6 +45,25 @@ def as_float(values: Any, name: str, dtype: DTypeLike | None = None) -> Data:
         cast = array.astype(dtype)
     if isinstance(array, np.ndarray) and cast.dtype == np.float32 and array.size:
         _refuse_lossy_cast(array, np.asarray(cast), name)
+    return cast
+
+
+def as_float_beside(values: Any, name: str, known: Float[Data, "n d"], size: Any = None) -> Data:
+    """Further rows in the dtype of the first `size` rows of `known`.
+
+    A few rows may well lie close together, so rounding is judged by the spread of all, and only
+    where the numbers are as large as timestamps.
+    """
+    if is_traced(values):
+        return as_float(values, name, known.dtype)
+    exact = np.asarray(as_float(values, name, np.float64))
+    with np.errstate(over="ignore"):
+        cast = exact.astype(known.dtype, copy=False)
+    if cast is not exact and np.abs(np.nan_to_num(exact)).max(initial=0) > _LEAST_LARGE_NUMBER:
+        rows = exact.reshape(len(exact) if exact.ndim else 1, -1)
+        if not is_traced(known, size) and rows.shape[1] == known.shape[1]:
+            rows = np.concatenate([rows, np.asarray(known)[: None if size is None else int(size)]])
+        as_float(rows, name, known.dtype)
     return cast
 
 

@@ -62,8 +62,8 @@ def applicable(
     Example:
         >>> ridge = mk.KernelRidge(mk.kernels.Linear(1.0), 0.01)
         >>> bounds = mk.bounds.applicable(ridge, mk.catalog.Bilinear(), 10_000, start=1.0)
-        >>> [name for name, bound in bounds.items() if bound.valid]
-        ['covering']
+        >>> print(*(name for name, bound in bounds.items() if bound.valid))
+        covering
     """
     problem = as_problem(problem)
     scheme = Scheme.named(sampling, spacing, pairs=problem.target is None)

@@ -28,7 +28,7 @@ class ChainEstimate:
             these are numbers, and otherwise 0..N-1.
         lower: The lower end of each probability's interval.
         upper: The upper end.
-        confidence: The level of each interval, taken by itself.
+        level: The confidence level of each interval, taken by itself.
         unobserved: The labels that nothing ever followed. The data say nothing about their rows:
             the intervals are [0, 1], and `chain` fills them with the labels' overall frequencies.
     """
@@ -38,11 +38,11 @@ class ChainEstimate:
     chain: FiniteChain
     lower: Float[np.ndarray, "N N"]
     upper: Float[np.ndarray, "N N"]
-    confidence: float
+    level: float
     unobserved: tuple[Hashable, ...]
 
 
-def estimate_chain(sequences: Iterable[Any], confidence: float = 0.95) -> ChainEstimate:
+def estimate_chain(sequences: Iterable[Any], level: float = 0.95) -> ChainEstimate:
     """Count the transitions in one sequence of labels, or in a list of sequences. Eager.
 
     Labels are numbers or text. No transition joins two sequences, or spans a missing label (None
@@ -54,13 +54,13 @@ def estimate_chain(sequences: Iterable[Any], confidence: float = 0.95) -> ChainE
         >>> estimate.labels, estimate.counts.tolist()
         (('dry', 'wet'), [[1, 2], [1, 0]])
     """
-    return estimate_from_codes(*encode_labels(sequences), confidence)
+    return estimate_from_codes(*encode_labels(sequences), level)
 
 
 def estimate_from_codes(
-    labels: tuple[Hashable, ...], codes: np.ndarray, confidence: float
+    labels: tuple[Hashable, ...], codes: np.ndarray, level: float
 ) -> ChainEstimate:
-    level = float(parameter(confidence, "confidence", above=0, below=1))
+    level = float(parameter(level, "level", above=0, below=1))
     size = len(labels)
     moves = (codes[:-1] * size + codes[1:])[(codes[:-1] >= 0) & (codes[1:] >= 0)]
     if not len(moves):

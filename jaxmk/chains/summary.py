@@ -61,13 +61,13 @@ def _mixing(chain: FiniteChain) -> dict[str, Any]:
     }
 
 
-def summarize_labels(sequence: Iterable[Any], confidence: float) -> dict[str, Any]:
+def summarize_labels(sequence: Iterable[Any], level: float) -> dict[str, Any]:
     """The summary of the chain estimated from labels, with the counts and the path's dependence."""
     labels, codes = encode_labels(sequence)
-    estimate = estimate_from_codes(labels, codes, confidence)
+    estimate = estimate_from_codes(labels, codes, level)
     return summarize_chain(estimate.chain, labels) | {
         "counts": estimate.counts.tolist(),
-        "confidence": estimate.confidence,
+        "level": estimate.level,
         "lower": estimate.lower.tolist(),
         "upper": estimate.upper.tolist(),
         "unobserved": list(estimate.unobserved),

@@ -81,7 +81,7 @@ def _print_estimate(console: Console, summary: dict[str, Any]) -> None:
         for j, target in enumerate(states)
         if source not in summary["unobserved"] and (counts[i][j] or len(states) ** 2 <= _MOST_ROWS)
     ]
-    interval = f"{100 * summary['confidence']:g}% interval"
+    interval = f"{100 * summary['level']:g}% interval"
     _print_rows(console, ["from", "to", "count", "probability", interval], rows)
     if summary["unobserved"]:
         console.print(f"Unobserved rows: {_names(summary['unobserved'])}")

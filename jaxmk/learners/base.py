@@ -18,15 +18,9 @@ from .._core.tracing import Tree, compiled, is_traced, results_are_traced
 from ..kernels.base import Kernel
 from ..solvers.basis import Basis
 from ..solvers.choices import Auto, Exact, LowRank, Solver, kernel_tolerance
-from ..solvers.expansion import Expansion, checked_points, evaluate
+from ..solvers.expansion import Expansion, checked_points, evaluate, require_precision
 from ..solvers.products import map_pieces
 from ..solvers.rank import with_headroom
-
-
-def _get_attribute(module: Storable, name: str) -> Any:
-    # Equinox makes each method it hands out a pytree, which would double a small update's time.
-    owner = object if name[0] == "_" else Storable
-    return owner.__getattribute__(module, name)
 
 
 class Learner(Storable):
@@ -35,7 +29,8 @@ class Learner(Storable):
     kernel: Kernel
     solver: Solver
 
-    __getattribute__ = _get_attribute
+    # Equinox's methods are pytrees: slow to hand out, and `jax.jit(learner.fit)` cannot hash them.
+    __getattribute__ = object.__getattribute__
 
     @abc.abstractmethod
     def fit(self, x: ArrayLike, y: ArrayLike, *, throw: bool = True) -> "Model":
@@ -77,8 +72,8 @@ class Learner(Storable):
             Status.CAPACITY_EXCEEDED: "The model is full, and under jit, vmap or grad it cannot "
             "grow. Start from learner.init(x, y, capacity=...) with room for all samples, or use "
             "solver=mk.solvers.LowRank(max_rank=...).",
-            Status.INVALID_INPUT: "A sample, a weight, a schedule's value or K(x, x) is NaN, "
-            "infinite or wrongly negative. Check the data and the kernel's domain.",
+            Status.INVALID_INPUT: "A sample, a weight, a hyperparameter or K(x, x) is NaN, "
+            "infinite or out of its range. Check those, and the kernel's domain.",
         }.get(status, f"The fit failed with status {status.name}.")
 
 
@@ -114,8 +109,9 @@ class Model(Storable):
     num_samples: Int[Array, ""]
     input_shape: tuple[int, ...] = eqx.field(static=True)
     target_shape: tuple[int, ...] = eqx.field(static=True)
+    _dtype: str = eqx.field(static=True)
 
-    __getattribute__ = _get_attribute
+    __getattribute__ = object.__getattribute__
 
     def __repr__(self) -> str:
         if is_traced(self) or np.ndim(self.status):
@@ -132,10 +128,12 @@ class Model(Storable):
     @property
     def expansion(self) -> Expansion:
         """The function as Σ c_i K(x_i, ·), over the samples or the landmarks."""
+        self._require_usable()
         return self._as_expansion(self._coefficients())
 
     def rkhs_norm(self) -> Float[Array, ""]:
         """‖f‖_K, with the squares summed over the outputs."""
+        self._require_usable()
         if self._basis is None:
             return self.expansion.rkhs_norm()
         return safe_sqrt(jnp.sum(self._output_columns(self._state.weights) ** 2))
@@ -184,8 +182,20 @@ class Model(Storable):
         shaped = coefficients.reshape(len(coefficients), *self.target_shape)
         return Expansion(self.kernel, self._centers, shaped, self.rank)
 
+    def _require_usable(self) -> None:
+        if np.ndim(self.status):
+            raise ValueError("This is a batch of models from jax.vmap: use it under jax.vmap too.")
+        # Unpickling, or passing through jit, rounds arrays without a word when x64 is off.
+        require_precision(np.dtype(self._dtype))
+        if self._centers.dtype != self._dtype:
+            raise ValueError(
+                f"This {self._dtype} model was turned into {self._centers.dtype}. Call "
+                "jax.config.update('jax_enable_x64', True) before loading it."
+            )
+
     def _checked(self, x: ArrayLike) -> Float[Data, "q d"]:
-        return checked_points(self.kernel, x, self._centers)
+        self._require_usable()
+        return checked_points(self.kernel, x, self._centers, self.rank)
 
     def _predict_checked(self, points: Float[Data, "q d"]) -> Float[Array, "q *m"]:
         return map_pieces(_compiled_values, self, points, len(self._centers))

@@ -17,7 +17,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from .._core.arrays import namespace
+from .._core.arrays import as_float_beside, namespace
 from .._core.parameters import count
 from .._core.status import Status, flag
 from .._core.storable import with_fields
@@ -27,7 +27,6 @@ from ..solvers.basis import Basis, empty_basis
 from ..solvers.batches import Batch
 from ..solvers.choices import Auto, LowRank
 from ..solvers.cover import cover, follow, move_to
-from ..solvers.expansion import require_precision
 from ..solvers.sizes import padded_size, round_up
 from .base import Learner, Model
 from .samples import Shapes, check_values, is_invalid, read_samples, training_samples
@@ -128,8 +127,10 @@ class OnlineLearner(Learner):
         if not isinstance(room, Basis):
             room = xp.broadcast_to(point, (room, len(point)))
         common = {"status": np.int32(Status.OK), "num_samples": np.asarray(0), **shapes._asdict()}
-        model = self._blank_model(room, num_outputs, **common)
-        return with_fields(jax.device_put(with_fields(model, learner=None)), learner=self)
+        model = self._blank_model(room, num_outputs, _dtype=point.dtype.name, **common)
+        # Leaf by leaf: under vmap, one device_put fails on arrays with different batch axes.
+        on_device = jax.tree.map(jax.device_put, with_fields(model, learner=None))
+        return with_fields(on_device, learner=self)
 
     @abc.abstractmethod
     def _blank_model(self, room: Any, num_outputs: int, **common: Any) -> "OnlineModel":
@@ -172,8 +173,11 @@ class OnlineModel(Model):
         return not is_traced(self.status) and int(self.status) == Status.OK
 
     def _checked_samples(self, x: ArrayLike, y: ArrayLike) -> Batch:
-        require_precision(self._centers.dtype)
-        batch, shapes = read_samples(x, y, self._centers.dtype)
+        self._require_usable()
+        dtype = self._centers.dtype
+        inputs = as_float_beside(x, "x", self._centers, self.rank)
+        targets = as_float_beside(y, "y", np.zeros((1, math.prod(self.target_shape)), dtype))
+        batch, shapes = read_samples(inputs, targets, dtype)
         expected = Shapes(self.input_shape, self.target_shape)
         for name, got, wanted in zip("xy", shapes, expected, strict=True):
             if math.prod(got) != math.prod(wanted):

@@ -43,6 +43,7 @@ class PenalizedModel(Model):
         """The weight of each centre of an exact model."""
 
     def _posterior(self) -> posterior.Posterior:
+        self._require_usable()
         if not is_traced(self.penalty) and self.penalty == 0:
             raise ValueError("The posterior needs a positive regularization, but this one is 0.")
         if self._basis is not None:

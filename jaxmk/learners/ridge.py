@@ -72,6 +72,7 @@ class KernelRidge(Learner):
             x: Inputs, of shape (n,) or (n, d).
             y: Targets, of shape (n,) or (n, m).
             weights: Shape (n,), not negative. A weight of 2 is the same as repeating the row.
+                Derivatives in a weight hold only while it is positive.
             throw: Whether a failure is an error. Otherwise read `model.status`.
         """
         batch, shapes = training_samples(self.kernel, x, y, weights)
@@ -89,7 +90,9 @@ class KernelRidge(Learner):
         else:
             state, status, kept = self._fit_concrete(problem)
         num_samples, penalty = jax.device_put((np.asarray(batch.size), penalty))
-        model = RidgeModel(self, state, status, num_samples, *shapes, penalty, kept)
+        model = RidgeModel(
+            self, state, status, num_samples, *shapes, batch.x.dtype.name, penalty, kept
+        )
         return model._reported(throw, True, None)[0]
 
     def resolve_solver(self, x: ArrayLike) -> Self:
@@ -115,7 +118,8 @@ class KernelRidge(Learner):
                 system, status, padded = fitted
                 regularization, basis = float(self.regularization), system.basis
                 if not is_automatic or rank.is_safe_for_ridge(basis, regularization, len(x)):
-                    if status != Status.OK or not regularization:
+                    # The correction divides by λ, so it needs a kernel error well below that.
+                    if status != Status.OK or not float(basis.error) < regularization / 10:
                         return system, status, None
                     kept = off_data.keep_samples(padded, basis, regularization, tolerance)
                     return system, status, kept

@@ -56,7 +56,7 @@ def fit_coupled(ridge: Any, batch: Batch, shapes: Shapes, throw: bool) -> "Coupl
     # The kernel is kept once, on the outer learner, where `load` looks for a user's function.
     state = with_fields(inner, learner=None)
     return CoupledRidgeModel(
-        ridge, state, inner.status, jax.device_put(np.asarray(num_rows)), *shapes
+        ridge, state, inner.status, jax.device_put(np.asarray(num_rows)), *shapes, dtype.name
     )
 
 

@@ -73,14 +73,16 @@ def _solve_in_basis(problem: Problem, basis: Basis, tolerance: float) -> tuple:
     system = accumulate(kernel, basis, batch).solved(jnp.asarray(penalty), may_vanish)
     status = flag(Status.OK, system.basis.misses(tolerance), Status.RANK_EXHAUSTED)
     status = flag(status, ~jnp.isfinite(system.weights).all(), Status.ILL_CONDITIONED)
-    return system, flag(status, ~jnp.isfinite(system.basis.scale), Status.INVALID_INPUT)
+    is_valid = jnp.isfinite(system.basis.scale) & (penalty >= 0)
+    return system, flag(status, ~is_valid, Status.INVALID_INPUT)
 
 
 @compiled
-def _dense_status(kernel: Kernel, batch: Batch, coefficients: Array) -> Int[Array, ""]:
+def _dense_status(problem: Problem, coefficients: Array) -> Int[Array, ""]:
+    kernel, batch, penalty, _ = problem
     swamped = dense.is_swamped(kernel, batch.x, batch.y, coefficients)
     status = flag(Status.OK, swamped, Status.ILL_CONDITIONED)
-    return flag(status, is_invalid(kernel, batch), Status.INVALID_INPUT)
+    return flag(status, is_invalid(kernel, batch) | (penalty < 0), Status.INVALID_INPUT)
 
 
 @compiled
@@ -99,11 +101,11 @@ def fit_traced(
     if isinstance(solver, ConjugateGradient):
         coefficients, steps, residual = solve_iteratively(kernel, x, y, weights, penalty, solver)
         converged = residual <= residual_tolerance(solver, x.dtype)
-        status = flag(_dense_status(kernel, batch, coefficients), ~converged, Status.NOT_CONVERGED)
+        status = flag(_dense_status(problem, coefficients), ~converged, Status.NOT_CONVERGED)
         return IterativeSolution(x, coefficients, weights, size, steps, residual), status
     dense.require_dense_memory(len(x), x.dtype, copies=5 if may_vanish else 2)
     coefficients = dense.solve_dense(kernel, x, y, weights, penalty, may_vanish)
-    return DenseSolution(x, coefficients, weights, size), _dense_status(kernel, batch, coefficients)
+    return DenseSolution(x, coefficients, weights, size), _dense_status(problem, coefficients)
 
 
 def fit_dense(problem: Problem) -> tuple[DenseSolution, Int[Array, ""]]:
@@ -119,7 +121,8 @@ def fit_dense(problem: Problem) -> tuple[DenseSolution, Int[Array, ""]]:
     if found is None:
         found = dense.solve_dense(kernel, x, y, weights, penalty, may_vanish)
     solution = DenseSolution(*jax.device_put((x, found, weights, np.int32(batch.size))))
-    return solution, _dense_status(kernel, Batch(x, y, weights, length), solution.coefficients)
+    padded = problem._replace(batch=Batch(x, y, weights, length))
+    return solution, _dense_status(padded, solution.coefficients)
 
 
 def fit_low_rank(

@@ -124,4 +124,6 @@ class RLSModel(OnlineModel, PenalizedModel):
             is_real = jnp.arange(len(errors), dtype=jnp.int32) < batch.size
             failed |= (is_real[:, None] & ~jnp.isfinite(errors)).any()
         status = flag(self.status, failed, Status.ILL_CONDITIONED)
+        is_allowed = (penalty > 0) & (forgetting is None or (forgetting > 0) & (forgetting <= 1))
+        status = flag(status, ~is_allowed, Status.INVALID_INPUT)
         return with_fields(self, _state=state, status=status), errors

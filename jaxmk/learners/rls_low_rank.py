@@ -67,16 +67,16 @@ def absorb(
         elif with_errors and forgetting is not None:
             errors = _stepwise_errors(now, penalty, forgetting, features, tile.y)
         now = _added(now, forgetting, features, tile.y, tile.valid.sum(dtype=jnp.int32))
-        return (now.moments, now.rounding, basis.error, basis.scale), errors
+        return (now.moments, now.rounding, basis.peaks), errors
 
     def restored(carry: tuple) -> NormalEquations:
         # The loop carries only what changes, since a gradient stores the carry of every tile.
-        moments, rounding, error, scale = carry
-        basis = with_fields(start.basis, error=error, scale=scale)
+        moments, rounding, peaks = carry
+        basis = with_fields(start.basis, peaks=peaks)
         return with_fields(start, basis=basis, moments=moments, rounding=rounding)
 
     width, num_rows = system.basis.width, len(batch.x)
     length = min(num_rows, max(64, width)) if with_errors else rows_per_tile(num_rows, width)
-    carry = system.moments, system.rounding, system.basis.error, system.basis.scale
+    carry = system.moments, system.rounding, system.basis.peaks
     carry, errors = scan_tiles(learn, carry, batch, length)
     return restored(carry).solved(penalty), errors

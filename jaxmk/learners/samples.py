@@ -22,11 +22,17 @@ class Shapes(NamedTuple):
 
 
 def _common_float(*arrays: ArrayLike) -> np.dtype:
-    """float32 if that is all the floating arrays have, so that integers do not widen them."""
+    """float32 if that is all the floating arrays have, and the integers fit it."""
     dtypes = [getattr(array, "dtype", np.dtype(float)) for array in arrays]
     floats = [d for d in dtypes if isinstance(d, np.dtype) and jnp.issubdtype(d, jnp.floating)]
     is_short = floats and all(dtype.itemsize <= 4 for dtype in floats)
-    return np.dtype(np.float32) if is_short else default_float()
+    integers = [
+        np.asarray(array)
+        for array, dtype in zip(arrays, dtypes, strict=True)
+        if getattr(dtype, "kind", "f") in "iu" and is_short and not is_traced(array)
+    ]
+    fits = all(np.abs(array).max(initial=0) <= 2**24 for array in integers)
+    return np.dtype(np.float32) if is_short and fits else default_float()
 
 
 def read_samples(x: ArrayLike, y: ArrayLike, dtype: np.dtype | None = None) -> tuple[Batch, Shapes]:

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from .._core.arrays import as_float
 from .._core.parameters import as_pytree_function
@@ -80,7 +80,7 @@ class KernelSGD(OnlineLearner):
         self.kernel = require_any_kernel(kernel)
         self.step_size = None if step_size is None else as_schedule(step_size, "step_size")
         self.regularization = as_schedule(regularization, "regularization")
-        start = getattr(initial_function, "expansion", initial_function)
+        start = _as_function(initial_function)
         self.initial_function = (
             None if start is None else as_pytree_function(start, "initial_function")
         )
@@ -125,9 +125,10 @@ class KernelSGD(OnlineLearner):
         centers = room.landmarks if isinstance(room, Basis) else room
         shapes = (len(centers), copies * num_outputs), (), copies
         zeros, zero, shares = jax.device_put([np.zeros(shape, centers.dtype) for shape in shapes])
+        progress = Progress(zero, zero, shares + 1, jnp.bool(False))
         in_basis = isinstance(room, Basis)
         state = LowRankIterate(room, zeros) if in_basis else ExactIterate(room, zeros, jnp.int32(0))
-        return SGDModel(self, state, _progress=Progress(zero, zero, shares + 1), **common)
+        return SGDModel(self, state, _progress=progress, **common)
 
     def _explain(self, status: Status, dtype: np.dtype) -> str:
         if status == Status.DIVERGED:
@@ -143,11 +144,13 @@ class Progress(Storable):
 
     Attributes:
         start_shares: The multiple of f_0 in the iterate and, if there is one, in the average.
+        has_expanded: Whether a step was too large to contract. Until then nothing can diverge.
     """
 
     kernel_peak: Float[Array, ""]
     target_peak: Float[Array, ""]
     start_shares: Float[Array, " k"]
+    has_expanded: Bool[Array, ""]
 
 
 class SGDModel(OnlineModel):
@@ -203,9 +206,9 @@ class SGDModel(OnlineModel):
     def _steps(self, progress: Progress, tile: Tile) -> tuple[Progress, Steps, Array]:
         """The tile's steps, and what the initial function adds to its predictions."""
         times = self.num_samples + tile.rows.astype(self.num_samples.dtype)
-        peaks = progress.kernel_peak
+        peaks, diagonal = progress.kernel_peak, kernel_peaks(self.kernel, tile.x)
         if self.learner.step_size is None:
-            peaks = jnp.maximum(peaks, jax.lax.cummax(kernel_peaks(self.kernel, tile.x)))
+            peaks = jnp.maximum(peaks, jax.lax.cummax(diagonal))
         size, regularization = self.learner.schedule(times, peaks)
         size = jnp.where(tile.valid, size, 0)
         shrink = jnp.where(
@@ -223,7 +226,8 @@ class SGDModel(OnlineModel):
             offsets = (before[:, -1:] - before[:, :1]) * start
             target_peak = jnp.maximum(target_peak, jnp.abs(start).max())
         target_peak = jnp.maximum(progress.target_peak, jax.lax.stop_gradient(target_peak))
-        return Progress(peaks.max(), target_peak, shares), steps, offsets
+        has_expanded = progress.has_expanded | (shrink + (size * diagonal)[:, None] > 2).any()
+        return Progress(peaks.max(), target_peak, shares, has_expanded), steps, offsets
 
     def _absorb(self, batch: Batch, with_errors: bool, is_first: bool) -> tuple[Self, Any]:
         def learn(carry: tuple, tile: Tile) -> tuple[tuple, Array]:
@@ -231,8 +235,7 @@ class SGDModel(OnlineModel):
             progress, steps, offsets = self._steps(progress, tile)
             learnt, errors = ready.descend(self.kernel, learnt, steps)
             largest = jnp.where(tile.valid[:, None], jnp.abs(errors), 0)
-            is_tame = (largest <= _LARGEST_ERROR * progress.target_peak).all()
-            status = flag(status, ~is_tame, Status.DIVERGED)
+            status = flag(status, _is_wild(largest, progress), Status.DIVERGED)
             is_allowed = (steps.size >= 0).all() & (steps.shrink >= 0).all()
             status = flag(status, ~is_allowed, Status.INVALID_INPUT)
             return (learnt, progress, status), errors - offsets
@@ -241,7 +244,24 @@ class SGDModel(OnlineModel):
         start = ready.carry(), self._progress, self.status
         (learnt, progress, status), errors = scan_tiles(learn, start, batch, ready.tile_size(batch))
         state = ready.after(learnt)
+        # Old terms can blow up where no later sample looks.
+        status = flag(status, _is_wild(state.largest_term(self.kernel), progress), Status.DIVERGED)
         return with_fields(self, _state=state, _progress=progress, status=status), errors
+
+
+def _is_wild(sizes: Array, progress: Progress) -> Bool[Array, ""]:
+    limit = jnp.where(progress.has_expanded, _LARGEST_ERROR * progress.target_peak, jnp.inf)
+    return ~((sizes <= limit) & jnp.isfinite(sizes)).all()
+
+
+def _as_function(start: Any) -> Any:
+    """A model as its expansion, which keeps the RKHS norm known, or else as its predictions."""
+    if not isinstance(start, Model):
+        return start
+    try:
+        return start.expansion
+    except ValueError:
+        return jax.tree_util.Partial(Model.predict, start)
 
 
 def _may_be_equal(kernel: Kernel, other: Kernel) -> bool:

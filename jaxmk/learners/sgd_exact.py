@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, Int
 from .._core.linalg import matmul
 from .._core.storable import Storable, with_fields
 from ..kernels.base import Kernel, kernel_table
-from ..kernels.matrix_valued import MatrixKernel
+from ..kernels.matrix_valued import MatrixKernel, kernel_peaks
 from ..solvers.basis import Basis
 from ..solvers.batches import Batch, Tile, fold_tiles, keep_for_gradient, pad_rows
 from ..solvers.products import apply_kernel
@@ -125,6 +125,10 @@ class ExactIterate(Storable):
             added = jnp.concatenate([added, new_gained * pushes], axis=1)
         coefficients = kept.at[size + jnp.arange(num_rows, dtype=jnp.int32)].set(added, mode="drop")
         return (coefficients, size + steps.valid.sum(dtype=jnp.int32)), errors[:, -1]
+
+    def largest_term(self, kernel: Kernel) -> Float[Array, ""]:
+        """The most that one term adds to the value at its own centre."""
+        return jnp.abs(self.coefficients * kernel_peaks(kernel, self.centers)[:, None]).max()
 
     def grown(self, capacity: int) -> "ExactIterate":
         """The same concrete state in a larger buffer."""

@@ -1,6 +1,7 @@
 """SGD in a basis: O(rank) a step, once the features of a tile are known."""
 
 import jax
+import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._core.linalg import matmul
@@ -28,12 +29,12 @@ class LowRankIterate(Storable):
 
     def carry(self) -> tuple:
         """What `descend` changes."""
-        return self.weights, self.basis.error, self.basis.scale
+        return self.weights, self.basis.peaks
 
     def after(self, carry: tuple) -> "LowRankIterate":
         """The state at the end of a loop."""
-        weights, error, scale = carry
-        return LowRankIterate(with_fields(self.basis, error=error, scale=scale), weights)
+        weights, peaks = carry
+        return LowRankIterate(with_fields(self.basis, peaks=peaks), weights)
 
     def descend(self, kernel: Kernel, carry: tuple, steps: Steps) -> tuple[tuple, Array]:
         """The carry after a tile of samples, and their prequential errors."""
@@ -49,7 +50,12 @@ class LowRankIterate(Storable):
 
         rows = features, steps.y, steps.size, steps.shrink, steps.blend
         weights, errors = jax.lax.scan(step, now.weights.T, rows)
-        return (weights.T, basis.error, basis.scale), errors
+        return (weights.T, basis.peaks), errors
+
+    def largest_term(self, kernel: Kernel) -> Float[Array, ""]:
+        """The most that one basis function adds to the value at its own landmark."""
+        sizes = jnp.diag(self.basis.whitening)[:, None]
+        return jnp.abs(self.weights / jnp.where(sizes > 0, sizes, 1)).max()
 
     def rebased(self, basis: Basis, transfer: Float[Array, "r s"]) -> "LowRankIterate":
         """The same function in another basis."""

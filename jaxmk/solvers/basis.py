@@ -18,15 +18,24 @@ class Basis(Storable):
 
     Attributes:
         landmarks: Only the first `rank` are in use; the whitening is 0 for the others.
-        error: The largest |K(x, x) − |φ(x)|²| over the samples seen.
-        scale: The largest K(x, x) over the samples seen.
+        peaks: Over the samples seen, the largest kernel error |K(x, x) − |φ(x)|²|, the largest
+            such error as a share of its own K(x, x), and the largest K(x, x).
     """
 
     landmarks: Float[Array, "r d"]
     whitening: Float[Array, "r r"]
     rank: Int[Array, ""]
-    error: Float[Array, ""]
-    scale: Float[Array, ""]
+    peaks: Float[Array, " 3"]
+
+    @property
+    def error(self) -> Float[Array, ""]:
+        """The largest kernel error."""
+        return self.peaks[..., 0]
+
+    @property
+    def scale(self) -> Float[Array, ""]:
+        """The largest K(x, x)."""
+        return self.peaks[..., 2]
 
     @property
     def width(self) -> int:
@@ -38,17 +47,17 @@ class Basis(Storable):
         return matmul(kernel_table(kernel, points, self.landmarks.T), self.whitening.T)
 
     def observe(self, kernel: Kernel, points: Float[Array, "n d"]) -> tuple["Basis", Array]:
-        """The basis with its error and scale raised to cover the points, and their features."""
+        """The basis with its peaks raised to cover the points, and their features."""
         features = self.features(kernel, points)
         diagonal = kernel_diagonal(kernel, points)
-        worst = jnp.abs(diagonal - jnp.sum(features**2, axis=1)).max()
-        error, scale = jnp.maximum(self.error, worst), jnp.maximum(self.scale, diagonal.max())
-        error, scale = jax.lax.stop_gradient((error, scale))
-        return with_fields(self, error=error, scale=scale), features
+        peaks = _peaks(jnp.abs(diagonal - jnp.sum(features**2, axis=1)), diagonal)
+        return with_fields(
+            self, peaks=jax.lax.stop_gradient(jnp.maximum(self.peaks, peaks))
+        ), features
 
     def misses(self, tolerance: float) -> Bool[Array, ""]:
         """Whether the kernel error is above the tolerance."""
-        return self.error > tolerance * self.scale
+        return self.peaks[..., 1] > tolerance
 
     def coefficients(self, weights: Float[Array, "r m"]) -> Float[Array, "r m"]:
         """The function ⟨weights, φ(·)⟩ as an expansion on the landmarks."""
@@ -71,11 +80,20 @@ class Basis(Storable):
         return with_fields(self, whitening=_whitening_of(gram, self.whitening))
 
 
+def relative_errors(errors: Float[Array, " n"], diagonal: Float[Array, " n"]) -> Float[Array, " n"]:
+    """Each error as a share of its own K(x, x). One far sample must not excuse all the others."""
+    return errors / jnp.where(diagonal > 0, diagonal, 1)
+
+
+def _peaks(errors: Float[Array, " n"], diagonal: Float[Array, " n"]) -> Float[Array, " 3"]:
+    return jnp.stack([errors.max(), relative_errors(errors, diagonal).max(), diagonal.max()])
+
+
 def empty_basis(point: Float[Data, " d"], width: int) -> Basis:
     """A basis with room for `width` landmarks and none in use."""
-    zero = jnp.zeros((), point.dtype)
+    peaks = jnp.zeros(3, point.dtype)
     landmarks = jnp.broadcast_to(point, (width, len(point)))
-    return Basis(landmarks, jnp.zeros((width, width), point.dtype), jnp.int32(0), zero, zero)
+    return Basis(landmarks, jnp.zeros((width, width), point.dtype), jnp.int32(0), peaks)
 
 
 @jax.custom_jvp
@@ -100,21 +118,23 @@ def pivot(
 ) -> Basis:
     """Take the pool's worst-represented point as a landmark until all are within the tolerance.
 
-    Not differentiable. The basis has the error and the scale of the pool's eligible points.
+    Not differentiable. The basis has the peaks of the pool's eligible points.
     """
     columns = pool.T
     diagonal = jnp.where(eligible, kernel_diagonal(kernel, pool), 0)
     # Points between those of the pool fare a little worse, so aim below the tolerance.
     floor = 8 * jnp.finfo(pool.dtype).eps
-    enough = max(tolerance / 4, float(floor)) * diagonal.max()
+    enough = max(tolerance / 4, float(floor))
 
     def unfinished(state: tuple) -> Array:
         rank, *_, residuals = state
-        return (rank < width) & (residuals.max() > enough)
+        return (rank < width) & (relative_errors(residuals, diagonal).max() > enough)
 
     def add_landmark(state: tuple) -> tuple:
         rank, landmarks, table, residuals = state
-        best = jnp.argmax(residuals)
+        # Among the worst, large K(x, x) goes first, which keeps its sums apart from small ones.
+        shares = relative_errors(residuals, diagonal)
+        best = jnp.argmax(jnp.where(shares >= shares.max() / 10, residuals, 0))
         values = kernel_table(kernel, pool[best][None], columns)[0]
         values = jnp.concatenate([values, jax.nn.one_hot(rank, width, dtype=pool.dtype)])
         row = (values - matmul(table[:, best], table)) / jnp.sqrt(residuals[best])
@@ -126,5 +146,5 @@ def pivot(
     unused = jnp.broadcast_to(pool[jnp.argmax(eligible)], (width, pool.shape[1]))
     start = jnp.int32(0), unused, table, diagonal
     rank, landmarks, table, residuals = jax.lax.while_loop(unfinished, add_landmark, start)
-    error = jnp.maximum(residuals.max(), 0)
-    return Basis(landmarks, table[:, len(pool) :], rank, error, diagonal.max())
+    peaks = _peaks(jnp.maximum(residuals, 0), diagonal)
+    return Basis(landmarks, table[:, len(pool) :], rank, peaks)

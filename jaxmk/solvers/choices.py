@@ -15,7 +15,7 @@ def _checked_tolerance(tolerance: float | None) -> float | None:
 
 
 def kernel_tolerance(solver: "Solver", dtype: DTypeLike) -> float:
-    """The kernel error that the solver allows, as a share of the largest K(x, x)."""
+    """The kernel error that the solver allows, as a share of each sample's K(x, x)."""
     if isinstance(solver, LowRank) and solver.tolerance is not None:
         return solver.tolerance
     return 1e-12 if dtype == np.float64 else 1e-5
@@ -51,7 +51,7 @@ class LowRank(Solver):
 
     Args:
         max_rank: The room for landmarks. Cost follows it, used or not, so keep it snug.
-        tolerance: The kernel error to reach at every sample, as a share of the largest K(x, x).
+        tolerance: The kernel error to reach at every sample, as a share of its K(x, x).
             The default is 1e-12 in float64 and 1e-5 in float32.
     """
 

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 from .._core.storable import with_fields
 from .._core.tracing import compiled, only_if, without_gradient
 from ..kernels.base import Kernel, kernel_diagonal
-from .basis import Basis, pivot
+from .basis import Basis, pivot, relative_errors
 from .batches import Batch, Tile, fold_tiles
 from .sizes import rows_per_tile
 
@@ -57,8 +57,9 @@ def survey(
     def inspect(carry: tuple, tile: Tile) -> tuple:
         seen, worst, rows = carry
         seen, features = seen.observe(kernel, tile.x)
-        errors = jnp.abs(kernel_diagonal(kernel, tile.x) - jnp.sum(features**2, axis=1))
-        scores = errors * jnp.where(errors > tolerance * seen.scale, luck, 1e-6)
+        diagonal = kernel_diagonal(kernel, tile.x)
+        errors = relative_errors(jnp.abs(diagonal - jnp.sum(features**2, axis=1)), diagonal)
+        scores = errors * jnp.where(errors > tolerance, luck, 1e-6)
         scores = scores.reshape(-1, slots)
         top = scores.max(axis=0)
         leaders = jnp.where(scores == top[None], tile.rows.reshape(-1, slots), 0).max(axis=0)
@@ -106,12 +107,10 @@ def _search(kernel: Kernel, old: Basis, batch: Batch, tolerance: float) -> Basis
 
 
 def move_to(kernel: Kernel, state: State, basis: Basis) -> State:
-    """The state in another basis, which inherits the error and the scale seen so far."""
+    """The state in another basis, which inherits the peaks seen so far."""
     old = state.basis
-    error, scale = jnp.maximum(old.error, basis.error), jnp.maximum(old.scale, basis.scale)
-    return state.rebased(
-        with_fields(basis, error=error, scale=scale), basis.transfer_from(kernel, old)
-    )
+    basis = with_fields(basis, peaks=jnp.maximum(old.peaks, basis.peaks))
+    return state.rebased(basis, basis.transfer_from(kernel, old))
 
 
 def follow(kernel: Kernel, state: State, batch: Batch, tolerance: float) -> State:
@@ -120,7 +119,7 @@ def follow(kernel: Kernel, state: State, batch: Batch, tolerance: float) -> Stat
     Appending landmarks would be unstable, so all are chosen again and the state is mapped.
     """
     old = state.basis
-    forgetful = with_fields(old, error=jnp.zeros_like(old.error))
+    forgetful = with_fields(old, peaks=jnp.zeros_like(old.peaks))
     seen, _ = survey(*without_gradient((kernel, forgetful, batch)), tolerance)
     needed = seen.misses(tolerance) & (old.rank < old.width)
     return only_if(

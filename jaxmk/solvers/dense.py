@@ -17,7 +17,7 @@ from ..kernels.base import Kernel, kernel_diagonal, kernel_table
 from .posterior import Posterior
 from .sizes import padded_size
 
-_LARGEST_ROUNDING_ERROR = 0.02  # of a prediction, as a share of the largest target
+_LARGEST_ROUNDING_ERROR = 0.005  # of a prediction, as a share of the largest target
 
 
 def dense_size(num_rows: int) -> int:

@@ -5,7 +5,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
-from .._core.arrays import Data, as_float, as_rows, default_float, require_finite
+from .._core.arrays import Data, as_float, as_float_beside, as_rows, default_float, require_finite
 from .._core.linalg import safe_sqrt
 from .._core.storable import Storable
 from .._core.tracing import compiled
@@ -23,12 +23,14 @@ def require_precision(dtype: np.dtype) -> None:
         )
 
 
-def checked_points(kernel: Kernel, x: ArrayLike, like: Float[Data, "n d"]) -> Float[Data, "q d"]:
-    """Inputs as finite rows in the kernel's domain, with the dimension and dtype of `like`."""
+def checked_points(
+    kernel: Kernel, x: ArrayLike, like: Float[Data, "n d"], size: Int[Data, ""] | None
+) -> Float[Data, "q d"]:
+    """Inputs as finite rows in the kernel's domain, to go with the first `size` rows of `like`."""
     require_precision(like.dtype)
-    points = as_rows(x, "x", like.dtype)
     if like.ndim != 2:
-        raise ValueError("This is a batch of models from jax.vmap: call it under jax.vmap too.")
+        raise ValueError("This is a batch of functions from jax.vmap: call it under jax.vmap too.")
+    points = as_rows(as_float_beside(x, "x", like, size), "x", like.dtype)
     if points.shape[1] != like.shape[1]:
         expected = "(n,) or (n, 1)" if like.shape[1] == 1 else f"(n, {like.shape[1]})"
         raise ValueError(
@@ -80,7 +82,7 @@ class Expansion(Storable):
 
     def __call__(self, x: ArrayLike) -> Float[Array, "q *m"]:
         """f at points of shape (q,) or (q, d), in memory of the order of the output."""
-        points = checked_points(self.kernel, x, self.centers)
+        points = checked_points(self.kernel, x, self.centers, self.size)
         return map_pieces(_compiled_evaluate, self, points, len(self.centers))
 
     def rkhs_norm(self) -> Float[Array, ""]:

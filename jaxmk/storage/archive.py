@@ -2,7 +2,6 @@
 
 import json
 import os
-import zipfile
 from typing import Any
 
 import numpy as np
@@ -57,7 +56,9 @@ def load(file: str | os.PathLike[str], *, like: Storable | None = None) -> Any:
                 manifest = json.loads(archive[_MANIFEST].tobytes())
                 arrays = dict(archive)
             version, contents = int(manifest["format"]), manifest["contents"]
-        except (zipfile.BadZipFile, KeyError, TypeError, ValueError, EOFError, OSError):
+        except MemoryError:
+            raise
+        except Exception:  # zipfile and NumPy meet damage with a dozen kinds of error
             raise ValueError(
                 f"{file} was not written by mk.save, or has been cut short or damaged since."
             ) from None

@@ -116,7 +116,9 @@ class Decoder:
             guides = {"learner": like}
         else:
             guides = vars(like) if isinstance(like, Storable) else {}
-        return from_fields(cls, self._fields(node, guides, path))
+        # Hyperparameters are float64 whatever the data are, and may have passed through jit.
+        decoder = dataclasses.replace(self, on_host=True) if issubclass(cls, Learner) else self
+        return from_fields(cls, decoder._fields(node, guides, path))
 
     def _function(self, node: Any, like: Any, path: str) -> Any:
         is_builtin = isinstance(like, Storable) and stored_name(type(like))

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import warnings
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 from .._core.files import atomic_write
 from .description import first_difference
 
+FORMAT_VERSION = 1
 RECORD, CHUNKS = "study.json", "chunks"
 RESULTS, SUMMARY, BOUNDS = "results.csv", "summary.csv", "bounds.csv"
 FIGURE, REPORT = "learning-curves.png", "report.html"
@@ -38,11 +40,11 @@ class Folder:
         if self.path.exists() and not self.path.is_dir():
             raise ValueError(f"{path} is a file, so it cannot be the output folder.")
         if (self.path / RECORD).exists():
-            self._require_same(record)
+            self.record = self._stored_record(record)
         else:
             self._require_unused()
             self.path.mkdir(parents=True, exist_ok=True)
-            self.write(RECORD, json.dumps(record, indent=2, ensure_ascii=False).encode())
+            self._write_record({"format": FORMAT_VERSION} | record)
         (self.path / CHUNKS).mkdir(exist_ok=True)
 
     def _require_unused(self) -> None:
@@ -50,14 +52,38 @@ class Folder:
             if (self.path / name).exists():
                 raise self._refusal(f"already has {name}, of no study that is on record there")
 
-    def _require_same(self, record: dict[str, Any]) -> None:
+    def _stored_record(self, record: dict[str, Any]) -> dict[str, Any]:
+        """The folder's own record, if it is of the same study."""
         try:
-            old = json.loads((self.path / RECORD).read_bytes())
-            before = _identity(old)
+            stored = json.loads((self.path / RECORD).read_bytes())
+            is_newer = stored["format"] > FORMAT_VERSION
+            if not is_newer:
+                # The digest of a user's function changes with the libraries that trace it.
+                ignored = {} if _libraries(stored) == _libraries(record) else {"functions": None}
+                before, now = stored["configuration"] | ignored, record["configuration"] | ignored
         except (ValueError, KeyError, TypeError):
             raise self._refusal(f"has a {RECORD} that is not the record of a study") from None
-        if difference := first_difference(before, _identity(record)):
+        if is_newer:
+            raise self._refusal(f"has format {stored['format']}, which needs a newer jaxmk")
+        if difference := first_difference(before, now):
             raise self._refusal(f"holds a different study ({difference})")
+        return stored
+
+    def note_versions(self, record: dict[str, Any], is_finished: bool) -> None:
+        """Say so if other libraries began this study, and record those that go on with it."""
+        if _libraries(self.record) == _libraries(record):
+            return
+        notice = f"{self.path} was begun with {_libraries(self.record)}"
+        if self.record["configuration"]["functions"]:
+            notice += ", so it cannot be checked that your own functions are still the same"
+        warnings.warn(f"{notice}. Its finished runs are kept as they are.", stacklevel=2)
+        later = self.record.get("resumed_with", [])
+        if not is_finished and record["versions"] not in later:
+            self._write_record(self.record | {"resumed_with": [*later, record["versions"]]})
+
+    def _write_record(self, record: dict[str, Any]) -> None:
+        self.record = record
+        self.write(RECORD, json.dumps(record, indent=2, ensure_ascii=False).encode())
 
     def _refusal(self, reason: str) -> ValueError:
         return ValueError(
@@ -82,8 +108,5 @@ class Folder:
         return found
 
 
-def _identity(record: dict[str, Any]) -> dict[str, Any]:
-    """Another version of either library may draw other numbers, which must not be mixed in."""
-    return {f"the version of {name}": record["versions"][name] for name in ("jaxmk", "jax")} | {
-        **record["configuration"]
-    }
+def _libraries(record: dict[str, Any]) -> str:
+    return f"jaxmk {record['versions']['jaxmk']} and JAX {record['versions']['jax']}"

@@ -77,7 +77,11 @@ def _lead(study: Study, path: Any, progress: Progress, hosts: Hosts, mesh: Mesh)
             for cell in range(len(cells))
         ]
         chunks = plan_chunks(study, cells, done, mesh)
-    hosts.send("plan", json.dumps([record["configuration"], chunks]).encode())
+        plan = json.dumps([record["configuration"], chunks]).encode()
+        if folder is not None:
+            folder.note_versions(record, is_finished=not chunks)
+            record = folder.record
+    hosts.send("plan", plan)
     total = len(cells) * study.seeds * len(study.learners)
     left = sum(len(chunk.seeds) for chunk in chunks) * len(study.learners)
     progress(total - left, total)

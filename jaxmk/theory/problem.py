@@ -30,7 +30,7 @@ class Problem(eqx.Module):
         target: A batched function of the states, with values of shape (n,) or (n, m).
         noise_scale: The standard deviation of the noise on regression data.
         noise: Its law. Only uniform noise keeps the outputs bounded.
-        num_nodes: The size of the quadrature rule of a continuous chain.
+        num_points: The size of the quadrature rule of a continuous chain.
 
     Attributes:
         points: The states or the quadrature nodes.
@@ -60,7 +60,7 @@ class Problem(eqx.Module):
         noise_scale: ArrayLike = 0.0,
         *,
         noise: Literal["gaussian", "uniform"] = "gaussian",
-        num_nodes: int = 64,
+        num_points: int = 64,
     ) -> None:
         self.chain = require_chain(chain)
         self.target = None if target is None else as_pytree_function(target, "target")
@@ -71,7 +71,7 @@ class Problem(eqx.Module):
         if target is None and not is_traced(noise_scale) and self.noise_scale > 0:
             raise ValueError("noise_scale needs a target: next-state data have the chain's noise.")
         dtype = default_float()
-        points, weights = chain.stationary_quadrature(count(num_nodes, "num_nodes"))
+        points, weights = chain.stationary_quadrature(count(num_points, "num_points"))
         self.points, self.weights = jnp.asarray(points, dtype), jnp.asarray(weights, dtype)
         if target is None:
             self.mean = jnp.asarray(chain.conditional_mean(points), dtype)

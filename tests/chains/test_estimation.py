@@ -75,7 +75,7 @@ def test_decorrelation_lag_sees_dependence_in_the_mean_and_in_the_spread():
     [
         (lambda: estimate_chain([]), "at least two"),
         (lambda: estimate_chain([[1], [2]]), "at least two"),
-        (lambda: estimate_chain([0, 1], 95), "confidence"),
+        (lambda: estimate_chain([0, 1], 95), "level"),
         (lambda: estimate_chain(NOISE), "group them"),
         (lambda: estimate_chain(np.zeros((2, 2, 2))), "number or text"),
         (lambda: autocorrelation_time([1, 2]), "at least 4"),

@@ -1,5 +1,7 @@
 """What every learner promises, with every solver."""
 
+import pickle
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -132,6 +134,53 @@ def test_a_float64_model_is_not_rounded_in_silence():
             model.predict([0.0])
         with pytest.raises(ValueError, match="jax_enable_x64"):
             model.update([0.0], [1.0])
+
+
+def test_a_float64_model_that_was_rounded_on_its_way_is_refused():
+    model = mk.KernelRidge(KERNEL).fit([0.0], [1.0])
+    with jax.enable_x64(False):
+        rounded = pickle.loads(pickle.dumps(model))
+        with pytest.raises(ValueError, match="jax_enable_x64"):
+            jax.jit(lambda model: model.predict([0.0]))(jax.device_get(model))
+    with pytest.raises(ValueError, match="turned into float32"):
+        rounded.predict([0.0])
+
+
+def test_a_float32_stream_takes_close_values_and_refuses_timestamps():
+    with jax.enable_x64(False):
+        model = mk.KernelSGD(KERNEL).fit([0.0], [1.0]).update([0.7, 0.70001], [20.1, 20.1003])
+        assert model.predict([0.7, 0.70001]).shape == (2,)
+        model = mk.KernelSGD(KERNEL).fit([1_700_000_000], [1.0])
+        with pytest.raises(ValueError, match="does not fit float32"):
+            model.update([1_700_000_010], [1.0])
+
+
+def test_large_integers_widen_float32_targets():
+    model = mk.KernelRidge(KERNEL, 0.0).fit(1_700_000_000 + np.arange(3), np.arange(3, dtype="f4"))
+    assert_allclose(model.predict([1_700_000_002]), 2)
+
+
+def test_methods_can_be_jitted_as_they_are():
+    x, y = noisy_path(20)
+    model = jax.jit(mk.KernelRidge(mk.kernels.Gaussian([0.5]), 0.1).fit)(x, y)
+    assert_allclose(jax.jit(model.predict)(QUERIES), ridge_solve(x, y, 2.0, QUERIES, 0.5))
+
+
+def test_a_batch_of_models_is_used_under_vmap_only():
+    ridge = mk.KernelRidge(mk.kernels.Linear(), 0.0, solver=LowRank(1))
+    models = jax.vmap(lambda y: ridge.fit(np.ones(1), y))(np.array([[2.0], [3.0]]))
+    assert_allclose(jax.vmap(lambda model: model.rkhs_norm())(models), [2, 3])
+    with pytest.raises(ValueError, match=r"jax\.vmap"):
+        models.rkhs_norm()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda v: mk.KernelRidge(KERNEL, -v / 1000), lambda v: mk.KernelRLS(KERNEL, forgetting=v)],
+)
+def test_a_traced_hyperparameter_out_of_range_is_a_status(make):
+    fit = jax.jit(lambda value: make(value).fit([0.0, 9.0], [1.0, 2.0], throw=False).status)
+    assert fit(1.5) == mk.Status.INVALID_INPUT
 
 
 def test_timestamps_do_not_collapse_in_float32():

@@ -133,6 +133,24 @@ def test_divergence_names_the_step_size(solver, step):
     assert sgd.fit(np.zeros(2000), np.ones(2000), throw=False).status == mk.Status.DIVERGED
 
 
+@pytest.mark.parametrize("solver", [Exact(), LowRank(64)], ids=["exact", "low"])
+def test_terms_that_blow_up_out_of_sight_are_divergence(solver):
+    with pytest.raises(mk.FitError, match="step size"):
+        mk.KernelSGD(KERNEL, 3.0, 1.0, solver=solver).fit(10.0 * np.arange(50), np.ones(50))
+
+
+def test_a_large_error_of_extrapolation_is_no_divergence():
+    x = np.append(np.linspace(0, 1, 50), 1000.0)
+    errors = mk.KernelSGD(mk.kernels.Polynomial(3)).prequential_errors(x, np.sin(x))
+    assert 1e4 < abs(errors[-1]) < np.inf
+
+
+def test_a_start_may_have_a_start_of_its_own():
+    first = mk.KernelSGD(KERNEL, initial_function=jnp.cos).init([0.0], [0.0])
+    second = mk.KernelSGD(KERNEL, initial_function=first).init([0.0], [0.0])
+    assert_allclose(second.predict(QUERIES), np.cos(QUERIES))
+
+
 def test_a_failed_run_has_no_errors_that_look_valid():
     errors = mk.KernelSGD(KERNEL, 3.0).prequential_errors(np.zeros(99), np.ones(99), throw=False)
     assert np.isnan(errors).all()
@@ -166,7 +184,7 @@ def test_float32_keeps_a_shrink_below_its_precision():
 
 
 def test_a_negative_schedule_is_refused():
-    with pytest.raises(mk.FitError, match="schedule"):
+    with pytest.raises(mk.FitError, match="hyperparameter"):
         mk.KernelSGD(KERNEL, lambda t: 1.0 - t).fit(np.zeros(5), np.ones(5))
 
 

@@ -100,6 +100,22 @@ def test_a_stream_gains_landmarks_in_new_territory(kind, piece):
     assert_allclose(model.predict(x), exact.predict(x), atol=1e-6)
 
 
+@pytest.mark.parametrize("kind", [mk.KernelSGD, mk.KernelRLS])
+def test_one_far_sample_does_not_excuse_errors_at_the_others(kind):
+    x, kernel = np.append(noisy_path(300)[0], 300.0), mk.kernels.Polynomial(3) + KERNEL
+    y = np.sin(5 * x)
+    model = kind(kernel, solver=LowRank(24)).fit(x[:300], y[:300]).update(x[300:], y[300:])
+    exact = kind(kernel, solver=Exact()).fit(x, y)
+    assert model.status == mk.Status.OK
+    assert_allclose(model.predict(x[:300]), exact.predict(x[:300]), atol=1e-5)
+
+
+def test_a_rough_basis_is_not_corrected_off_the_data():
+    x, y = noisy_path(1000)
+    model = mk.KernelRidge(KERNEL, 1e-6, solver=LowRank(16, 1e-2)).fit(x, y)
+    assert_allclose(model.predict([2.0]), model.expansion([2.0]))
+
+
 def test_a_stream_without_room_says_so_once_and_keeps_its_shape():
     model = mk.KernelSGD(KERNEL, solver=LowRank(16)).fit(*noisy_path(100))
     with pytest.warns(UserWarning, match="approximate"):

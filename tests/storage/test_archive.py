@@ -78,7 +78,7 @@ def test_float64_needs_x64_and_float32_does_not(file):
     mk.save(file, mk.KernelSGD(KERNEL).fit(X, Y))
     with jax.enable_x64(False), pytest.raises(ValueError, match="jax_enable_x64"):
         mk.load(file)
-    model = mk.KernelSGD(KERNEL).fit(X.astype("f4"), Y.astype("f4"))
+    model = jax.device_put(mk.KernelSGD(KERNEL).fit(X.astype("f4"), Y.astype("f4")))
     mk.save(file, model)
     with jax.enable_x64(False):
         assert_allclose(mk.load(file).predict(QUERIES), np.asarray(model.predict(QUERIES)), 1e-5)
@@ -114,7 +114,15 @@ def test_truncated_corrupted_and_foreign_files_are_refused(file):
     whole = file.read_bytes()
     np.savez(file.with_name("other"), a=np.ones(3))
     flipped = whole.replace(X[5].tobytes(), X[6].tobytes())
-    foreign = b"", b"a,b\n1,2\n", pickle.dumps(model), file.with_name("other.npz").read_bytes()
+    flag = whole.rindex(b"PK\x01\x02") + 8
+    encrypted = whole[:flag] + bytes([whole[flag] | 1]) + whole[flag + 1 :]
+    foreign = (
+        encrypted,
+        b"",
+        b"a,b\n1,2\n",
+        pickle.dumps(model),
+        file.with_name("other.npz").read_bytes(),
+    )
     for contents in whole[:50], whole[: len(whole) // 2], whole[:-1], flipped, *foreign:
         file.write_bytes(contents)
         with pytest.raises(ValueError, match=r"not written by mk\.save, or has been cut short"):
