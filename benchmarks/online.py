@@ -7,7 +7,15 @@ from river import feature_extraction, linear_model
 import jaxmk as mk
 
 from .harness import print_table, print_target, race, scratch_bytes, time_once
-from .peers import GAMMA, LENGTHSCALE, expansion_values, largest_gap, sgd_loop, transitions
+from .peers import (
+    GAMMA,
+    LENGTHSCALE,
+    expansion_values,
+    largest_gap,
+    series_sgd,
+    sgd_loop,
+    transitions,
+)
 
 
 def learner(solver=None):
@@ -76,7 +84,7 @@ def a_million(numba_seconds):
     sizes = {f"{size:,}": size for size in (10**5, 10**6, 10**7)}
     times = race({name: lambda n=n: learner().fit(x[:n], y[:n]) for name, n in sizes.items()})
     queries = np.linspace(0, 1, 101)
-    truth = 0.5 * np.sin(np.pi * queries) ** 2 + 0.25
+    exact = {name: series_sgd(x[:n], y[:n], queries) for name, n in sizes.items()}
     rows = [
         {
             "samples": name,
@@ -84,7 +92,7 @@ def a_million(numba_seconds):
             "warm (s)": t.warm,
             "rank": int(t.result.rank),
             "kernel error": float(t.result.kernel_error),
-            "error from the truth": largest_gap(t.result.predict(queries), truth),
+            "gap": largest_gap(t.result.predict(queries), exact[name]),
             "scratch (MB)": scratch(t.result.solver, x[: sizes[name]], y[: sizes[name]]) / 1e6,
         }
         for name, t in times.items()

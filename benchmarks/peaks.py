@@ -1,9 +1,11 @@
 """How near each hot loop comes to this machine's peaks.
 
-The kernel peak is the best rate at which JAX sums Gaussian kernel values in any of several tiles.
+The kernel peak is the best rate at which JAX sums Gaussian values, over two tiles and formulas.
 The product peak is the better of JAX's and NumPy's rates on large square matrices. A loop's share
 of a peak is the time that its work would take at that peak, over the time of the whole fit.
 """
+
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -22,21 +24,29 @@ def warm(call):
     return race({"": call}, repeats=2)[""]
 
 
-@jax.jit
-def sum_tiles(rows, tiles):
+def by_differences(rows, columns):
+    return -sum((a[:, None] - b[None]) ** 2 for a, b in zip(rows, columns, strict=True))
+
+
+def by_products(rows, columns):
+    return rows.T @ columns - (rows**2).sum(axis=0)[:, None] - (columns**2).sum(axis=0)[None]
+
+
+@partial(jax.jit, static_argnums=0)
+def sum_tiles(exponents, rows, tiles):
     def add(total, columns):
-        squared = sum((a[:, None] - b[None]) ** 2 for a, b in zip(rows, columns, strict=True))
-        return total + jnp.exp(-squared).sum(axis=1), None
+        return total + jnp.exp(exponents(rows, columns)).sum(axis=1), None
 
     return jax.lax.scan(add, jnp.zeros(rows.shape[1]), tiles)[0]
 
 
 def kernel_peak(dimension):
     random, rates = np.random.default_rng(0), []
-    for height, width in (128, 1024), (256, 1024), (512, 2048):
+    for height, width in (256, 1024), (512, 2048):
         rows = jnp.asarray(random.random((dimension, height)))
-        tiles = jnp.asarray(random.random((2**25 // (height * width), dimension, width)))
-        rates.append(2**25 / warm(lambda r=rows, t=tiles: sum_tiles(r, t)).warm)
+        tiles = jnp.asarray(random.random((2**27 // (height * width), dimension, width)))
+        for exponents in by_differences, by_products:
+            rates.append(2**27 / warm(partial(sum_tiles, exponents, rows, tiles)).warm)
     return max(rates)
 
 

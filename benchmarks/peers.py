@@ -1,5 +1,8 @@
 """The data that several benchmarks share, and the loops that users would otherwise write."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import numba
 import numpy as np
 from sklearn.kernel_approximation import Nystroem
@@ -52,6 +55,33 @@ def sgd_loop(x, y, lengthscale):
     return coefficients
 
 
+@numba.njit
+def series_features(point):
+    """On [0, 1], so many terms of the Gaussian kernel's power series give it to rounding error."""
+    scaled = (point - 0.5) / LENGTHSCALE
+    terms = scaled / np.sqrt(np.maximum(np.arange(24), 1))
+    terms[0] = np.exp(-(scaled**2) / 2)
+    return np.cumprod(terms)
+
+
+@numba.njit
+def series_sgd(x, y, queries):
+    """The predictions of `sgd_loop` on [0, 1], at any length."""
+    weights = np.zeros_like(series_features(0.0))
+    for t in range(len(x)):
+        features, step = series_features(x[t, 0]), 0.9 / np.sqrt(t + 1)
+        error = y[t] - (weights * features).sum()
+        weights += step * (error * features - 0.01 / np.sqrt(t + 1) * weights)
+    return np.array([(weights * series_features(query)).sum() for query in queries])
+
+
+def series_ridge(x, y, queries):
+    """The predictions of `dense_ridge` on [0, 1], at any length."""
+    design, at_queries = (np.array([series_features(p) for p in z[:, 0]]) for z in (x, queries))
+    matrix = design.T @ design + len(x) * REGULARIZATION * np.eye(design.shape[1])
+    return at_queries @ np.linalg.solve(matrix, design.T @ y)
+
+
 def dense_ridge(x, y, regularization=REGULARIZATION):
     return KernelRidge(alpha=len(x) * regularization, kernel="rbf", gamma=GAMMA).fit(x, y)
 
@@ -67,7 +97,10 @@ def kooplearn_ridge(path, rank):
     from kooplearn.kernel import NystroemKernelRidge
 
     settings = {"kernel": "rbf", "gamma": GAMMA, "alpha": REGULARIZATION, "random_state": 0}
-    return NystroemKernelRidge(reduced_rank=False, n_centers=rank, **settings).fit(path)
+    model = NystroemKernelRidge(reduced_rank=False, n_centers=rank, **settings)
+    # Its plain predictions are far off on this chain. With the successors as observable they fit.
+    model.fit(path, np.roll(path, -1, axis=0))
+    return SimpleNamespace(predict=partial(model.predict, observable=True))
 
 
 def expansion_values(centers, coefficients, queries, lengthscale=LENGTHSCALE):

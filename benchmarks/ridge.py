@@ -41,23 +41,10 @@ def a_million():
     }
     times, queries = race(contenders, repeats=7), np.linspace(0, 1, 101)[:, None]
     speed_up, _ = report(
-        f"Ridge, 10⁶ samples, d = 1, rank {rank}", times, queries, series_ridge(x, y, queries)
+        f"Ridge, 10⁶ samples, d = 1, rank {rank}", times, queries, peers.series_ridge(x, y, queries)
     )
     print_target("2.5× Nystroem + Ridge", f"{speed_up:.1f}×", speed_up >= 2.5)
     print_target("under 1 GB", f"{gigabytes:.2f} GB for the whole process", gigabytes < 1)
-
-
-def series_ridge(x, y, queries, num_terms=24):
-    """The exact answer on [0, 1], from the Gaussian kernel's power series."""
-
-    def features(points):
-        scaled = (points - 0.5) / peers.LENGTHSCALE
-        terms = np.hstack([np.exp(-(scaled**2) / 2), scaled / np.sqrt(np.arange(1, num_terms))])
-        return np.cumprod(terms, axis=1)
-
-    design = features(x)
-    matrix = design.T @ design + len(x) * peers.REGULARIZATION * np.eye(num_terms)
-    return features(queries) @ np.linalg.solve(matrix, design.T @ y)
 
 
 def low_rank(dimension, target):

@@ -11,7 +11,8 @@ from .._core.arrays import Data, as_float, as_rows, default_float, require_finit
 from .._core.tracing import is_traced
 from ..kernels.base import Kernel
 from ..kernels.matrix_valued import kernel_peaks, require_outputs
-from ..solvers.batches import Batch
+from ..solvers.batches import Batch, Tile, fold_tiles
+from ..solvers.sizes import rows_per_tile
 
 
 class Shapes(NamedTuple):
@@ -96,8 +97,10 @@ def require_one_for_each_output(shape: tuple[int, ...], num_outputs: int) -> Non
 
 def is_invalid(kernel: Kernel, batch: Batch) -> Bool[Array, ""]:
     """`check_values` for traced samples. It also notices a kernel that overflows."""
-    valid = jnp.isfinite(batch.x).all() & jnp.isfinite(batch.y).all()
-    valid &= jnp.isfinite(kernel_peaks(kernel, jnp.asarray(batch.x))).all()
-    if batch.weights is not None:
-        valid &= ((batch.weights >= 0) & jnp.isfinite(batch.weights)).all()
-    return ~valid
+
+    def check(valid: Array, tile: Tile) -> Array:
+        for values in tile.x, tile.y, tile.weights, kernel_peaks(kernel, tile.x):
+            valid &= jnp.isfinite(values).all()
+        return valid & (tile.weights >= 0).all()
+
+    return ~fold_tiles(check, jnp.bool(True), batch, rows_per_tile(len(batch.x), 1))

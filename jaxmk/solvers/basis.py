@@ -115,6 +115,7 @@ def pivot(
     eligible: Bool[Array, " p"],
     width: int,
     tolerance: float,
+    max_rank: Int[Array, ""] | None = None,
 ) -> Basis:
     """Take the pool's worst-represented point as a landmark until all are within the tolerance.
 
@@ -128,7 +129,9 @@ def pivot(
 
     def unfinished(state: tuple) -> Array:
         rank, *_, residuals = state
-        return (rank < width) & (relative_errors(residuals, diagonal).max() > enough)
+        return (rank < (width if max_rank is None else max_rank)) & (
+            relative_errors(residuals, diagonal).max() > enough
+        )
 
     def add_landmark(state: tuple) -> tuple:
         rank, landmarks, table, residuals = state

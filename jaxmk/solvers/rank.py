@@ -52,12 +52,14 @@ def _pivot_widening(
     kernel: Kernel, x: np.ndarray, favoured: np.ndarray, width: int, max_rank: int, tolerance: float
 ) -> Basis:
     while True:
-        width = min(width, max_rank)
+        # All small budgets share one width, and so one compilation.
+        limit = min(width, max_rank)
+        width = max(limit, _FIRST_WIDTH)
         count = pool_size(width) - len(favoured)
         rows = spread_fractions(count) * len(x) if count < len(x) else np.arange(count) % len(x)
         pool = np.concatenate([favoured, x[rows.astype(int)]])
-        basis = pivot(kernel, pool, np.ones(len(pool), bool), width, tolerance)
-        if int(basis.rank) < width or width == max_rank:
+        basis = pivot(kernel, pool, np.ones(len(pool), bool), width, tolerance, np.int32(limit))
+        if int(basis.rank) < limit or limit == max_rank:
             return basis.resized(min(snug_width(int(basis.rank)), max_rank))
         width *= 4
 

@@ -195,4 +195,4 @@ def test_scratch_memory_is_linear_when_exact_and_flat_with_landmarks(solver, gro
         fit = jax.jit(lambda x, y: mk.KernelSGD(KERNEL, solver=solver).fit(x, y, throw=False))
         return fit.lower(data, data).compile().memory_analysis().temp_size_in_bytes
 
-    assert scratch(10 * 2**16) <= growth * scratch(2**16)
+    assert scratch(10**7) <= growth * scratch(10**6)
