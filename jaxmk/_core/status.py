@@ -21,7 +21,7 @@ class Status(enum.IntEnum):
         INVALID_INPUT: Traced samples or weights, or the kernel at them, were not finite or not
             allowed.
 
-    Example:
+    Examples:
         >>> sgd = mk.KernelSGD(mk.kernels.Gaussian(), step_size=3.0)
         >>> model = sgd.fit(np.zeros(100), np.ones(100), throw=False)
         >>> mk.Status(int(model.status)).name

@@ -94,7 +94,7 @@ def confidence_band(
     Returns:
         A bound whose value is shaped like the predictions.
 
-    Example:
+    Examples:
         >>> model = mk.KernelRidge(mk.kernels.Gaussian(1.0), 0.1).fit([0, 1, 2], [1, 2, 0])
         >>> mk.bounds.confidence_band(model, [0.5], 3.0, 1.0).value.round(4).tolist()
         [3.7347]

@@ -105,7 +105,7 @@ def dependence_factor(
         num_samples: m.
         pairs: Whether the samples are next-state pairs, which gives 1 + Δ_{m−1}.
 
-    Example:
+    Examples:
         >>> round(float(mk.bounds.dependence_factor(mk.catalog.FiveState(), 1000, pairs=True)), 6)
         2.249809
     """

@@ -48,7 +48,7 @@ def radius(tail: Callable[[Array], Bound], failure_probability: Number = 0.05) -
         tail: A function from a deviation to one of the `*_tail` bounds.
         failure_probability: One minus the confidence.
 
-    Example:
+    Examples:
         >>> tail = lambda deviation: mk.bounds.doeblin_tail(1000, deviation, doeblin_mass=0.6)
         >>> round(float(mk.bounds.radius(tail, 0.05).value), 6)
         0.073245
@@ -79,7 +79,7 @@ def samples_needed(bound: Callable[[Array], Bound], at_most: Number) -> Bound:
         bound: A function from a real number of samples to a scalar bound that falls as it grows.
         at_most: The radius, risk or probability to reach.
 
-    Example:
+    Examples:
         >>> chain = mk.FiniteChain([[0.9, 0.1], [0.2, 0.8]])
         >>> int(mk.bounds.samples_needed(lambda m: mk.bounds.mean_deviation(chain, m), 0.05).value)
         8198

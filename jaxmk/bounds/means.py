@@ -49,7 +49,7 @@ def mean_deviation(
         start: The first sample's state. None stands for the stationary law.
         pairs: Whether the function is of a state and the next one.
 
-    Example:
+    Examples:
         >>> bound = mk.bounds.mean_deviation(mk.catalog.FiveState(), 1000, start=1)
         >>> round(float(bound.value), 6)
         0.054521

@@ -65,7 +65,7 @@ def online_error(
         operator_drift: d_t ≥ ‖T_{μ_t} − T_π‖ for the law μ_t of each input, of shape () or
             (num_samples,). Both k² tv(μ_t, π) and C_K J C αᵗ serve. A stationary start has 0.
 
-    Example:
+    Examples:
         >>> sgd = mk.bounds.rate_optimal_sgd(mk.kernels.Gaussian(1.0))
         >>> known = dict(kernel_bound=1, output_bound=1, source_order=1.5, source_norm=1)
         >>> bool(mk.bounds.online_error(sgd, 1000, **known).value < 1)

@@ -55,7 +55,7 @@ class Bound(eqx.Module):
         hypotheses: Each condition as met, violated or assumed.
         trivial: What holds with no data, such as the error of the zero function; inf if unknown.
 
-    Example:
+    Examples:
         >>> flip = mk.FiniteChain([[0.0, 1.0], [1.0, 0.0]])
         >>> bound = mk.bounds.mean_deviation(flip, 1000, start=0)
         >>> bool(bound.valid), float(bound.value), bound.hypotheses[0].status

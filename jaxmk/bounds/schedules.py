@@ -105,7 +105,7 @@ def rate_exponent(learner: KernelSGD, source_order: Number) -> Float[Array, ""]:
     β + θ < 1, and, up to a logarithm, min(βh, θ − ½, p₀λ₀) if β + θ = 1. Squared errors fall at
     twice this exponent.
 
-    Example:
+    Examples:
         >>> sgd = mk.bounds.rate_optimal_sgd(mk.kernels.Gaussian(1.0), source_order=1.5)
         >>> float(mk.bounds.rate_exponent(sgd, source_order=1.5))
         0.25

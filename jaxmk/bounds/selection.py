@@ -59,7 +59,7 @@ def applicable(
         source_order: r in f_ρ = Tʳg. By default the best of a few in (½, 3/2].
         source_norm: An upper value of ‖g‖ for that order.
 
-    Example:
+    Examples:
         >>> ridge = mk.KernelRidge(mk.kernels.Linear(1.0), 0.01)
         >>> bounds = mk.bounds.applicable(ridge, mk.catalog.Bilinear(), 10_000, start=1.0)
         >>> print(*(name for name, bound in bounds.items() if bound.valid))

@@ -43,7 +43,7 @@ def hoeffding_tail(
         start_bias: b = Σ_j tv(μ_j, π) over the samples. It is 0 from a stationary start, which
             the paper's proof needs, and at most `dependence` from any other.
 
-    Example:
+    Examples:
         >>> round(float(mk.bounds.hoeffding_tail(1000, 0.2, width=2, dependence=2).value), 5)
         0.01348
     """

@@ -43,7 +43,7 @@ class GeometricRate(NamedTuple):
                 the length of the interval of states, say.
             exponent: The Hölder exponent, in (0, 1].
 
-        Example:
+        Examples:
             >>> float(mk.chains.GeometricRate.from_contraction(0.25, 1.0, exponent=0.5).rate)
             0.5
         """
@@ -174,7 +174,7 @@ class Chain(AbstractChain):
             and in its arrays if it is an Equinox module.
         noise_shape: The shape of the noise for one step.
 
-    Example:
+    Examples:
         >>> chain = mk.Chain(lambda x, u: 0.5 * x + jax.scipy.special.ndtri(u))
         >>> mk.simulate(jax.random.key(0), chain, 0.0, 100).shape
         (101,)

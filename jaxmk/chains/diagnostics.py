@@ -23,7 +23,7 @@ def autocorrelation_time(path: ArrayLike) -> Array:
     Args:
         path: Shape (T,), or (T, d) for one result for each coordinate.
 
-    Example:
+    Examples:
         >>> path = mk.simulate(jax.random.key(0), mk.catalog.Autoregression(0.5), 0.0, 50_000)
         >>> round(float(mk.chains.autocorrelation_time(path)))
         3

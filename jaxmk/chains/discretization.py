@@ -46,7 +46,7 @@ def discretize(
         interval: The least and the greatest state; catalog systems know theirs. A step that leaves
             it counts for the nearest cell, with a warning if that is common.
 
-    Example:
+    Examples:
         >>> estimate = mk.chains.discretize(mk.catalog.Bilinear(), 32)
         >>> estimate.is_estimate, round(float(estimate.spectral_gap()), 2)
         (True, 0.7)

@@ -49,7 +49,7 @@ def estimate_chain(sequences: Iterable[Any], level: float = 0.95) -> ChainEstima
     or NaN). The intervals are those of Clopper and Pearson for each row's number of visits; as
     that number is itself random, their level is approximate.
 
-    Example:
+    Examples:
         >>> estimate = mk.chains.estimate_chain(["dry", "dry", "wet", "dry", "wet"])
         >>> estimate.labels, estimate.counts.tolist()
         (('dry', 'wet'), [[1, 2], [1, 0]])

@@ -36,7 +36,7 @@ class FiniteChain(AbstractChain):
         states: The distinct values that paths take, of shape (N,) or (N, d). By default 0..N-1.
         is_estimate: Marks a matrix that only approximates the chain of interest.
 
-    Example:
+    Examples:
         >>> chain = mk.FiniteChain([[0.9, 0.1], [0.3, 0.7]])
         >>> chain.stationary_distribution().round(6).tolist()
         [0.75, 0.25]

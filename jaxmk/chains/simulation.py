@@ -40,7 +40,7 @@ def simulate(
     Returns:
         The `num_steps + 1` states, `x0` first, of shape (num_steps + 1,) or (num_steps + 1, d).
 
-    Example:
+    Examples:
         >>> flip = mk.FiniteChain([[0, 1], [1, 0]], states=[10, 20])
         >>> mk.simulate(jax.random.key(0), flip, 20, 3).tolist()
         [20, 10, 20, 10]

@@ -190,7 +190,7 @@ def kalman_filter(
         initial_covariance: Likewise: shape (d, d), or a number times the identity.
         observation_matrix: Shape (k, d). By default the whole state is observed.
 
-    Example:
+    Examples:
         >>> still = mk.forecasting.LinearTransition(1.0, 0.0)
         >>> result = mk.forecasting.kalman_filter(
         ...     still, [3.0, np.nan, 6.0], observation_covariance=1.0, initial_mean=0.0,

@@ -158,7 +158,7 @@ def fit_moments(
         order: The highest moment and cumulant to learn, at least 2.
         arguments: Where to learn the generating functions: shape (k,), or (k, m) for a vector y.
 
-    Example:
+    Examples:
         >>> ridge = mk.KernelRidge(mk.kernels.Gaussian())
         >>> moments = mk.forecasting.fit_moments(ridge, [0.0, 0.0], [9999.0, 10001.0])
         >>> moments.mean([0.0]).round(6), moments.variance([0.0]).round(6)

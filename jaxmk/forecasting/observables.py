@@ -121,7 +121,7 @@ def fit_probabilities(
         y: Next states, of shape (n,) or (n, m).
         states: The possible values of y. By default, those that occur, in increasing order.
 
-    Example:
+    Examples:
         >>> ridge = mk.KernelRidge(mk.kernels.Delta(), 1e-9)
         >>> law = mk.forecasting.fit_probabilities(ridge, [0, 1, 0], [1, 0, 2])
         >>> law.predict([0, 1]).round(3).tolist()

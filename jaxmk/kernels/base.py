@@ -65,7 +65,7 @@ class PairFunction(Storable):
 class Kernel(PairFunction):
     """A positive semi-definite function of two points. Subclasses define `evaluate`.
 
-    Example:
+    Examples:
         >>> kernel = 2.0 * mk.kernels.Gaussian(0.5) + mk.kernels.Linear()
         >>> float(kernel(1.0, 1.0))
         3.0

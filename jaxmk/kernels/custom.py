@@ -17,7 +17,7 @@ class FromFeatures(Kernel):
         feature_map: A JAX function from a point of shape (d,) to its features. A scalar state
             arrives with shape (1,).
 
-    Example:
+    Examples:
         >>> kernel = mk.kernels.FromFeatures(lambda x: jnp.concatenate([x, x**2]))
         >>> float(kernel(2.0, 3.0))
         42.0
@@ -40,7 +40,7 @@ class FromFunction(Kernel):
         function: A JAX function from two points of shape (d,) to one number. A scalar state
             arrives with shape (1,).
 
-    Example:
+    Examples:
         >>> float(mk.kernels.FromFunction(jnp.minimum)(0.25, 0.75))
         0.25
     """

@@ -41,7 +41,7 @@ class Separable(MatrixKernel):
         kernel: A scalar kernel.
         coupling: A symmetric positive semi-definite m × m matrix: how alike the outputs are.
 
-    Example:
+    Examples:
         >>> kernel = mk.kernels.Separable(mk.kernels.Linear(), [[2.0, 1.0], [1.0, 2.0]])
         >>> kernel(1.0, 3.0).tolist()
         [[6.0, 3.0], [3.0, 6.0]]

@@ -47,7 +47,7 @@ class Gaussian(_Radial):
     Args:
         lengthscale: One positive number, or one for each input.
 
-    Example:
+    Examples:
         >>> round(float(mk.kernels.Gaussian(lengthscale=1.0)(0.0, 0.5)), 6)
         0.882497
     """

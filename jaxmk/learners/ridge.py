@@ -40,7 +40,7 @@ class KernelRidge(Learner):
             fit of least norm.
         solver: `Auto()` by default, or `Exact()`, `LowRank(...)` or `ConjugateGradient(...)`.
 
-    Example:
+    Examples:
         >>> ridge = mk.KernelRidge(mk.kernels.Gaussian(), regularization=1.0)
         >>> ridge.fit([0.0, 0.0], [1.0, 1.0]).predict([0.0]).round(6).tolist()
         [0.5]

@@ -36,7 +36,7 @@ class KernelRLS(OnlineLearner):
             is kept as None, and takes a faster route.
         solver: `Auto()` by default, or `Exact()` or `LowRank(...)`.
 
-    Example:
+    Examples:
         >>> model = mk.KernelRLS(mk.kernels.Gaussian(), penalty=1.0).fit([0.0], [1.0])
         >>> model.update([0.0, 0.0], [1.0, 1.0]).predict([0.0]).round(6).tolist()
         [0.75]

@@ -21,7 +21,7 @@ class PowerDecay(Storable):
 
     As a regularization, `initial` may hold one value for each output.
 
-    Example:
+    Examples:
         >>> mk.PowerDecay(0.9, 0.5)(np.array([0, 3, 8])).round(3).tolist()
         [0.9, 0.45, 0.3]
     """

@@ -53,7 +53,7 @@ class KernelSGD(OnlineLearner):
         average: Whether the model is the mean of f_1, …, f_t, which is less noisy than f_t.
         solver: `Auto()` by default, or `Exact()` or `LowRank(...)`.
 
-    Example:
+    Examples:
         >>> sgd = mk.KernelSGD(mk.kernels.Gaussian(), step_size=0.5, regularization=0.0)
         >>> model = sgd.fit([0.0, 0.0], [1.0, 1.0])
         >>> model.predict([0.0]).tolist(), model.update([0.0], [1.0]).predict([0.0]).tolist()

@@ -17,7 +17,7 @@ from .windows import Samples, as_path, as_paths, without_missing
 def diagonal_from_paths(paths: Any) -> Samples:
     """Sample t is (X_t, X_t+1) of path t, which so needs t + 2 states. One sample for each path.
 
-    Example:
+    Examples:
         >>> x, y = mk.sampling.diagonal_from_paths([[1, 2], [10, 20, 30]])
         >>> x.tolist(), y.tolist()
         ([1.0, 20.0], [2.0, 30.0])

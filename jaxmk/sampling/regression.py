@@ -24,7 +24,7 @@ def regression(
         target: Maps all the inputs at once to shape (n,) or (n, m), as `predict` does.
         noise_scale: The standard deviation of the noise.
 
-    Example:
+    Examples:
         >>> chain, key = mk.catalog.FiveState(), jax.random.key(0)
         >>> x, y = mk.sampling.regression(key, [1, 1, 5, 3], chain.target)
         >>> y.tolist()

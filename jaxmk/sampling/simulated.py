@@ -51,7 +51,7 @@ def diagonal(
 
     T samples take about T²/2 steps. On a finite chain they take T, as X_t is drawn from its law.
 
-    Example:
+    Examples:
         >>> x, y = mk.sampling.diagonal(jax.random.key(0), mk.catalog.Bilinear(), 1.0, 100)
         >>> x.shape, float(x[0])
         ((100,), 1.0)

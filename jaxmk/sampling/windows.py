@@ -28,7 +28,7 @@ def transitions(path: Any, lags: int = 1, horizon: int = 1) -> Samples:
         x, which joins X_t, X_t-1, ... newest first, of shape (n, lags * d), or (n,) for a scalar
         path with one lag; and y = X_t+horizon, of shape (n,) or (n, d).
 
-    Example:
+    Examples:
         >>> x, y = mk.sampling.transitions([1, 2, 3, 4], lags=2)
         >>> x.tolist(), y.tolist()
         ([[2.0, 1.0], [3.0, 2.0]], [3.0, 4.0])

@@ -89,7 +89,7 @@ class KernelRidgeRegressor(_Regressor):
         regularization: λ.
         solver: As for the learner.
 
-    Example:
+    Examples:
         >>> from jaxmk.sklearn import KernelRidgeRegressor
         >>> x = np.linspace(0, 3, 50)[:, None]
         >>> KernelRidgeRegressor().fit(x, np.sin(x[:, 0])).score(x, np.sin(x[:, 0])) > 0.99

@@ -31,7 +31,7 @@ class Auto(Solver):
     The choice needs concrete data: under `jit`, `vmap` or `grad` it is `Exact`. Ridge problems
     that are too large for a dense solve go to `ConjugateGradient`. `model.solver` is the choice.
 
-    Example:
+    Examples:
         >>> x = np.linspace(0, 1, 5000)
         >>> model = mk.KernelRidge(mk.kernels.Gaussian(0.5)).fit(x, np.sin(x))
         >>> type(model.solver).__name__

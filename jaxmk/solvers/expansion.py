@@ -51,7 +51,7 @@ class Expansion(Storable):
         coefficients: Shape (n,), or (n, m) for m outputs.
         size: If given, the coefficients from this row on are 0, so those centres are skipped.
 
-    Example:
+    Examples:
         >>> f = mk.solvers.Expansion(mk.kernels.Linear(), [1.0, 2.0], [3.0, -1.0])
         >>> f([0.5, 4.0]).tolist(), float(f.rkhs_norm())
         ([0.5, 4.0], 1.0)

@@ -20,7 +20,7 @@ def save(file: str | os.PathLike[str], model: Storable) -> None:
 
     A user's function is not stored, though the arrays of a callable pytree are: see `load`.
 
-    Example:
+    Examples:
         >>> import tempfile
         >>> model = mk.KernelRLS(mk.kernels.Gaussian()).fit([0.0, 1.0], [1.0, 2.0])
         >>> with tempfile.TemporaryDirectory() as folder:

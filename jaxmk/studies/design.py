@@ -31,7 +31,7 @@ class Scheme(eqx.Module):
     A `num_paths`, `stride`, `block_length` or `gap` that is left out is chosen for each chain
     from the autocorrelation time of a pilot path.
 
-    Example:
+    Examples:
         >>> str(mk.studies.Scheme("skeleton", stride=10))
         'skeleton stride=10'
     """
@@ -98,7 +98,7 @@ class Study:
         failure_probability: The chance with which a bound may fail.
         memory_mb: The budget, on each device, for the seeds that run together.
 
-    Example:
+    Examples:
         >>> kernel = mk.kernels.Gaussian(1.0)
         >>> ridges = {f"ridge {value}": mk.KernelRidge(kernel, value) for value in (0.1, 0.001)}
         >>> study = mk.studies.Study({"bilinear": mk.catalog.Bilinear()}, ridges, seeds=100)

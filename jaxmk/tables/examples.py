@@ -13,7 +13,7 @@ def sunspots() -> pd.Series:
     They come from NOAA's National Geophysical Data Center by way of statsmodels, and are in the
     public domain.
 
-    Example:
+    Examples:
         >>> float(mk.tables.sunspots()[1957])
         190.2
     """

@@ -50,7 +50,7 @@ def excess_risk(model: Any, problem: Problem | AbstractChain) -> Scalar:
         model: A fitted model or a batched function.
         problem: A `Problem`, or a chain whose next state is predicted.
 
-    Example:
+    Examples:
         >>> round(float(mk.theory.excess_risk(jnp.zeros_like, mk.catalog.Bilinear())), 6)
         0.03
     """

@@ -71,7 +71,7 @@ def expected_error(
         spacing: The skeleton's stride.
         start: The first state. None stands for the stationary law.
 
-    Example:
+    Examples:
         >>> sgd = mk.KernelSGD(mk.kernels.Gaussian(1.0), 0.5, 0.01)
         >>> errors = mk.theory.expected_error(sgd, mk.catalog.FiveState(), 100, start=1)
         >>> errors.excess_risk.shape

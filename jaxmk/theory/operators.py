@@ -32,7 +32,7 @@ class IntegralOperator(eqx.Module):
         points: Shape (n,) or (n, d): a finite chain's states, quadrature nodes or samples.
         weights: Shape (n,), none negative. The default is 1/n each.
 
-    Example:
+    Examples:
         >>> operator = mk.theory.IntegralOperator(mk.kernels.Linear(1.0), [-0.5, 0.5])
         >>> operator.eigenpairs()[0].round(6).tolist()
         [1.0, 0.25]

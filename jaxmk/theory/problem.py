@@ -38,7 +38,7 @@ class Problem(eqx.Module):
         mean: f_ρ(x) = E[y | x] at the points.
         variance: Var[y | x] at the points.
 
-    Example:
+    Examples:
         >>> chain = mk.catalog.FiveState()
         >>> mk.theory.Problem(chain, chain.target).mean.tolist()
         [14.0, 27.0, 42.0, 59.0, 78.0]

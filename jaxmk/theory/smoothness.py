@@ -65,7 +65,7 @@ def kernel_constants(
         interval: The least and the greatest state.
         exponent: A static Hölder exponent. The default is the largest that the kernel allows.
 
-    Example:
+    Examples:
         >>> constants = mk.theory.kernel_constants(mk.kernels.Gaussian(1.0), (0, 1))
         >>> round(float(constants.holder_norm), 6)
         1.792501

@@ -36,7 +36,7 @@ def leave_one_out(learner: Penalized, x: ArrayLike, y: ArrayLike) -> Score:
         x: Inputs, of shape (n,) or (n, d).
         y: Targets, of shape (n,) or (n, m). The mean is over samples and outputs.
 
-    Example:
+    Examples:
         >>> ridge = mk.KernelRidge(mk.kernels.Gaussian(), regularization=1.0)
         >>> round(float(mk.objectives.leave_one_out(ridge, [0.0, 0.0], [1.0, 1.0])), 6)
         0.25

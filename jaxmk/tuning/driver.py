@@ -70,7 +70,7 @@ def tune(
         UserWarning: If a value ends at a limit, if the objective is flat at the start, or if a
             `LowRank` solver has too little room for the tuned kernel.
 
-    Example:
+    Examples:
         >>> x = np.linspace(0, 1, 50)
         >>> y = np.sin(6 * x) + 0.1 * np.random.default_rng(0).normal(size=50)
         >>> result = mk.tune(mk.KernelRidge(mk.kernels.Gaussian(1.0), 0.1), x, y)

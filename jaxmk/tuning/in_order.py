@@ -24,7 +24,7 @@ def prequential(learner: OnlineLearner, x: ArrayLike, y: ArrayLike, *, burn_in: 
         y: Targets, of shape (n,) or (n, m). The mean is over samples and outputs.
         burn_in: How many of the first samples are learnt from but not scored.
 
-    Example:
+    Examples:
         >>> sgd = mk.KernelSGD(mk.kernels.Gaussian(), step_size=0.5, regularization=0.0)
         >>> float(mk.objectives.prequential(sgd, [0.0, 0.0], [1.0, 1.0]))
         0.625

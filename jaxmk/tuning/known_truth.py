@@ -98,7 +98,7 @@ def expected_risk(
     It is the last excess risk of `mk.theory.expected_error`, whose arguments it takes, with the
     options `sampling`, `spacing` and `start`.
 
-    Example:
+    Examples:
         >>> sgd = mk.bounds.rate_optimal_sgd(mk.kernels.Gaussian(1.0))
         >>> round(float(mk.objectives.expected_risk(sgd, mk.catalog.FiveState(), 3, start=1)), 6)
         5.345121

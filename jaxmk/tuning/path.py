@@ -60,7 +60,7 @@ def ridge_path(
         y: Targets, of shape (n,) or (n, m).
         regularizations: Positive values of λ, of shape (k,).
 
-    Example:
+    Examples:
         >>> x = np.linspace(0, 1, 50)
         >>> ridge = mk.KernelRidge(mk.kernels.Gaussian(0.3))
         >>> path = mk.ridge_path(ridge, x, np.sin(6 * x), [1e-6, 1e-3, 1.0])

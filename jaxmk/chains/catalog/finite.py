@@ -15,7 +15,7 @@ from ..finite import FiniteChain
 class FiveState(FiniteChain):
     """Example 2 of Zou, Li and Xu (2012): a fast, irreversible chain on the states 1 to 5.
 
-    Example:
+    Examples:
         >>> mk.catalog.FiveState().target([1, 5]).tolist()
         [14.0, 78.0]
     """

@@ -23,7 +23,7 @@ class Bilinear(System):
     Args:
         coupling: In [-1, 1].
 
-    Example:
+    Examples:
         >>> [round(float(constant), 6) for constant in mk.catalog.Bilinear().tv_rate()]
         [0.75, 0.3]
     """
@@ -102,7 +102,7 @@ class Halving(NonUniformSystem):
     total variation. It does in the Wasserstein distance, which halves at each step, and that is
     enough for the results of De Scalzi (2025).
 
-    Example:
+    Examples:
         >>> chain = mk.catalog.Halving()
         >>> float(chain.tv_distance(50)), float(chain.holder_rate().rate)
         (1.0, 0.5)

@@ -25,7 +25,7 @@ class Forecaster(Storable):
         lags: How many past rows each prediction uses. By default it is chosen on the training rows.
         log: Whether to model the logarithm of a positive series. Results stay in original units.
 
-    Example:
+    Examples:
         >>> fitted = mk.Forecaster(lags=9).fit(mk.tables.sunspots())
         >>> forecast = fitted.forecast(3)
         >>> forecast.mean.index.tolist(), forecast.paths.shape
