@@ -24,7 +24,7 @@ def _date_ruler(dates: pd.DatetimeIndex) -> _Ruler:
     if shortest == 1 and len(days) > 7 and np.is_busday(days).all():
         weekdays = np.busday_count(days[0], days)
         return weekdays, lambda ahead: pd.DatetimeIndex([last + pd.offsets.BDay(k) for k in ahead])
-    if shortest >= 1 and np.ptp(local - days) == np.timedelta64(0):
+    if shortest >= 1 and np.ptp(local - days) == np.timedelta64(0, "s"):
         return days.astype(np.int64), lambda ahead: pd.DatetimeIndex(
             [last + pd.DateOffset(days=int(k)) for k in ahead]
         )
