@@ -57,6 +57,10 @@ class Learner(Storable):
     def _automatic_basis(self, x: Float[np.ndarray, "n d"]) -> Basis | None:
         """The basis in which `Auto` would learn from these inputs, if any."""
 
+    def _is_safe_in(self, basis: Basis, num_samples: int) -> bool:
+        """Whether `Auto` may use a basis that is within its tolerance on so many samples."""
+        return True
+
     def _full_rank_solver(self, x: Float[np.ndarray, "n d"]) -> Solver:
         return Exact()
 

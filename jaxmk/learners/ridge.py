@@ -117,7 +117,7 @@ class KernelRidge(Learner):
             if fitted is not None:
                 system, status, padded = fitted
                 regularization, basis = float(self.regularization), system.basis
-                if not is_automatic or rank.is_safe_for_ridge(basis, regularization, len(x)):
+                if not is_automatic or self._is_safe_in(basis, len(x)):
                     # The correction divides by λ, so it needs a kernel error well below that.
                     if status != Status.OK or not float(basis.error) < regularization / 10:
                         return system, status, None
@@ -133,9 +133,10 @@ class KernelRidge(Learner):
     def _automatic_basis(self, x: Float[np.ndarray, "n d"]) -> Basis | None:
         budget = rank.rank_budget_against_solves(len(x))
         basis = rank.exact_basis(self.kernel, x, budget, self._tolerance(x.dtype))
-        if basis is None or not rank.is_safe_for_ridge(basis, float(self.regularization), len(x)):
-            return None
-        return basis
+        return basis if basis is not None and self._is_safe_in(basis, len(x)) else None
+
+    def _is_safe_in(self, basis: Basis, num_samples: int) -> bool:
+        return rank.is_safe_for_ridge(basis, float(np.min(self.regularization)), num_samples)
 
     def _full_rank_solver(self, x: Float[np.ndarray, "n d"]) -> Solver:
         if dense_is_practical(len(x), x.dtype) or self.regularization == 0:

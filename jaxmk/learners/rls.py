@@ -64,15 +64,15 @@ class KernelRLS(OnlineLearner):
         self.solver = require_solver(solver, (Auto, Exact, LowRank))
 
     def _automatic_basis(self, x: Float[np.ndarray, "n d"]) -> Basis | None:
-        budget, memory = rank.rank_budget_against_solves(len(x)), float(len(x))
-        if self.forgetting is not None:
-            # Exact forgetting factorises at every step, so landmarks pay much sooner.
-            budget = rank.rank_budget_against_solves(4 * len(x))
-            memory = min(memory, 1 / (1 - float(self.forgetting) + 1e-300))
+        # Exact forgetting factorises at every step, so landmarks pay much sooner.
+        budget = rank.rank_budget_against_solves(len(x) if self.forgetting is None else 4 * len(x))
         basis = rank.exact_basis(self.kernel, x, budget, self._tolerance(x.dtype))
-        if basis is None or not rank.is_safe_for_ridge(basis, float(self.penalty) / memory, len(x)):
-            return None
-        return basis
+        return basis if basis is not None and self._is_safe_in(basis, len(x)) else None
+
+    def _is_safe_in(self, basis: Basis, num_samples: int) -> bool:
+        fading = 0 if self.forgetting is None else 1 - float(self.forgetting)
+        per_sample = float(self.penalty) * max(1 / num_samples, fading)
+        return rank.is_safe_for_ridge(basis, per_sample, num_samples)
 
     def _first_capacity(self, num_samples: int) -> int:
         return dense.dense_size(num_samples)

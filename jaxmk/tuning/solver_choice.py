@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from ..learners import KernelRidge, KernelRLS, Learner
-from ..solvers import Auto, LowRank, Solver, rank
+from ..learners import Learner
+from ..solvers import Auto, LowRank, Solver
 from .scoring import basis_within
 
 
@@ -25,19 +25,9 @@ def solver_for_retry(tuned: Any, x: Float[np.ndarray, "n d"], used: Solver) -> S
     # Under a trace the landmarks come from another pool, which may take one or two more.
     basis = basis_within(tuned, x, used.max_rank)
     has_room = basis is not None and int(basis.rank) + 2 <= used.max_rank
-    if basis is not None and has_room and _is_safe(tuned, basis, len(x)):
+    if basis is not None and has_room and tuned._is_safe_in(basis, len(x)):
         return None
     solver = tuned.resolve_solver(x).solver
     if isinstance(solver, LowRank):
         return LowRank(2 * max(solver.max_rank, used.max_rank))
     return solver
-
-
-def _is_safe(learner: Learner, basis: Any, num_samples: int) -> bool:
-    if isinstance(learner, KernelRidge):
-        return rank.is_safe_for_ridge(basis, float(np.min(learner.regularization)), num_samples)
-    if isinstance(learner, KernelRLS):
-        fading = 0 if learner.forgetting is None else 1 - float(learner.forgetting)
-        per_sample = float(learner.penalty) * max(1 / num_samples, fading)
-        return rank.is_safe_for_ridge(basis, per_sample, num_samples)
-    return True
