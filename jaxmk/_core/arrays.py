@@ -9,7 +9,7 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Float
 
-from .tracing import is_traced
+from .tracing import Tree, is_traced
 
 # Concrete data stay in NumPy until they are padded: JAX would compile each step for each length.
 Data: TypeAlias = jax.Array | np.ndarray
@@ -116,3 +116,10 @@ def require_finite(array: Data, name: str) -> None:
             f"{name} has a NaN or infinite value in row {rows[0]} ({len(rows)} of {len(finite)} "
             "rows have one). Remove or fill those rows."
         )
+
+
+def on_host(tree: Tree) -> Tree:
+    """With NumPy leaves: outside the x64 scope, a float64 JAX array turns into float32."""
+    return jax.tree.map(
+        lambda leaf: np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf, tree
+    )

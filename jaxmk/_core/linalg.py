@@ -12,8 +12,12 @@ import jax
 import jax.numpy as jnp
 from jax.custom_batching import sequential_vmap
 from jax.custom_derivatives import SymbolicZero
+from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
+from .tracing import only_if
+
+Scalar = Float[Array, ""]
 Square = Float[Array, "n n"]
 
 
@@ -57,6 +61,11 @@ def safe_sqrt(value: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return jnp.where(vanishes, 0, jnp.sqrt(jnp.where(vanishes, 1, value)))
 
 
+def largest(values: Array, axis: int | None = None) -> Array:
+    """The maximum, with NaN counted as inf. Some releases of jaxlib drop NaN from a long `max`."""
+    return jnp.where(jnp.isnan(values), jnp.inf, values).max(axis)
+
+
 @sequential_vmap
 def cholesky(matrix: Square) -> Square:
     """The lower factor of a symmetric matrix, NaN unless it is definite. Not differentiable."""
@@ -95,15 +104,29 @@ def whitening_tangent(whitening: Square, matrix_tangent: Square) -> Square:
     return -matmul(lower_half, whitening)
 
 
-def solve_positive(matrix: Square, right: Float[Array, "n m"]) -> Float[Array, "n m"]:
-    """matrix⁻¹ right for a symmetric matrix. NaN unless it is positive definite."""
-    factor = cholesky(jax.lax.stop_gradient(matrix))
-    return jax.lax.custom_linear_solve(
-        lambda vectors: matmul(matrix, vectors),
-        right,
-        solve=lambda _, vectors: solve_factored(factor, vectors),
-        symmetric=True,
-    )
+def solve_positive(
+    matrix: Square, right: Float[Array, "n m"], is_singular: ArrayLike = False
+) -> Float[Array, "n m"]:
+    """matrix⁻¹ right for a symmetric matrix, and NaN unless it is positive definite.
+
+    Where `is_singular`, it is the least-squares solution of least norm instead.
+    """
+    fixed = jax.lax.stop_gradient(matrix)
+    factor = cholesky(fixed)
+
+    def solve(_: object, vectors: Array) -> Array:
+        regular = solve_factored(factor, vectors)
+        return only_if(is_singular, lambda: _pseudo_solve(fixed, vectors), regular)
+
+    return jax.lax.custom_linear_solve(partial(matmul, matrix), right, solve, symmetric=True)
+
+
+def _pseudo_solve(matrix: Square, right: Float[Array, "n m"]) -> Float[Array, "n m"]:
+    values, vectors = eigh(matrix)
+    rank_bound = jnp.count_nonzero(jnp.diag(matrix)).astype(matrix.dtype)
+    kept = values > jnp.maximum(rank_bound, 8) * jnp.finfo(matrix.dtype).eps * values[-1]
+    inverse = jnp.where(kept, 1 / jnp.where(kept, values, 1), 0)
+    return matmul(vectors, inverse[:, None] * matmul(vectors.T, right))
 
 
 @sequential_vmap
@@ -111,6 +134,11 @@ def eigh(matrix: Square) -> tuple[Float[Array, " n"], Square]:
     """Ascending eigenvalues, and eigenvectors, of a symmetric matrix. Not differentiable."""
     values, vectors = jnp.linalg.eigh(matrix)
     return values, vectors
+
+
+def log_determinant_of(whitening: Square) -> Float[Array, ""]:
+    """ln det(L Lᵀ) from W = L⁻¹."""
+    return -2 * jnp.log(jnp.diag(whitening)).sum()
 
 
 def add_to_diagonal(matrix: Square, shift: Any) -> Square:

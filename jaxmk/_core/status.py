@@ -6,6 +6,8 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Int32
 
+from .arrays import namespace
+
 
 class Status(enum.IntEnum):
     """The values of `model.status`, from harmless to severe. A model keeps the worst it has met.
@@ -45,3 +47,13 @@ def flag(status: ArrayLike, condition: ArrayLike, failure: Status) -> Int32[Arra
     """The worse of `status` and, where the condition holds, `failure`."""
     raised = jnp.where(condition, jnp.int32(failure), jnp.int32(Status.OK))
     return jnp.maximum(jnp.asarray(status, jnp.int32), raised)
+
+
+def has_missed(status: Int32[Array, ""]) -> ArrayLike:
+    """Whether too few landmarks are the worst that happened."""
+    return namespace(status).asarray(status) == int(Status.RANK_EXHAUSTED)
+
+
+def has_failed(status: ArrayLike) -> ArrayLike:
+    """Whether the status is worse than an approximation."""
+    return namespace(status).asarray(status) > int(Status.RANK_EXHAUSTED)

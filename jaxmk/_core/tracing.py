@@ -1,22 +1,71 @@
-"""Telling concrete values from the tracers of `jit`, `vmap` and `grad`."""
+"""Compiling functions of pytrees, and control flow that serves concrete and traced values alike."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+import dataclasses
+from collections.abc import Callable, Iterable
+from functools import partial, wraps
+from typing import TypeVar
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from equinox.internal import unvmap_any
+from jax.tree_util import PyTreeDef
+from jax.typing import ArrayLike
 
 Tree = TypeVar("Tree")
+Option = TypeVar("Option")
+
+_ARRAYS = (np.generic, np.ndarray, jax.Array)
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Skeleton:
+    """A pytree without its arrays. Other leaves stand beside their types, since 1 == 1.0."""
+
+    structure: PyTreeDef
+    others: tuple[tuple[int, type, object], ...]
+
+
+def _split(tree: object) -> tuple[_Skeleton, list[ArrayLike]]:
+    leaves, structure = jax.tree.flatten(tree)
+    arrays, others = [], []
+    for index, leaf in enumerate(leaves):
+        if isinstance(leaf, _ARRAYS):
+            arrays.append(leaf)
+        else:
+            others.append((index, type(leaf), leaf))
+    return _Skeleton(structure, tuple(others)), list(arrays)
+
+
+def _join(skeleton: _Skeleton, arrays: list[ArrayLike]) -> object:
+    leaves: list[object] = list(arrays)
+    for index, _, leaf in skeleton.others:
+        leaves.insert(index, leaf)
+    return skeleton.structure.unflatten(leaves)
 
 
 def compiled(function: Callable[..., Tree]) -> Callable[..., Tree]:
-    """`eqx.filter_jit`, typed to show that callers may pass NumPy arrays for JAX ones."""
-    return eqx.filter_jit(function)
+    """`jax.jit` in which every leaf but an array is static.
+
+    `eqx.filter_jit` does the same, but walks the pytrees several times, which for a few samples
+    takes longer than the computation.
+    """
+
+    def run(skeleton: _Skeleton, arrays: list[ArrayLike]) -> tuple[_Skeleton, list[ArrayLike]]:
+        return _split(function(*_join(skeleton, arrays)))  # type: ignore[misc]
+
+    run.__name__ = run.__qualname__ = function.__name__
+    jitted = jax.jit(run)
+
+    @wraps(function)
+    def call(*arguments: object) -> Tree:
+        return _join(*jitted(*_split(arguments)))  # type: ignore[return-value]
+
+    return call
 
 
-def is_traced(*trees: Any) -> bool:
+def is_traced(*trees: object) -> bool:
     """Whether any leaf of the pytrees is a tracer."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
@@ -26,7 +75,7 @@ def _probe() -> int:
     return 0
 
 
-def results_are_traced(*trees: Any) -> bool:
+def results_are_traced(*trees: object) -> bool:
     """Whether a computation on the pytrees gives tracers.
 
     Inside `jit` that is so even if every input is a concrete value from an enclosing scope.
@@ -34,18 +83,40 @@ def results_are_traced(*trees: Any) -> bool:
     return is_traced(trees, _probe())
 
 
-def only_if(condition: Any, compute: Callable[[], Tree], otherwise: Tree) -> Tree:
+def only_if(condition: ArrayLike, compute: Callable[[], Tree], otherwise: Tree) -> Tree:
     """`compute()` where the condition holds, and `otherwise` elsewhere.
 
     Under `vmap`, `lax.cond` always runs both branches. This skips the work if no member needs it.
     """
-    if isinstance(condition, bool):
+    if not is_traced(condition):
         return compute() if condition else otherwise
 
     def chosen() -> Tree:
         return jax.tree.map(lambda new, old: jnp.where(condition, new, old), compute(), otherwise)
 
     return jax.lax.cond(unvmap_any(condition), chosen, lambda: otherwise)
+
+
+def while_loop(
+    unfinished: Callable[[Tree], ArrayLike], step: Callable[[Tree], Tree], state: Tree
+) -> Tree:
+    """`lax.while_loop` on a traced state. On a concrete one, each step may change its shape."""
+    if is_traced(state):
+        return jax.lax.while_loop(unfinished, step, state)
+    while unfinished(state):
+        state = step(state)
+    return state
+
+
+def first_success(
+    options: Iterable[Option], attempt: Callable[[Option], tuple[Tree, ArrayLike]]
+) -> Tree:
+    """The result of the first option whose attempt does not report a failure, or of the last."""
+    remaining = iter(options)
+    result, failed = attempt(next(remaining))
+    while (is_traced(failed) or failed) and (option := next(remaining, None)) is not None:
+        result, failed = only_if(failed, partial(attempt, option), (result, failed))
+    return result
 
 
 def without_gradient(tree: Tree) -> Tree:

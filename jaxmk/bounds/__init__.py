@@ -11,6 +11,7 @@ from .covering import (
     uniform_deviation_tail,
 )
 from .dependence import dependence_factor, geometric_dependence
+from .facts import dimension as dimension
 from .independent import independent_online_error, independent_ridge_risk
 from .inverses import radius, samples_needed
 from .means import compare_mean_deviations, mean_deviation
@@ -19,6 +20,7 @@ from .pieces import approximation_error, drift_error, regularization_shift, targ
 from .printed import printed_online_error
 from .result import Bound, Hypothesis
 from .schedules import delayed_sgd, fixed_regularization_sgd, rate_exponent, rate_optimal_sgd
+from .schedules import has_power_laws as has_power_laws
 from .selection import applicable
 from .tails import (
     bernstein_tail,
@@ -28,6 +30,7 @@ from .tails import (
     spectral_tail,
 )
 
+# Names outside __all__ serve jaxmk's other packages, and are not public.
 __all__ = [
     "Bound",
     "Hypothesis",

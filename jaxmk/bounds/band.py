@@ -6,15 +6,10 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
-from .._core.linalg import safe_sqrt
-from .._core.status import Status
+from .._core import Status, safe_sqrt
 from ..chains import AbstractChain
 from ..learners import KernelRidge, KernelRLS
-from ..theory import Problem
-from ..theory.arguments import require_uncoupled
-from ..theory.errors import mean_square
-from ..theory.problem import as_problem
-from ..theory.spectral import eigenpairs
+from ..theory import Problem, as_problem, eigenpairs, mean_square, require_uncoupled
 from . import facts
 from .constants import IN_RKHS, NOISE, Number, constant, formula
 from .covering import EXCESS_RISK

@@ -9,11 +9,9 @@ from typing import Annotated, Any, ParamSpec, TypeAlias, TypeVar
 import equinox as eqx
 import numpy as np
 
-from .._core.arrays import default_float
-from .._core.parameters import parameter
-from .._core.tracing import is_traced
+from .._core import default_float, is_traced, parameter
 from ..chains import AbstractChain, FiniteChain
-from ..theory.problem import require_chain
+from ..theory import require_chain
 
 # A Python, NumPy or JAX number on the way in, and a JAX scalar inside a `formula`.
 Number: TypeAlias = Annotated[Any, "a number"]

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._core.linalg import safe_sqrt
+from .._core import safe_sqrt
 from .constants import (
     BOUNDED_KERNEL,
     BOUNDED_OUTPUT,

@@ -12,7 +12,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
-from .._core.arrays import default_float
+from .._core import default_float
 from ..chains import AbstractChain, FiniteChain, UnknownQuantity
 from .constants import ERGODIC, Number, formula
 from .result import Hypothesis, assume, check

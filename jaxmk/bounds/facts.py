@@ -6,12 +6,17 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .._core.linalg import safe_sqrt
+from .._core import safe_sqrt
 from ..chains import FiniteChain
-from ..kernels.base import Kernel, kernel_diagonal
-from ..theory import IntegralOperator, Problem
-from ..theory.smoothness import feature_dimension, has_constant_diagonal, holder_exponent
-from ..theory.spectral import negligible
+from ..kernels import Kernel, kernel_diagonal
+from ..theory import (
+    IntegralOperator,
+    Problem,
+    feature_dimension,
+    has_constant_diagonal,
+    holder_exponent,
+    negligible,
+)
 from .dependence import estimate_caveats
 from .result import Hypothesis, assume, check
 

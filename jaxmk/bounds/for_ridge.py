@@ -11,9 +11,14 @@ from jaxtyping import Array
 
 from ..kernels import Kernel
 from ..learners import KernelRidge, KernelRLS
-from ..theory import Problem, excess_risk, kernel_constants, rkhs_error
-from ..theory.errors import mean_square
-from ..theory.smoothness import holder_exponent
+from ..theory import (
+    Problem,
+    excess_risk,
+    holder_exponent,
+    kernel_constants,
+    mean_square,
+    rkhs_error,
+)
 from . import constants as names
 from . import facts
 from .band import never_forgets

@@ -8,9 +8,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array
 
 from ..learners import KernelSGD
-from ..theory import KernelConstants, Problem, kernel_constants
-from ..theory.errors import mean_square
-from ..theory.smoothness import holder_exponent
+from ..theory import KernelConstants, Problem, holder_exponent, kernel_constants, mean_square
 from . import constants as names
 from . import facts
 from .constants import Number, formula

@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .._core.arrays import default_float
-from .._core.tracing import is_traced
+from .._core import default_float, is_traced
 from .constants import Number, constant
 from .result import Bound, check
 

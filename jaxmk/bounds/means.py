@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
-from .._core.arrays import default_float
+from .._core import default_float
 from ..chains import AbstractChain, FiniteChain
 from . import tails
 from .constants import ERGODIC, START, WIDTH, Number, formula

@@ -5,11 +5,9 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
-from .._core.arrays import as_float, default_float
-from .._core.linalg import safe_sqrt
-from .._core.parameters import count
+from .._core import as_float, count, default_float, safe_sqrt
 from ..learners import KernelSGD
-from ..theory.arguments import require_sgd
+from ..theory import require_sgd
 from .constants import (
     BOUNDED_KERNEL,
     CONVERGENCE,

@@ -10,7 +10,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
-from .._core.tracing import is_traced
+from .._core import is_traced
 
 
 class Hypothesis(eqx.Module):

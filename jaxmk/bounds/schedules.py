@@ -3,11 +3,10 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._core.arrays import default_float
-from .._core.parameters import parameter
+from .._core import default_float, parameter
 from ..kernels import Kernel
 from ..learners import KernelSGD, PowerDecay
-from ..theory.arguments import require_sgd
+from ..theory import require_sgd
 from .constants import Number, formula
 
 # Rounding must not decide whether β + θ is 1: the constants blow up just below it.

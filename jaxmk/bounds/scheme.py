@@ -7,10 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .._core.arrays import default_float
+from .._core import default_float
 from ..chains import AbstractChain
-from ..solvers import LowRank
-from ..theory.arguments import require_scheme
+from ..learners import KernelLearner
+from ..theory import require_scheme
 from .constants import ERGODIC
 from .dependence import MixingProfile, at_lags, is_uniformly_ergodic
 from .result import Bound, Hypothesis, assume, check
@@ -59,10 +59,10 @@ class Scheme(NamedTuple):
         return links * at_lags(profile.dobrushin, self.spacing - int(self.pairs))
 
 
-def solver_caveats(learner: Any) -> list[Hypothesis]:
+def solver_caveats(learner: KernelLearner) -> list[Hypothesis]:
     """The results are about the exact learner."""
-    approximate = isinstance(learner.solver, LowRank)
-    return [assume("the low-rank solver's error is negligible")] if approximate else []
+    kind = "low-rank solver" if learner.solver._width else "solver"
+    return [] if learner.solver._is_exact else [assume(f"the {kind}'s error is negligible")]
 
 
 def best_of(batch: Bound) -> Bound:

@@ -5,12 +5,10 @@ from typing import Any, Literal
 
 from jax.typing import ArrayLike
 
-from .._core.parameters import count
+from .._core import count
 from ..chains import AbstractChain
 from ..learners import KernelRidge, KernelRLS, KernelSGD
-from ..theory import Problem
-from ..theory.arguments import require_uncoupled
-from ..theory.problem import as_problem
+from ..theory import Problem, as_problem, require_uncoupled
 from .band import band_risk
 from .constants import Number, checked_start
 from .for_ridge import ridge_bounds

@@ -4,10 +4,15 @@ from . import catalog
 from .base import AbstractChain, Chain, GeometricRate, UnknownQuantity
 from .diagnostics import autocorrelation_time, decorrelation_lag, effective_sample_size
 from .discretization import discretize
+from .discretization import even_points as even_points
 from .estimation import ChainEstimate, estimate_chain
 from .finite import FiniteChain
+from .mixing import power as power
+from .simulation import Walker as Walker
+from .simulation import resolve_start as resolve_start
 from .simulation import simulate
 
+# Names outside __all__ serve jaxmk's other packages, and are not public.
 __all__ = [
     "AbstractChain",
     "Chain",

@@ -7,7 +7,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from .._core.arrays import as_float, as_rows, require_finite
+from .._core.arrays import as_float, as_rows, on_host, require_finite
 from .._core.storable import Storable
 from .._core.tracing import is_traced
 
@@ -15,13 +15,6 @@ if TYPE_CHECKING:
     from ..learners.base import Learner
 
 Targets = Float[np.ndarray, "n m"]
-
-
-def on_host(tree: Any) -> Any:
-    """With NumPy leaves: outside the x64 scope, a float64 JAX array turns into float32."""
-    return jax.tree.map(
-        lambda leaf: np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf, tree
-    )
 
 
 def concrete(values: ArrayLike, name: str) -> np.ndarray:

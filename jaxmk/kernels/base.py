@@ -3,15 +3,13 @@
 import abc
 from typing import Any, ClassVar, TypeAlias
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from .._core.arrays import Data, as_float, as_rows, require_finite
-from .._core.parameters import Parameter, parameter
-from .._core.storable import Storable
-from .._core.tracing import compiled
+from .._core import Data, Parameter, as_float, as_rows, compiled, parameter, require_finite
 
 Point: TypeAlias = Float[Array, " d"]
 Scalar: TypeAlias = Float[Array, ""]
@@ -19,7 +17,7 @@ Scalar: TypeAlias = Float[Array, ""]
 _LONGEST_UNROLLED_SUM = 32
 
 
-class PairFunction(Storable):
+class PairFunction(eqx.Module):
     """What scalar and matrix-valued kernels share: checks and batching."""
 
     @abc.abstractmethod

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .._core.parameters import as_pytree_function
+from .._core import as_pytree_function
 from .base import Kernel, Point, Scalar
 from .dot_product import inner_product
 

@@ -6,9 +6,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from .._core.arrays import Data
-from .._core.parameters import Parameter, count, parameter
-from .._core.tracing import is_traced
+from .._core import Data, Parameter, count, is_traced, parameter
 from .base import Kernel, Point, Scalar, sum_over_inputs
 
 

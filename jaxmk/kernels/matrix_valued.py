@@ -11,9 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
-from .._core.arrays import Data
-from .._core.parameters import Parameter, as_pytree_function, count, parameter
-from .._core.tracing import is_traced
+from .._core import Data, Parameter, as_pytree_function, count, is_traced, parameter
 from .base import Kernel, PairFunction, Point, Scalar, require_kernel
 
 

@@ -5,8 +5,7 @@ import math
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from .._core.linalg import safe_sqrt
-from .._core.parameters import Parameter, parameter
+from .._core import Parameter, parameter, safe_sqrt
 from .base import Kernel, Point, Scalar, sum_over_inputs
 
 

@@ -2,16 +2,15 @@
 
 import abc
 
+import jax
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from .._core.parameters import Parameter
-from .._core.tracing import is_traced
-from ..solvers import posterior
-from ..solvers.dense import dense_posterior
-from ..solvers.products import map_pieces
-from .base import Model, quoted
+from .._core import Parameter, Scalar, compiled, is_traced
+from ..solvers import Factor, PenalizedSolution, Posterior, map_pieces, map_rows
+from .base import quoted
+from .model import Model
 
 
 class PenalizedModel(Model):
@@ -20,35 +19,42 @@ class PenalizedModel(Model):
     On an exact model, each of the three methods factorises the Gram matrix again.
     """
 
+    _state: PenalizedSolution
+
     @property
     @abc.abstractmethod
-    def penalty(self) -> Float[Array, ""]:
+    def penalty(self) -> Scalar:
         """The a of (G + aI) c = y. For ridge it is the regularization times the total weight."""
 
     def posterior_variance(self, x: ArrayLike) -> Float[Array, " q"]:
         """K(x, x) − k_xᵀ(G + aI)⁻¹k_x at each input: small where the samples pin f down."""
-        points = self._checked(x)
-        return map_pieces(posterior.variance, self._posterior(), points, len(self._centers))
+        points, width = self._checked(x), self._state.space.width
+        return jax.device_put(map_pieces(_variance, (self._posterior(), width), points, width))
 
     def posterior_covariance(self, x: ArrayLike) -> Float[Array, "q q"]:
         """K(x, z) − k_xᵀ(G + aI)⁻¹k_z for each pair of the inputs."""
-        return posterior.covariance(self._posterior(), self._checked(x))
+        return _covariance(self._posterior(), self._checked(x))
 
-    def log_determinant(self) -> Float[Array, ""]:
+    def log_determinant(self) -> Scalar:
         """ln det(I + G / a)."""
-        return self._posterior().log_determinant
+        return self._posterior().log_determinant()
 
-    @abc.abstractmethod
-    def _sample_weights(self) -> Float[Array, " n"]:
-        """The weight of each centre of an exact model."""
-
-    def _posterior(self) -> posterior.Posterior:
+    def _posterior(self) -> Posterior | Factor:
         self._require_usable()
         if not is_traced(self.penalty) and self.penalty == 0:
             raise ValueError("The posterior needs a positive regularization, but this one is 0.")
-        if self._basis is not None:
-            return self._state.posterior(self.kernel, self.penalty)
-        return dense_posterior(self.kernel, self._centers, self._sample_weights(), self.penalty)
+        return self._state.posterior(self.kernel, self.penalty)
+
+
+@compiled
+def _variance(operands: tuple[Posterior | Factor, int], points: Array) -> Float[Array, " q"]:
+    posterior, width = operands
+    return map_rows(posterior.posterior_variance, points, width)
+
+
+@compiled
+def _covariance(posterior: Posterior | Factor, points: Array) -> Float[Array, "q q"]:
+    return posterior.posterior_covariance(points)
 
 
 def explain_ill_conditioned(name: str, value: Parameter, dtype: np.dtype) -> str:

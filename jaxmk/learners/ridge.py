@@ -1,35 +1,35 @@
-"""Kernel ridge regression, and which solver it goes to."""
-
-from typing import Any, Self
+"""Kernel ridge regression."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
-from .._core.arrays import Data, as_rows, namespace
-from .._core.parameters import Parameter, parameter
-from .._core.status import Status
-from .._core.storable import with_fields
-from .._core.tracing import is_traced, results_are_traced
-from ..kernels.base import Kernel
-from ..kernels.matrix_valued import MatrixKernel, require_any_kernel
-from ..solvers import off_data, rank
-from ..solvers.basis import Basis
-from ..solvers.choices import Auto, ConjugateGradient, Exact, LowRank, Solver
-from ..solvers.dense import dense_is_practical
-from . import ridge_fits
-from .base import Learner, quoted, require_solver
+from .._core import (
+    Data,
+    Parameter,
+    Scalar,
+    Status,
+    compiled,
+    first_success,
+    flag,
+    has_missed,
+    is_traced,
+    namespace,
+    parameter,
+    results_are_traced,
+)
+from ..kernels import Kernel, MatrixKernel, require_any_kernel
+from ..solvers import Fit, Samples, Solver, Task, is_invalid
+from .base import KernelLearner, quoted, require_solver
+from .checks import require_one_for_each_output, training_samples
+from .model import Model
 from .penalized import PenalizedModel, explain_ill_conditioned
-from .ridge_coupled import by_entry, fit_coupled, scalar_ridge
-from .ridge_fits import IterativeSolution, Problem
-from .samples import require_one_for_each_output, training_samples
-
-_MOST_AUTOMATIC_ITERATIVE = 200_000
+from .ridge_coupled import CoupledRidgeModel, by_entry, entry_kernel, entry_samples, pooled
 
 
-class KernelRidge(Learner):
+class KernelRidge(KernelLearner):
     """Kernel ridge regression: f minimises the mean squared error plus λ‖f‖²_K.
 
     So f = Σ c_i K(x_i, ·) with (G + nλI) c = y. Zou, Li and Xu (2012) analyse it on Markov samples.
@@ -57,15 +57,15 @@ class KernelRidge(Learner):
     ) -> None:
         self.kernel = require_any_kernel(kernel)
         self.regularization = parameter(regularization, "regularization", at_least=0, max_ndim=1)
-        self.solver = require_solver(solver, (Auto, Exact, LowRank, ConjugateGradient))
+        self.solver = require_solver(solver, "ridge")
         if jnp.ndim(self.regularization):
             parameter(regularization, "A regularization for each output", above=0, max_ndim=1)
-        elif isinstance(solver, ConjugateGradient):
-            parameter(regularization, "With conjugate gradients, regularization", above=0)
+        elif not self.solver._allows_zero_penalty:
+            parameter(regularization, f"With {type(solver).__name__}, regularization", above=0)
 
     def fit(
         self, x: ArrayLike, y: ArrayLike, *, weights: ArrayLike | None = None, throw: bool = True
-    ) -> Any:
+    ) -> Model:
         """Fit a `RidgeModel`, or a plain `Model` if the kernel or λ ties the outputs together.
 
         Args:
@@ -75,32 +75,29 @@ class KernelRidge(Learner):
                 Derivatives in a weight hold only while it is positive.
             throw: Whether a failure is an error. Otherwise read `model.status`.
         """
-        batch, shapes = training_samples(self.kernel, x, y, weights)
-        if self._coupled_outputs():
-            require_one_for_each_output(jnp.shape(self.regularization), batch.y.shape[1])
-            return fit_coupled(self, batch, shapes, throw)
-        xp = namespace(self.regularization, batch)
-        total = batch.size if batch.weights is None else batch.weights.sum()
-        penalty = xp.asarray(self.regularization, batch.x.dtype) * xp.asarray(total, batch.x.dtype)
-        may_vanish = is_traced(self.regularization) or bool(self.regularization == 0)
-        problem = Problem(self.kernel, batch, penalty, may_vanish)
-        kept = None
-        if results_are_traced(self, batch):
-            state, status = ridge_fits.fit_traced(problem, self.solver)
-        else:
-            state, status, kept = self._fit_concrete(problem)
-        num_samples, penalty = jax.device_put((np.asarray(batch.size), penalty))
-        model = RidgeModel(
-            self, state, status, num_samples, *shapes, batch.x.dtype.name, penalty, kept
-        )
-        return model._reported(throw, True, None)[0]
+        samples, shapes = training_samples(self.kernel, x, y, weights)
+        require_one_for_each_output(jnp.shape(self.regularization), samples.y.shape[1])
+        size, dtype, num_outputs = len(samples.x), samples.x.dtype, self._coupled_outputs()
+        kernel, inputs, task = self._problem(samples.x, size)
+        if num_outputs:
+            samples = entry_samples(samples, self.regularization)
+        xp = namespace(task, samples)
+        total = samples.size if samples.given_weights is None else samples.given_weights.sum()
+        penalty = xp.asarray(task.regularization, dtype) * xp.asarray(total, dtype)
+        may_vanish = is_traced(task) or bool(task.regularization == 0)
 
-    def resolve_solver(self, x: ArrayLike) -> Self:
-        if not (num_outputs := self._coupled_outputs()):
-            return super().resolve_solver(x)
-        learner, _ = scalar_ridge(self, num_outputs)
-        solver = learner.resolve_solver(by_entry(as_rows(x, "x"), num_outputs)).solver
-        return with_fields(self, solver=solver)
+        def attempt(plan: Solver) -> tuple[Fit, ArrayLike]:
+            fit = plan._fit(kernel, samples, penalty, may_vanish)
+            return fit, has_missed(fit[1])
+
+        state, status = first_success(self.solver._plans(kernel, inputs, task), attempt)
+        # Concrete values have been checked, but the kernel may overflow at them.
+        if results_are_traced(status) or int(status) != Status.OK:
+            status = _with_input_check(status, kernel, samples, penalty)
+        num_samples, penalty = jax.device_put((np.asarray(size), penalty))
+        fields = self, state, status, num_samples, *shapes, dtype.name
+        model = CoupledRidgeModel(*fields) if num_outputs else RidgeModel(*fields, penalty)
+        return model._reported(throw)[0]
 
     def _coupled_outputs(self) -> int:
         """The number of outputs that the kernel or the regularization is for, or else 0."""
@@ -108,46 +105,14 @@ class KernelRidge(Learner):
             return self.kernel.num_outputs
         return jnp.size(self.regularization) if jnp.ndim(self.regularization) else 0
 
-    def _fit_concrete(self, problem: Problem) -> tuple:
-        solver, x = self.solver, np.asarray(problem.batch.x)
-        if isinstance(solver, Auto | LowRank):
-            is_automatic, tolerance = isinstance(solver, Auto), self._tolerance(x.dtype)
-            max_rank = getattr(solver, "max_rank", rank.rank_budget_against_solves(len(x)))
-            fitted = ridge_fits.fit_low_rank(problem, max_rank, tolerance, is_automatic)
-            if fitted is not None:
-                system, status, padded = fitted
-                regularization, basis = float(self.regularization), system.basis
-                if not is_automatic or self._is_safe_in(basis, len(x)):
-                    # The correction divides by λ, so it needs a kernel error well below that.
-                    if status != Status.OK or not float(basis.error) < regularization / 10:
-                        return system, status, None
-                    kept = off_data.keep_samples(padded, basis, regularization, tolerance)
-                    return system, status, kept
-        problem = problem.without_repeats()
-        if isinstance(solver, Auto):
-            solver = self._full_rank_solver(np.asarray(problem.batch.x))
-        if isinstance(solver, ConjugateGradient):
-            return *ridge_fits.fit_traced(problem, solver), None
-        return *ridge_fits.fit_dense(problem), None
+    def _task(self, num_samples: int) -> Task:
+        outputs = max(self._coupled_outputs(), 1)
+        return Task("ridge", outputs * num_samples, pooled(self.regularization, outputs))
 
-    def _automatic_basis(self, x: Float[np.ndarray, "n d"]) -> Basis | None:
-        budget = rank.rank_budget_against_solves(len(x))
-        basis = rank.exact_basis(self.kernel, x, budget, self._tolerance(x.dtype))
-        return basis if basis is not None and self._is_safe_in(basis, len(x)) else None
-
-    def _is_safe_in(self, basis: Basis, num_samples: int) -> bool:
-        return rank.is_safe_for_ridge(basis, float(np.min(self.regularization)), num_samples)
-
-    def _full_rank_solver(self, x: Float[np.ndarray, "n d"]) -> Solver:
-        if dense_is_practical(len(x), x.dtype) or self.regularization == 0:
-            return Exact()
-        if len(x) > _MOST_AUTOMATIC_ITERATIVE:
-            raise ValueError(
-                f"{rank.LARGEST_AUTOMATIC_RANK:,} landmarks do not reproduce this kernel on "
-                f"{len(x):,} samples, and an exact solve could take hours. Accept an approximation "
-                "with solver=mk.solvers.LowRank(max_rank=...), or ask for ConjugateGradient()."
-            )
-        return ConjugateGradient()
+    def _problem(self, x: Float[Data, "n d"], num_samples: int) -> tuple[Kernel, Data, Task]:
+        if outputs := self._coupled_outputs():
+            return entry_kernel(self.kernel, outputs), by_entry(x, outputs), self._task(num_samples)
+        return super()._problem(x, num_samples)
 
     def _explain(self, status: Status, dtype: np.dtype) -> str:
         if status == Status.ILL_CONDITIONED:
@@ -161,38 +126,22 @@ class KernelRidge(Learner):
         return super()._explain(status, dtype)
 
 
+@compiled
+def _with_input_check(status: Array, kernel: Kernel, samples: Samples, penalty: Scalar) -> Array:
+    return flag(status, is_invalid(kernel, samples) | ~(penalty >= 0), Status.INVALID_INPUT)
+
+
 class RidgeModel(PenalizedModel):
     """The result of `KernelRidge.fit`."""
 
-    _penalty: Float[Array, ""]
-    _kept: off_data.KeptSamples | None
+    _penalty: Scalar
 
     @property
-    def penalty(self) -> Float[Array, ""]:
+    def penalty(self) -> Scalar:
         """The regularization times the number of samples, or their total weight."""
         return self._penalty
 
     @property
-    def solver(self) -> Solver:
-        """The solver in use, which is never `Auto`."""
-        if isinstance(self._state, IterativeSolution) and isinstance(self.learner.solver, Auto):
-            return ConjugateGradient()
-        return super().solver
-
-    @property
-    def iterations(self) -> tuple[Array, Array] | None:
+    def iterations(self) -> tuple[Int[Array, ""], Scalar] | None:
         """After conjugate gradients, the number of steps and the relative residual. Else None."""
-        if isinstance(self._state, IterativeSolution):
-            return self._state.num_steps, self._state.residual
-        return None
-
-    def _sample_weights(self) -> Float[Array, " n"]:
-        return self._state.sample_weights
-
-    def _predict_checked(self, points: Float[Data, "q d"]) -> Float[Array, "q *m"]:
-        values = super()._predict_checked(points)
-        if self._kept is None or not len(points):
-            return values
-        return off_data.corrected(
-            self.kernel, self._state, self._kept, self.penalty, points, values
-        )
+        return self._state.iterations

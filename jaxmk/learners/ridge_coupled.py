@@ -4,22 +4,17 @@ Each output of each sample becomes a sample of its own, at the input (x, index o
 every solver applies, at the cost of a problem that is m times as large.
 """
 
-from typing import Any
+import math
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._core.arrays import Data, namespace
-from .._core.storable import with_fields
-from ..kernels.matrix_valued import EntryKernel, MatrixKernel, Separable
-from ..solvers.basis import Basis
-from ..solvers.batches import Batch
-from ..solvers.choices import Solver
-from ..solvers.expansion import Expansion
-from .base import Model
-from .samples import Shapes
+from .._core import Data, Parameter, Scalar, namespace
+from ..kernels import EntryKernel, Kernel, MatrixKernel, Separable
+from ..solvers import Expansion, Samples
+from .model import Model
 
 
 def by_entry(x: Float[Data, "n d"], num_outputs: int) -> Float[Data, "n*m d+1"]:
@@ -29,80 +24,62 @@ def by_entry(x: Float[Data, "n d"], num_outputs: int) -> Float[Data, "n*m d+1"]:
     return xp.concatenate([xp.repeat(x, num_outputs, axis=0), indices], axis=1)
 
 
-def scalar_ridge(ridge: Any, num_outputs: int) -> tuple[Any, Float[Data, " m"]]:
-    """The equivalent scalar learner, and the weight that it gives to each output."""
-    kernel, regularization = ridge.kernel, ridge.regularization
-    if not isinstance(kernel, MatrixKernel):
-        kernel = Separable(kernel, np.eye(num_outputs))
-    if jnp.ndim(regularization):
-        pooled = 1 / (1 / regularization).sum()
-        shares = pooled / regularization
-    else:
-        pooled, shares = regularization / num_outputs, np.ones(num_outputs)
-    return with_fields(ridge, kernel=EntryKernel(kernel), regularization=pooled), shares
+def entry_kernel(kernel: Kernel | MatrixKernel, num_outputs: int) -> Kernel:
+    """The scalar kernel on those inputs."""
+    is_matrix = isinstance(kernel, MatrixKernel)
+    return EntryKernel(kernel if is_matrix else Separable(kernel, np.eye(num_outputs)))  # type: ignore[arg-type]
 
 
-def fit_coupled(ridge: Any, batch: Batch, shapes: Shapes, throw: bool) -> "CoupledRidgeModel":
-    """Solve (G + n Λ) c = y, where G has an m × m block for each pair of samples."""
-    num_rows, num_outputs = batch.y.shape
-    learner, shares = scalar_ridge(ridge, num_outputs)
-    xp, dtype = namespace(batch, shares), batch.x.dtype
-    weights = xp.tile(xp.asarray(shares, dtype), num_rows)
-    if batch.weights is not None:
-        weights = weights * xp.repeat(batch.weights, num_outputs)
-    inner = learner.fit(
-        by_entry(batch.x, num_outputs), batch.y.ravel(), weights=weights, throw=throw
+def pooled(regularization: Parameter, num_outputs: int) -> Parameter:
+    """The λ of the scalar problem."""
+    return (
+        1 / (1 / regularization).sum() if jnp.ndim(regularization) else regularization / num_outputs
     )
-    # The kernel is kept once, on the outer learner, where `load` looks for a user's function.
-    state = with_fields(inner, learner=None)
-    return CoupledRidgeModel(
-        ridge, state, inner.status, jax.device_put(np.asarray(num_rows)), *shapes, dtype.name
+
+
+def entry_samples(samples: Samples, regularization: Parameter) -> Samples:
+    """The samples of the scalar problem, whose weights stand for the outputs' own λ."""
+    (num_rows, num_outputs), xp = samples.y.shape, namespace(samples, regularization)
+    weights = xp.repeat(samples.weights, num_outputs)
+    if jnp.ndim(regularization):
+        shares = pooled(regularization, num_outputs) / regularization
+        weights = weights * xp.tile(xp.asarray(shares, weights.dtype), num_rows)
+    return Samples(
+        by_entry(samples.x, num_outputs), samples.y.reshape(-1, 1), weights, len(weights)
     )
 
 
 class CoupledRidgeModel(Model):
-    """The result of `KernelRidge.fit` with a matrix-valued kernel or a λ for each output."""
+    """The result of `KernelRidge.fit` with a matrix-valued kernel or a λ for each output.
+
+    Each of its landmarks or centres serves one output.
+    """
 
     @property
     def expansion(self) -> Expansion:
         """The function as Σ K(·, x_i) c_i."""
-        inner = self._inner.expansion
+        self._require_usable()
+        inner = self._state.expansion(self._entry_kernel)
         outputs = inner.centers[:, -1].astype(jnp.int32)
-        masks = jax.nn.one_hot(outputs, self._num_outputs, dtype=inner.centers.dtype)
-        coefficients = (masks * inner.coefficients[:, None]).reshape(-1, *self.target_shape)
+        masks = jax.nn.one_hot(outputs, math.prod(self.target_shape), dtype=self._dtype)
+        coefficients = (masks * inner.coefficients).reshape(-1, *self.target_shape)
         return Expansion(self.kernel, inner.centers[:, :-1], coefficients, inner.size)
 
-    def rkhs_norm(self) -> Float[Array, ""]:
+    def rkhs_norm(self) -> Scalar:
         """‖f‖_K."""
-        return self._inner.rkhs_norm()
+        self._require_usable()
+        return self._state.norm(self._entry_kernel)
 
     @property
-    def solver(self) -> Solver:
-        """The solver in use, which is never `Auto`."""
-        return self._inner.solver
-
-    @property
-    def rank(self) -> Array:
-        """The number of landmarks or centres, each of which serves one output."""
-        return self._state.rank
-
-    @property
-    def _basis(self) -> Basis | None:
-        return self._state._basis
+    def _entry_kernel(self) -> Kernel:
+        return entry_kernel(self.kernel, math.prod(self.target_shape))
 
     @property
     def _centers(self) -> Float[Array, "n d"]:
-        return self._state._centers[..., :-1]
+        centers = self._state.space.centers
+        return namespace(centers).asarray(centers)[:, :-1]
 
-    @property
-    def _num_outputs(self) -> int:
-        return int(np.prod(self.target_shape))
-
-    @property
-    def _inner(self) -> Model:
-        return with_fields(self._state, learner=scalar_ridge(self.learner, self._num_outputs)[0])
-
-    def _predict_checked(self, points: Float[Data, "q d"]) -> Float[Array, "q *m"]:
-        values = self._inner._predict_checked(by_entry(points, self._num_outputs))
-        flat = namespace(values).asarray(values)
-        return jax.device_put(flat.reshape(len(points), *self.target_shape))
+    def _predict(self, points: Float[Data, "q d"]) -> Float[Data, "q m"]:
+        return self._state.predict(
+            self._entry_kernel, by_entry(points, math.prod(self.target_shape))
+        )

@@ -1,26 +1,31 @@
 """Kernel recursive least squares: its hyperparameters and its model."""
 
-from typing import Any, ClassVar, Self
+from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float
 
-from .._core.parameters import Parameter, parameter
-from .._core.status import Status, flag
-from .._core.storable import with_fields
-from .._core.tracing import is_traced
-from ..kernels.base import Kernel, require_kernel
-from ..solvers import dense, rank
-from ..solvers.basis import Basis
-from ..solvers.batches import Batch
-from ..solvers.choices import Auto, Exact, LowRank, Solver
-from ..solvers.normal_equations import empty_equations
-from . import rls_exact, rls_low_rank
+from .._core import Parameter, Scalar, Status, is_traced, namespace, parameter
+from ..kernels import Kernel, require_kernel
+from ..solvers import Basis, Solver, Space, Task
 from .base import require_solver
 from .online import OnlineLearner, OnlineModel
 from .penalized import PenalizedModel, explain_ill_conditioned
+from .rls_exact import CholeskyState
+from .rls_low_rank import InformationState
+
+
+class RLSModel(OnlineModel, PenalizedModel):
+    """The result of `KernelRLS.fit`."""
+
+    learner: "KernelRLS"
+    _state: CholeskyState | InformationState
+
+    @property
+    def penalty(self) -> Scalar:
+        """The learner's penalty."""
+        return jnp.asarray(self.learner.penalty, self._dtype)
 
 
 class KernelRLS(OnlineLearner):
@@ -46,6 +51,7 @@ class KernelRLS(OnlineLearner):
     forgetting: Parameter | None
 
     _default_capacity: ClassVar[int] = 1024
+    _model_type: ClassVar[type[OnlineModel]] = RLSModel
 
     def __init__(
         self,
@@ -61,69 +67,19 @@ class KernelRLS(OnlineLearner):
             1 if forgetting is None else forgetting, "forgetting", above=0, at_most=1
         )
         self.forgetting = factor if is_traced(factor) or factor < 1 else None
-        self.solver = require_solver(solver, (Auto, Exact, LowRank))
+        self.solver = require_solver(solver, "RLS")
 
-    def _automatic_basis(self, x: Float[np.ndarray, "n d"]) -> Basis | None:
-        # Exact forgetting factorises at every step, so landmarks pay much sooner.
-        budget = rank.rank_budget_against_solves(len(x) if self.forgetting is None else 4 * len(x))
-        basis = rank.exact_basis(self.kernel, x, budget, self._tolerance(x.dtype))
-        return basis if basis is not None and self._is_safe_in(basis, len(x)) else None
+    def _task(self, num_samples: int) -> Task:
+        fading = 0.0 if self.forgetting is None else 1 - self.forgetting
+        share = namespace(fading).maximum(1 / max(num_samples, 1), fading)
+        return Task("RLS", num_samples, self.penalty * share, self.forgetting is not None)
 
-    def _is_safe_in(self, basis: Basis, num_samples: int) -> bool:
-        fading = 0 if self.forgetting is None else 1 - float(self.forgetting)
-        per_sample = float(self.penalty) * max(1 / num_samples, fading)
-        return rank.is_safe_for_ridge(basis, per_sample, num_samples)
-
-    def _first_capacity(self, num_samples: int) -> int:
-        return dense.dense_size(num_samples)
-
-    def _blank_model(self, room: Any, num_outputs: int, **common: Any) -> "RLSModel":
-        blank = empty_equations if isinstance(room, Basis) else rls_exact.empty_factorization
-        return RLSModel(self, blank(room, num_outputs), **common)
+    def _empty_state(self, space: Space, num_outputs: int) -> CholeskyState | InformationState:
+        if isinstance(space, Basis):
+            return InformationState.empty(space, num_outputs)
+        return CholeskyState.empty(space, num_outputs, self.forgetting is None)
 
     def _explain(self, status: Status, dtype: np.dtype) -> str:
         if status == Status.ILL_CONDITIONED:
             return explain_ill_conditioned("penalty", self.penalty, dtype)
         return super()._explain(status, dtype)
-
-
-class RLSModel(OnlineModel, PenalizedModel):
-    """The result of `KernelRLS.fit`."""
-
-    @property
-    def penalty(self) -> Float[Array, ""]:
-        """The learner's penalty."""
-        return jnp.asarray(self.learner.penalty, self._centers.dtype)
-
-    def _sample_weights(self) -> Float[Array, " n"]:
-        return self._state.sample_weights(self.learner.forgetting)
-
-    def _outgrown(self, x: Float[np.ndarray, "n d"]) -> Self | None:
-        return self._widened(x, rank.LARGEST_AUTOMATIC_RANK)
-
-    def _pieces(self, batch: Batch, is_first: bool) -> Any:
-        if self._basis is not None:
-            return super()._pieces(batch, is_first)
-        if is_first or (self.learner.forgetting is not None and len(batch.x) > 8):
-            # One factorisation of everything beats many extensions of it.
-            return [(batch.padded(len(self._centers)), is_first)]
-        return super()._pieces(batch, is_first)
-
-    def _absorb(self, batch: Batch, with_errors: bool, is_first: bool) -> tuple[Self, Any]:
-        kernel, penalty, forgetting = self.kernel, self.penalty, self.learner.forgetting
-        settings = kernel, penalty, forgetting, self._state, batch, with_errors
-        state: Any
-        errors: Any
-        if self._basis is None:
-            state, errors = rls_exact.absorb(*settings, is_first)
-            failed = dense.is_swamped(kernel, state.centers, state.targets, state.coefficients)
-        else:
-            state, errors = rls_low_rank.absorb(*settings)
-            failed = ~jnp.isfinite(state.weights).all()
-        if with_errors:
-            is_real = jnp.arange(len(errors), dtype=jnp.int32) < batch.size
-            failed |= (is_real[:, None] & ~jnp.isfinite(errors)).any()
-        status = flag(self.status, failed, Status.ILL_CONDITIONED)
-        is_allowed = (penalty > 0) & (forgetting is None or (forgetting > 0) & (forgetting <= 1))
-        status = flag(status, ~is_allowed, Status.INVALID_INPUT)
-        return with_fields(self, _state=state, status=status), errors

@@ -1,82 +1,108 @@
 """RLS in a basis, in information form: sums of squares only ever grow or fade, so stay definite."""
 
+from typing import TYPE_CHECKING, Self
+
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, Int
 
-from .._core.linalg import add_to_diagonal, inverse_cholesky, matmul
-from .._core.parameters import Parameter
-from .._core.storable import with_fields
-from ..kernels.base import Kernel
-from ..solvers.batches import Batch, Tile, scan_tiles
-from ..solvers.normal_equations import NormalEquations, moments_of
-from ..solvers.sizes import rows_per_tile
-from .rls_exact import age_weights
+from .._core import Parameter, Scalar, Status, add_to_diagonal, flag, inverse_cholesky, matmul
+from ..solvers import Basis, NormalEquations, Samples, Tile, moments_of, rows_per_tile, scan_tiles
+from .online_state import Errors, OnlineState
 
-
-def _added(
-    system: NormalEquations, forgetting: Parameter | None, features: Array, y: Array, size: Array
-) -> NormalEquations:
-    """The system after the first `size` of some samples."""
-    change = moments_of(features, y, age_weights(forgetting, len(y), size, y.dtype))
-    if forgetting is not None:
-        fading = jnp.expm1(jnp.log(forgetting).astype(y.dtype) * size.astype(y.dtype))
-        change = change + fading * system.moments
-    return system.changed_by(change)
+if TYPE_CHECKING:
+    from .rls import RLSModel
 
 
-def _block_errors(system: NormalEquations, penalty: Array, features: Array, y: Array) -> Array:
-    """Prequential errors: a triangular whitening takes out what earlier rows of the block tell."""
-    whitening = inverse_cholesky(add_to_diagonal(system.gram, penalty))
-    whitened = matmul(features, whitening.T)
-    residuals = y - matmul(whitened, matmul(whitening, system.right))
-    within = inverse_cholesky(add_to_diagonal(matmul(whitened, whitened.T), 1))
-    return matmul(within, residuals) / jnp.diag(within)[:, None]
+def age_weights(
+    forgetting: Parameter | None, length: int, size: ArrayLike, dtype: np.dtype
+) -> Float[Array, " length"]:
+    """forgetting^age for the first `size` of `length` rows, the last of age 0, and then zeros."""
+    ages = size - 1 - jnp.arange(length, dtype=jnp.int32)
+    if forgetting is None:
+        return (ages >= 0).astype(dtype)
+    rate = jnp.log(forgetting).astype(dtype)
+    return jnp.where(ages >= 0, jnp.exp(rate * jnp.maximum(ages, 0).astype(dtype)), 0)
 
 
-def _stepwise_errors(
-    system: NormalEquations, penalty: Array, forgetting: Parameter, features: Array, y: Array
-) -> Array:
-    """The penalty does not fade with the data, so each step has a system of its own."""
-
-    def step(now: NormalEquations, row: tuple[Array, Array]) -> tuple[NormalEquations, Array]:
-        feature, target = row
-        error = target - matmul(feature, now.solved(penalty).weights)
-        return _added(now, forgetting, feature[None], target[None], jnp.int32(1)), error
-
-    return jax.lax.scan(jax.checkpoint(step, prevent_cse=False), system, (features, y))[1]
+def rls_status(model: "RLSModel", failed: Array, errors: Errors | None, size: ArrayLike) -> Array:
+    """The status of a step, given whether its solution failed."""
+    if errors is not None:
+        is_real = jnp.arange(len(errors), dtype=jnp.int32) < size
+        failed |= (is_real[:, None] & ~jnp.isfinite(errors)).any()
+    forgetting = model.learner.forgetting
+    is_allowed = (model.penalty > 0) & (forgetting is None or (forgetting > 0) & (forgetting <= 1))
+    return flag(flag(Status.OK, failed, Status.ILL_CONDITIONED), ~is_allowed, Status.INVALID_INPUT)
 
 
-def absorb(
-    kernel: Kernel,
-    penalty: Float[Array, ""],
-    forgetting: Parameter | None,
-    system: NormalEquations,
-    batch: Batch,
-    with_errors: bool,
-) -> tuple[NormalEquations, Float[Array, "n m"]]:
-    """The solved system after a batch, and the prequential errors if they are wanted."""
-    start = system
+class InformationState(NormalEquations, OnlineState):
+    """The normal equations of the samples so far, each weighted by its age."""
 
-    def learn(carry: tuple, tile: Tile) -> tuple[tuple, Array]:
-        now = restored(carry)
-        basis, features = now.basis.observe(kernel, tile.x)
-        errors = tile.y
-        if with_errors and forgetting is None:
-            errors = _block_errors(now, penalty, features * tile.weights[:, None], tile.y)
-        elif with_errors and forgetting is not None:
-            errors = _stepwise_errors(now, penalty, forgetting, features, tile.y)
-        now = _added(now, forgetting, features, tile.y, tile.valid.sum(dtype=jnp.int32))
-        return (now.moments, now.rounding, basis.peaks), errors
+    def absorb(
+        self, model: "RLSModel", samples: Samples, with_errors: bool
+    ) -> tuple[Self, Int[Array, ""], Errors]:
+        penalty, forgetting = model.penalty, model.learner.forgetting
 
-    def restored(carry: tuple) -> NormalEquations:
         # The loop carries only what changes, since a gradient stores the carry of every tile.
-        moments, rounding, peaks = carry
-        basis = with_fields(start.basis, peaks=peaks)
-        return with_fields(start, basis=basis, moments=moments, rounding=rounding)
+        def restored(moments: Array, rounding: Array, peaks: Array) -> Self:
+            return type(self)(self.space._replace(peaks=peaks), self.coordinates, moments, rounding)
 
-    width, num_rows = system.basis.width, len(batch.x)
-    length = min(num_rows, max(64, width)) if with_errors else rows_per_tile(num_rows, width)
-    carry = system.moments, system.rounding, system.basis.peaks
-    carry, errors = scan_tiles(learn, carry, batch, length)
-    return restored(carry).solved(penalty), errors
+        def learn(carry: tuple[Array, ...], tile: Tile) -> tuple[tuple[Array, ...], Array]:
+            now, errors = restored(*carry), tile.y
+            basis, features = now.space.observe(model.kernel, tile.x)
+            if with_errors and forgetting is None:
+                errors = now._block_errors(penalty, features * tile.weights[:, None], tile.y)
+            elif with_errors:
+                errors = now._stepwise_errors(penalty, forgetting, features, tile.y)
+            now = now._added(forgetting, features, tile.y, tile.valid.sum(dtype=jnp.int32))
+            return (now.moments, now.rounding, basis.peaks), errors
+
+        width, num_rows = self.space.width, len(samples.x)
+        length = min(num_rows, max(64, width)) if with_errors else rows_per_tile(num_rows, width)
+        carry, errors = scan_tiles(
+            learn, (self.moments, self.rounding, self.space.peaks), samples, length
+        )
+        state = restored(*carry).solved(penalty)
+        return (
+            state,
+            rls_status(model, ~jnp.isfinite(state.coordinates).all(), errors, samples.size),
+            errors,
+        )
+
+    def moved_to(self, model: "RLSModel", space: Basis) -> Self:
+        def project(coordinates: Array) -> Array:
+            return self.space.project(model.kernel, coordinates, space)
+
+        gram = project(project(self.gram).T)
+        moments = jnp.concatenate([(gram + gram.T) / 2, project(self.right)], axis=1)
+        return type(self)(space, project(self.coordinates), moments, jnp.zeros_like(moments))
+
+    def _added(self, forgetting: Parameter | None, features: Array, y: Array, size: Array) -> Self:
+        """The system after the first `size` of some samples."""
+        change = moments_of(features, y, age_weights(forgetting, len(y), size, y.dtype))
+        if forgetting is not None:
+            fading = jnp.expm1(jnp.log(forgetting).astype(y.dtype) * size.astype(y.dtype))
+            change = change + fading * self.moments
+        return self.changed_by(change)
+
+    def _block_errors(self, penalty: Scalar, features: Array, y: Array) -> Array:
+        """Prequential errors: a triangular whitening takes out what earlier rows tell."""
+        whitening = inverse_cholesky(add_to_diagonal(self.gram, penalty))
+        whitened = matmul(features, whitening.T)
+        residuals = y - matmul(whitened, matmul(whitening, self.right))
+        within = inverse_cholesky(add_to_diagonal(matmul(whitened, whitened.T), 1))
+        return matmul(within, residuals) / jnp.diag(within)[:, None]
+
+    def _stepwise_errors(
+        self, penalty: Scalar, forgetting: Parameter | None, features: Array, y: Array
+    ) -> Array:
+        """The penalty does not fade with the data, so each step has a system of its own."""
+
+        def step(now: Self, row: tuple[Array, Array]) -> tuple[Self, Array]:
+            feature, target = row
+            error = target - matmul(feature, now.solved(penalty).coordinates)
+            return now._added(forgetting, feature[None], target[None], jnp.int32(1)), error
+
+        return jax.lax.scan(jax.checkpoint(step, prevent_cse=False), self, (features, y))[1]

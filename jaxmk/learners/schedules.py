@@ -1,22 +1,21 @@
 """Step sizes and regularization that change with the number of samples seen."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Float, Int
 
-from .._core.arrays import default_float
-from .._core.parameters import Parameter, as_pytree_function, parameter
-from .._core.storable import Storable
+from .._core import Parameter, as_pytree_function, default_float, parameter
 
-Schedule: TypeAlias = Callable[[Any], ArrayLike]
+Schedule: TypeAlias = Callable[[Array], ArrayLike]
 
 
-class PowerDecay(Storable):
+class PowerDecay(eqx.Module):
     """The schedule initial · (t + offset)^−power, for t = 0, 1, 2, …
 
     As a regularization, `initial` may hold one value for each output.

@@ -1,13 +1,15 @@
 """One step of the SGD recursion, whatever holds the function.
 
-With averaging, a state has twice the columns: the iterate's, and then the average's.
+A stack holds the iterate's coordinates and, with Polyak averaging, the average's beside them.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
+
+Stack = Float[Array, "n k"]
 
 
 class Steps(NamedTuple):
@@ -22,7 +24,7 @@ class Steps(NamedTuple):
 
 
 def move(
-    stack: Float[Array, "k n"], push: Any, shrink: Array, blend: Array | None
+    stack: Float[Array, "k n"], push: Array, shrink: Array, blend: Array | None
 ) -> Float[Array, "k n"]:
     """One step on the rows of the iterate and of the average.
 
@@ -38,7 +40,7 @@ def move(
 def start_shares(shares: Float[Array, " k"], steps: Steps) -> tuple[Array, Float[Array, "b k"]]:
     """The multiples of f_0 in the iterate and the average after the tile, and before each step."""
 
-    def step(change: Array, row: tuple) -> tuple[Array, Array]:
+    def step(change: Array, row: tuple[Array, Array | None]) -> tuple[Array, Array]:
         # Summing the small changes apart from the shares keeps them in float32.
         now = shares + change
         shrink, blend = row
@@ -49,3 +51,33 @@ def start_shares(shares: Float[Array, " k"], steps: Steps) -> tuple[Array, Float
 
     change, before = jax.lax.scan(step, jnp.zeros_like(shares), (steps.shrink, steps.blend))
     return shares + change, before
+
+
+def advanced_stack(stack: Stack, steps: Steps, errors: Float[Array, "b m"]) -> tuple[Stack, Stack]:
+    """At the end of a block: the old coordinates, and the coefficient of each step's new term.
+
+    For the old function and for each new term, `lost` is 1 − Π(1 − shrink) over the later steps,
+    and `gained` is its share in the average. `faded` is the share of itself that the average
+    loses. Nothing is divided, so any shrink is safe.
+    """
+
+    def step_back(
+        later: tuple[Array, ...], row: tuple[Array, Array]
+    ) -> tuple[tuple[Array, ...], ...]:
+        lost, gained, faded = later
+        shrink, blend = row
+        gained = gained + blend * (1 - faded)
+        earlier = lost + shrink * (1 - lost), gained * (1 - shrink), faded + blend * (1 - faded)
+        return earlier, (lost, gained)
+
+    zero = jnp.zeros_like(steps.shrink[0])
+    rows = steps.shrink, jnp.zeros_like(steps.size) if steps.blend is None else steps.blend
+    old_shares, (new_lost, new_gained) = jax.lax.scan(step_back, (zero,) * 3, rows, reverse=True)
+    lost, gained, faded = (share[None] for share in old_shares)
+    pushes = steps.size[:, None] * errors
+    old, average = jnp.split(stack, [errors.shape[1]], axis=1)
+    kept, added = old - lost * old, pushes - new_lost * pushes
+    if steps.blend is None:
+        return kept, added
+    average = average + (gained * old - faded * average)
+    return jnp.hstack([kept, average]), jnp.hstack([added, new_gained * pushes])

@@ -10,9 +10,9 @@ from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from .. import kernels
-from .._core.storable import with_fields
+from .._core import on_host
 from ..kernels import Kernel
-from ..learners import KernelRidge, KernelRLS, KernelSGD
+from ..learners import KernelRidge, KernelRLS, KernelSGD, Model
 from ..solvers import Solver
 
 _NAMED_KERNELS: dict[str, Any] = {
@@ -50,10 +50,9 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator, abc.ABC):
         )
         return x, np.asarray(y, np.float64)
 
-    def _keep(self, model: Any) -> Self:
+    def _keep(self, model: Model) -> Self:
         # As NumPy arrays, the float64 values survive pickling where x64 mode is off.
-        arrays = jax.device_get(with_fields(model, learner=None))
-        self.model_ = with_fields(arrays, learner=model.learner)
+        self.model_ = on_host(model)
         return self
 
     def predict(self, X: Any) -> np.ndarray:

@@ -1,6 +1,56 @@
 """How a learner does its linear algebra, and the kernel expansions that result."""
 
-from .choices import Auto, ConjugateGradient, Exact, LowRank, Solver
+from .auto import Auto
+from .base import Fit as Fit
+from .base import Method as Method
+from .base import Solver
+from .base import Task as Task
+from .conjugate_gradient import ConjugateGradient
+from .exact import DenseFactor as DenseFactor
+from .exact import DenseSolution as DenseSolution
+from .exact import Exact
+from .exact import is_ill_conditioned as is_ill_conditioned
+from .exact import require_dense_memory as require_dense_memory
+from .exact import ridge_matrix as ridge_matrix
 from .expansion import Expansion
+from .expansion import checked_points as checked_points
+from .expansion import require_precision as require_precision
+from .factor import Factor
+from .factor import PenalizedSolution as PenalizedSolution
+from .landmarks import cover as cover
+from .landmarks import padded_rank as padded_rank
+from .landmarks import survey as survey
+from .low_rank import LowRank
+from .normal_equations import NormalEquations as NormalEquations
+from .normal_equations import moments_of as moments_of
+from .posterior import Posterior as Posterior
+from .products import apply_kernel as apply_kernel
+from .products import map_pieces as map_pieces
+from .products import map_rows as map_rows
+from .samples import Samples
+from .samples import Tile as Tile
+from .samples import is_invalid as is_invalid
+from .samples import keep_for_gradient as keep_for_gradient
+from .samples import padded as padded
+from .samples import pieces as pieces
+from .samples import rows_between as rows_between
+from .samples import scan_tiles as scan_tiles
+from .samples import take as take
+from .samples import zero_padded as zero_padded
+from .sizes import rows_per_tile as rows_per_tile
+from .solution import Solution as Solution
+from .spaces import Basis as Basis
+from .spaces import Buffer as Buffer
+from .spaces import Space as Space
 
-__all__ = ["Auto", "ConjugateGradient", "Exact", "Expansion", "LowRank", "Solver"]
+# Names outside __all__ serve jaxmk's other packages, and are not public.
+__all__ = [
+    "Auto",
+    "ConjugateGradient",
+    "Exact",
+    "Expansion",
+    "Factor",
+    "LowRank",
+    "Samples",
+    "Solver",
+]

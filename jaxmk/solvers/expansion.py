@@ -1,16 +1,23 @@
 """A function of the form Σ c_i K(x_i, ·), which is what every learner learns."""
 
+import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
-from .._core.arrays import Data, as_float, as_float_beside, as_rows, default_float, require_finite
-from .._core.linalg import safe_sqrt
-from .._core.storable import Storable
-from .._core.tracing import compiled
-from ..kernels.base import Kernel
-from ..kernels.matrix_valued import MatrixKernel, require_any_kernel, require_outputs
+from .._core import (
+    Data,
+    as_float,
+    as_float_beside,
+    as_rows,
+    compiled,
+    default_float,
+    require_finite,
+    safe_sqrt,
+)
+from ..kernels import Kernel, MatrixKernel, require_any_kernel, require_outputs
 from .products import apply_kernel, map_pieces
 
 
@@ -42,7 +49,7 @@ def checked_points(
     return points
 
 
-class Expansion(Storable):
+class Expansion(eqx.Module):
     """The function f(x) = Σ_i coefficients[i] · K(centers[i], x).
 
     Args:
@@ -83,23 +90,20 @@ class Expansion(Storable):
     def __call__(self, x: ArrayLike) -> Float[Array, "q *m"]:
         """f at points of shape (q,) or (q, d), in memory of the order of the output."""
         points = checked_points(self.kernel, x, self.centers, self.size)
-        return map_pieces(_compiled_evaluate, self, points, len(self.centers))
+        return jax.device_put(map_pieces(_evaluate, self, points, len(self.centers)))
 
     def rkhs_norm(self) -> Float[Array, ""]:
         """‖f‖_K = √(cᵀGc), with the squares summed over the outputs."""
         return _norm(self)
 
 
-def evaluate(function: Expansion, points: Float[Array, "q d"]) -> Float[Array, "q *m"]:
-    """`function(points)` without checks."""
+@compiled
+def _evaluate(function: Expansion, points: Float[Array, "q d"]) -> Float[Array, "q *m"]:
     columns = function.coefficients.reshape(len(function.centers), -1)
     values = apply_kernel(function.kernel, points, function.centers, columns, function.size)
     return values.reshape(len(points), *function.coefficients.shape[1:])
 
 
-_compiled_evaluate = compiled(evaluate)
-
-
 @compiled
 def _norm(function: Expansion) -> Float[Array, ""]:
-    return safe_sqrt(jnp.sum(function.coefficients * evaluate(function, function.centers)))
+    return safe_sqrt(jnp.sum(function.coefficients * _evaluate(function, function.centers)))

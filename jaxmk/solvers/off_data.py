@@ -7,97 +7,105 @@ dual coefficients α = residuals / penalty, which are large when the regularizat
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
-from .._core.arrays import Data
-from .._core.linalg import matmul
-from .._core.storable import Storable
-from .._core.tracing import compiled, only_if, results_are_traced
-from ..kernels.base import Kernel, kernel_diagonal
-from .basis import Basis
-from .batches import Batch, Tile, scan_tiles
+from .._core import Data, Scalar, compiled, is_traced, matmul, only_if
+from ..kernels import Kernel
 from .normal_equations import NormalEquations
 from .products import apply_kernel, map_pieces, map_rows
+from .samples import Samples, Tile, scan_tiles
 from .sizes import rows_per_tile
+from .spaces import kernel_errors
 
 
-class KeptSamples(Storable):
-    """A fit's samples, and the kernel error of a query above which they are needed."""
+class SystemWithSamples(NormalEquations):
+    """Solved normal equations that have kept their samples.
 
-    batch: Batch
-    threshold: Float[Array, ""]
+    Attributes:
+        threshold: The kernel error of a query above which the samples are needed.
+    """
+
+    samples: Samples
+    penalty: Scalar
+    threshold: Scalar
+
+    def predict(self, kernel: Kernel, points: Float[Data, "q d"]) -> Float[Data, "q m"]:
+        """The exact predictions, at O(n) for each point that is far from the samples."""
+        values, is_far = map_pieces(_nearby_values, (self, kernel), points, self.space.width)
+
+        def correction(rows: Data) -> Data:
+            operands = self, kernel, *dual_coefficients(self, kernel, self.samples, self.penalty)
+            return map_pieces(_missed, operands, rows, len(self.samples.x))
+
+        if is_traced(is_far):
+            return only_if(
+                is_far.any(),
+                lambda: values + jnp.where(is_far[:, None], correction(points), 0),
+                values,
+            )
+        if np.any(is_far):
+            values[is_far] += correction(points[is_far])
+        return values
 
 
-def keep_samples(
-    batch: Batch, basis: Basis, regularization: float, tolerance: float
-) -> KeptSamples:
-    """The samples of a concrete fit that reached the tolerance."""
-    # A query with kernel error e is off by at most √(e · basis.error) · Σ|α|, and Σ|α| is at most
-    # the targets' scale over the regularization.
-    dtype = basis.landmarks.dtype
-    allowed = (5e-7 if dtype == np.float64 else 1e-3) * regularization
-    floor = tolerance * float(basis.scale)
-    error = max(float(basis.error), float(np.finfo(dtype).eps * basis.scale), 1e-300)
-    threshold = min(max(allowed**2 / error, floor), float(np.finfo(dtype).max))
-    return KeptSamples(batch, jax.device_put(np.asarray(threshold, dtype)))
+def keeping_samples(
+    system: NormalEquations,
+    samples: Samples,
+    penalty: Float[Data, ""],
+    regularization: float,
+    tolerance: float,
+) -> NormalEquations:
+    """A concrete system that reached the tolerance, with its samples if they can correct it."""
+    error, _, scale = np.asarray(system.space.peaks).tolist()
+    # The correction divides by λ, so it needs a kernel error well below that.
+    if not error < regularization / 10:
+        return system
+    # A query with kernel error e is off by at most √(e · error) · Σ|α|, and Σ|α| is at most the
+    # targets' scale over the regularization.
+    precision = np.finfo(samples.x.dtype)
+    allowed = (5e-7 if precision.bits == 64 else 1e-3) * regularization
+    threshold = max(
+        allowed**2 / max(error, float(precision.eps) * scale, 1e-300), tolerance * scale
+    )
+    threshold = np.asarray(min(threshold, float(precision.max)), samples.x.dtype)
+    samples, penalty, threshold = jax.device_put((samples, penalty, threshold))
+    return SystemWithSamples(**vars(system), samples=samples, penalty=penalty, threshold=threshold)
 
 
 @compiled
-def _kernel_errors(operands: tuple[Kernel, Basis], points: Float[Array, "q d"]) -> Array:
-    kernel, basis = operands
-
-    def on_tile(rows: Array) -> Array:
-        return kernel_diagonal(kernel, rows) - jnp.sum(basis.features(kernel, rows) ** 2, axis=1)
-
-    return map_rows(on_tile, points, basis.width)
-
-
-@compiled
-def _dual(kernel: Kernel, system: NormalEquations, batch: Batch, penalty: Array) -> tuple:
-    """α, and the coordinates of its expansion in the basis."""
+def dual_coefficients(
+    system: NormalEquations, kernel: Kernel, samples: Samples, penalty: Scalar
+) -> tuple[Float[Array, "r m"], Float[Array, "n m"]]:
+    """The coordinates of Σ α_i K(x_i, ·) in the basis, and α."""
 
     def on_tile(projection: Array, tile: Tile) -> tuple[Array, Array]:
-        features = system.basis.features(kernel, tile.x)
-        dual = (tile.y - matmul(features, system.weights)) * (tile.weights / penalty)[:, None]
-        return projection + matmul(features.T, dual), dual
+        features = system.space.features(kernel, tile.x)
+        dual = (tile.y - matmul(features, system.coordinates)) * (tile.weights / penalty)[:, None]
+        return projection + matmul(dual.T, features).T, dual
 
-    length = rows_per_tile(len(batch.x), system.basis.width)
-    return scan_tiles(on_tile, jnp.zeros_like(system.weights), batch, length)
+    length = rows_per_tile(len(samples.x), system.space.width)
+    return scan_tiles(on_tile, jnp.zeros_like(system.coordinates), samples, length)
 
 
 @compiled
-def _missed(operands: tuple, points: Float[Array, "q d"]) -> Float[Array, "q m"]:
-    kernel, basis, batch, (projection, dual) = operands
-    whole = apply_kernel(kernel, points, batch.x, dual, batch.size)
-    return whole - apply_kernel(kernel, points, basis.landmarks, basis.coefficients(projection))
+def _nearby_values(
+    operands: tuple[SystemWithSamples, Kernel], points: Float[Array, "q d"]
+) -> tuple[Float[Array, "q m"], Bool[Array, " q"]]:
+    system, kernel = operands
+
+    def on_tile(rows: Array) -> tuple[Array, Array]:
+        features = system.space.features(kernel, rows)
+        is_far = kernel_errors(kernel, rows, features)[0] > system.threshold
+        return matmul(features, system.coordinates), is_far
+
+    return map_rows(on_tile, points, system.space.width)
 
 
-def corrected(
-    kernel: Kernel,
-    system: NormalEquations,
-    kept: KeptSamples,
-    penalty: Float[Array, ""],
-    points: Float[Data, "q d"],
-    values: Float[Array, "q *m"],
-) -> Float[Array, "q *m"]:
-    """The low-rank predictions `values`, made exact where needed at O(n) a point."""
-    basis = system.basis
-    errors = map_pieces(_kernel_errors, (kernel, basis), points, basis.width)
-
-    def missed_at(rows: Data) -> Array:
-        operands = kernel, basis, kept.batch, _dual(kernel, system, kept.batch, penalty)
-        return map_pieces(_missed, operands, rows, len(kept.batch.x))
-
-    if results_are_traced(errors, values):
-        far = errors > kept.threshold
-        return only_if(
-            far.any(),
-            lambda: values + jnp.where(far[:, None], missed_at(points), 0).reshape(values.shape),
-            values,
-        )
-    rows = np.flatnonzero(np.asarray(errors) > np.asarray(kept.threshold))
-    if not rows.size:
-        return values
-    mended = np.array(values)
-    mended[rows] += np.asarray(missed_at(points[rows])).reshape(mended[rows].shape)
-    return jax.device_put(mended)
+@compiled
+def _missed(
+    operands: tuple[SystemWithSamples, Kernel, Array, Array], points: Float[Array, "q d"]
+) -> Float[Array, "q m"]:
+    system, kernel, projection, dual = operands
+    basis, (x, _, _, size) = system.space, system.samples
+    whole = apply_kernel(kernel, points, jnp.asarray(x), dual, jnp.asarray(size))
+    return whole - apply_kernel(kernel, points, basis.centers, basis.coefficients(projection))

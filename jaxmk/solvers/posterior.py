@@ -1,26 +1,25 @@
 """What a ridge system leaves undetermined: the variance and determinant of confidence bands."""
 
-import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._core.linalg import matmul
-from .._core.tracing import compiled
-from ..kernels.base import Kernel, kernel_diagonal, kernel_table
-from .products import map_rows
+from .._core import Module, Scalar, matmul
+from ..kernels import Kernel, kernel_table
+from .spaces import kernel_errors
 
 
-class Posterior(eqx.Module):
+class Posterior(Module):
     """K(x, z) − k_xᵀ(G + aI)⁻¹k_z = K(x, z) − ⟨v_x, v_z⟩ + ⟨R v_x, R v_z⟩.
 
-    Here v_x = whitening @ K(centers, x). A dense system has no R, the `remainder`.
+    Here v_x = whitening @ K(centers, x). A dense system has no R, the `remainder`. The methods
+    are those of a `Factor`.
     """
 
     kernel: Kernel
     centers: Float[Array, "n d"]
     whitening: Float[Array, "n n"]
     remainder: Float[Array, "n n"] | None
-    log_determinant: Float[Array, ""]
+    log_det: Scalar
 
     def _parts(self, points: Float[Array, "q d"]) -> tuple[Array, Array]:
         explained = matmul(kernel_table(self.kernel, points, self.centers.T), self.whitening.T)
@@ -28,22 +27,14 @@ class Posterior(eqx.Module):
             return explained, explained[:, :0]
         return explained, matmul(explained, self.remainder.T)
 
+    def posterior_variance(self, points: Float[Array, "q d"]) -> Float[Array, " q"]:
+        explained, restored = self._parts(points)
+        return kernel_errors(self.kernel, points, explained)[0] + jnp.sum(restored**2, axis=1)
 
-@compiled
-def variance(posterior: Posterior, points: Float[Array, "q d"]) -> Float[Array, " q"]:
-    """The posterior's diagonal, never negative."""
+    def posterior_covariance(self, points: Float[Array, "q d"]) -> Float[Array, "q q"]:
+        explained, restored = self._parts(points)
+        prior = kernel_table(self.kernel, points, points.T)
+        return prior - matmul(explained, explained.T) + matmul(restored, restored.T)
 
-    def on_tile(rows: Array) -> Array:
-        explained, restored = posterior._parts(rows)
-        unexplained = kernel_diagonal(posterior.kernel, rows) - jnp.sum(explained**2, axis=1)
-        return jnp.maximum(unexplained, 0) + jnp.sum(restored**2, axis=1)
-
-    return map_rows(on_tile, points, len(posterior.centers))
-
-
-@compiled
-def covariance(posterior: Posterior, points: Float[Array, "q d"]) -> Float[Array, "q q"]:
-    """The posterior between all pairs of the points."""
-    explained, restored = posterior._parts(points)
-    prior = kernel_table(posterior.kernel, points, points.T)
-    return prior - matmul(explained, explained.T) + matmul(restored, restored.T)
+    def log_determinant(self) -> Scalar:
+        return self.log_det

@@ -2,18 +2,16 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from .._core.arrays import Data
-from .._core.tracing import only_if, results_are_traced
-from ..kernels.base import PairFunction
-from .batches import pad_rows, piece_bounds
-from .sizes import even_tile, round_up, rows_per_tile, tile_sizes
+from .._core import Data, Tree, only_if, platform, results_are_traced
+from ..kernels import PairFunction
+from .samples import pad_rows, piece_bounds
+from .sizes import even_tile, round_up, rows_per_tile
 from .tile_product import tile_product
 
 
@@ -23,31 +21,32 @@ def _stack_tiles(array: Array, length: int, padding: str) -> Array:
     return padded.reshape(len(padded) // length, length, array.shape[1])
 
 
-def map_rows(
-    function: Callable[[Array], Array], points: Float[Array, "q d"], width: int
-) -> Float[Array, "q ..."]:
+def map_rows(function: Callable[[Array], Tree], points: Float[Array, "q d"], width: int) -> Tree:
     """A function of many points, applied in tiles small enough to meet `width` columns."""
     length = rows_per_tile(len(points), width)
     if len(points) <= length:
         return function(points)
     remembering = jax.checkpoint(function, prevent_cse=False)
     values = jax.lax.map(remembering, _stack_tiles(points, length, "edge"))
-    return values.reshape(-1, *values.shape[2:])[: len(points)]
+    return jax.tree.map(lambda part: jax.lax.collapse(part, 0, 2)[: len(points)], values)
 
 
 def map_pieces(
-    function: Callable[..., Array], operands: Any, points: Float[Data, "q d"], width: int
-) -> Array:
-    """A compiled `function(operands, points)`, on concrete points in pieces of a few shapes."""
+    function: Callable[..., Tree], operands: object, points: Float[Data, "q d"], width: int
+) -> Tree:
+    """A compiled `function(operands, points)`, whose results have a row for each point.
+
+    Concrete points go in pieces of a few shapes, and give NumPy arrays.
+    """
     if results_are_traced(operands, points) or not len(points):
         return function(operands, points)
     # Padding costs as much as points do, so long pieces pay only against few columns.
     lengths = (8, 1024, 16384) if width <= 1024 else (8, 256)
-    values = []
-    for start, stop, length in piece_bounds(len(points), lengths):
-        piece = function(operands, pad_rows(points[start:stop], length))
-        values.append(np.asarray(piece)[: stop - start])
-    return jax.device_put(np.concatenate(values))
+    results = [
+        function(operands, pad_rows(points[start:stop], length))
+        for start, stop, length in piece_bounds(len(points), lengths)
+    ]
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(points)], *results)
 
 
 def apply_kernel(
@@ -58,7 +57,7 @@ def apply_kernel(
     size: Int[Array, ""] | None = None,
 ) -> Float[Array, "q m"]:
     """K(points, centers) @ coefficients. Coefficients from row `size` on must be 0."""
-    length = even_tile(len(centers), tile_sizes().columns, 8)
+    length = even_tile(len(centers), platform().tile_columns, 8)
     tiles = (
         jnp.arange(0, len(centers), length, dtype=jnp.int32),
         _stack_tiles(centers, length, "edge").mT,

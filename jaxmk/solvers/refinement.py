@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._core.tracing import compiled
-from ..kernels.base import Kernel, kernel_table
-from .batches import pad_rows
+from .._core import compiled, platform
+from ..kernels import Kernel, kernel_table
 from .products import apply_kernel
+from .samples import Samples, pad_rows
 from .sizes import round_up
 
+_LEAST_SIZE = 2048
 _TILE = 512
 _MAX_PASSES = 12
 _LARGEST_CONDITION = 2e6
@@ -21,13 +22,13 @@ _RESIDUAL = 1e-12
 
 
 @compiled
-def _rough_tile(kernel: Kernel, x: Array, z: Array, x_roots: Array, z_roots: Array) -> Array:
+def _float32_tile(kernel: Kernel, x: Array, z: Array, x_roots: Array, z_roots: Array) -> Array:
     tile = x_roots[:, None] * z_roots[None, :] * kernel_table(kernel, x, z.T)
     # The offset keeps products of far-apart samples clear of slow subnormal numbers.
     return (tile + 1e-12).astype(jnp.float32)
 
 
-def _rough_triangle(kernel: Kernel, x: np.ndarray, roots: np.ndarray) -> Float[np.ndarray, "n n"]:
+def _float32_triangle(kernel: Kernel, x: np.ndarray, roots: np.ndarray) -> Float[np.ndarray, "n n"]:
     """I + S G S in float32, on and above the diagonal."""
     size = len(x)
     x, roots = (pad_rows(array, round_up(size, _TILE)) for array in (x, roots))
@@ -35,7 +36,7 @@ def _rough_triangle(kernel: Kernel, x: np.ndarray, roots: np.ndarray) -> Float[n
     for top in range(0, size, _TILE):
         for left in range(top, size, _TILE):
             rows, columns = slice(top, top + _TILE), slice(left, left + _TILE)
-            tile = _rough_tile(kernel, x[rows], x[columns], roots[rows], roots[columns])
+            tile = _float32_tile(kernel, x[rows], x[columns], roots[rows], roots[columns])
             matrix[rows, columns] = np.asarray(tile)[: size - top, : size - left]
     matrix[np.diag_indices(size)] += 1
     return matrix
@@ -45,15 +46,18 @@ _apply_kernel = compiled(apply_kernel)
 
 
 def solve_by_refinement(
-    kernel: Kernel, x: np.ndarray, y: np.ndarray, weights: np.ndarray, penalty: np.ndarray
+    kernel: Kernel, samples: Samples, penalty: np.ndarray
 ) -> Float[np.ndarray, "n m"] | None:
-    """The coefficients, or None if the system is too ill-conditioned for this method."""
+    """The coefficients, or None if the system is too small or too ill-conditioned for this."""
+    x, y, weights = (np.asarray(array) for array in (samples.x, samples.y, samples.weights))
+    if len(x) < _LEAST_SIZE or x.dtype != np.float64 or not platform().refines:
+        return None
     from scipy import linalg
 
     if not np.dot(weights, np.asarray(kernel.diagonal(x))) < _LARGEST_CONDITION * penalty:
         return None
     roots = np.sqrt(weights / penalty)[:, None]
-    triangle = _rough_triangle(kernel, x, roots[:, 0]).T
+    triangle = _float32_triangle(kernel, x, roots[:, 0]).T
     try:
         factor = linalg.cho_factor(triangle, lower=True, overwrite_a=True, check_finite=False)
     except linalg.LinAlgError:

@@ -1,20 +1,6 @@
-"""Tile sizes for each platform, and the few shapes that concrete data are padded to."""
+"""Tile lengths, and the few shapes that concrete data are padded to."""
 
-from typing import NamedTuple
-
-import jax
-
-
-class TileSizes(NamedTuple):
-    """A tile of kernel values stays in a CPU's cache, or fills a GPU."""
-
-    rows: int
-    columns: int
-
-
-def tile_sizes() -> TileSizes:
-    """The tile for the default platform."""
-    return TileSizes(256, 1024) if jax.default_backend() == "cpu" else TileSizes(1024, 16384)
+from .._core import platform
 
 
 def round_up(size: int, multiple: int) -> int:
@@ -30,6 +16,11 @@ def padded_size(size: int, least: int, steps_per_doubling: int = 1) -> int:
     return round_up(size, max(power_below // steps_per_doubling, 1))
 
 
+def dense_size(num_rows: int) -> int:
+    """The padded size of a dense system. Large ones cost more to pad than to compile."""
+    return num_rows if num_rows > 4096 else padded_size(num_rows, 256, steps_per_doubling=8)
+
+
 def even_tile(size: int, longest: int, multiple: int) -> int:
     """The length of equal tiles, of about `longest` at most, that cover `size` rows."""
     if size <= multiple:
@@ -40,6 +31,6 @@ def even_tile(size: int, longest: int, multiple: int) -> int:
 
 def rows_per_tile(num_rows: int, width: int) -> int:
     """How many rows to take at once against `width` columns: a multiple of 256, or all."""
-    tile = tile_sizes()
-    longest = min(max(tile.rows * tile.columns // width, tile.rows), 64 * tile.rows)
+    rows, columns = platform().tile_rows, platform().tile_columns
+    longest = min(max(rows * columns // width, rows), 64 * rows)
     return even_tile(num_rows, longest, 256)

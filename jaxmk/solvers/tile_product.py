@@ -5,9 +5,8 @@ import jax.numpy as jnp
 from equinox.internal import unvmap_all
 from jaxtyping import Array, Float
 
-from .._core.linalg import matmul
-from ..kernels import Gaussian, MatrixKernel, Separable
-from ..kernels.base import PairFunction, kernel_table
+from .._core import matmul
+from ..kernels import Gaussian, MatrixKernel, PairFunction, Separable, kernel_table
 
 _LEAST_DIMENSION_FOR_PRODUCTS = 4
 _LARGEST_SQUARED_REACH = 100  # in lengthscales; an exponent is then off by about 1e-14 at most

@@ -1,24 +1,29 @@
 """The file: a NumPy `.npz` archive that holds a JSON manifest and the arrays that it names."""
 
 import json
+import math
 import os
+import zipfile
 from typing import Any
 
+import equinox as eqx
+import jax
 import numpy as np
 
-from .._core.files import atomic_write
-from .._core.storable import Storable
-from .._core.tracing import is_traced
-from .trees import Decoder, encode
+from .._core import atomic_write, is_traced
+from . import format_1
+from .decoding import Damage, Decoder
+from .encoding import Arrays, encode, own_fields
+from .schema import kind_of
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MANIFEST = "jaxmk_manifest"
 
 
-def save(file: str | os.PathLike[str], model: Storable) -> None:
+def save(file: str | os.PathLike[str], model: object) -> None:
     """Write a model, a learner or a forecaster to one file. A crash leaves an older file whole.
 
-    A user's function is not stored, though the arrays of a callable pytree are: see `load`.
+    A user's functions and classes are not stored, though the numbers in them are: see `load`.
 
     Examples:
         >>> import tempfile
@@ -28,31 +33,34 @@ def save(file: str | os.PathLike[str], model: Storable) -> None:
         ...     int(mk.load(f"{folder}/model.jaxmk").update([2.0], [3.0]).num_samples)
         3
     """
-    if not isinstance(model, Storable) or not isinstance(file, str | os.PathLike):
+    is_own = own_fields(model) is not None and isinstance(model, eqx.Module)
+    is_model = hasattr(model, "predict") and not jax.tree_util.all_leaves([model])
+    if not (kind_of(model) or is_own or is_model) or not isinstance(file, str | os.PathLike):
         raise ValueError(
-            "save takes a path and then one of jaxmk's models, learners or forecasters, but got "
+            "save takes a path and then a model, a learner or a forecaster, but got "
             f"{type(file).__name__} and {type(model).__name__}."
         )
     if is_traced(model):
         raise ValueError("A traced model has no values to save: call save outside jit and grad.")
-    arrays: dict[str, Any] = {}
+    arrays: Arrays = {}
     manifest = json.dumps({"format": FORMAT_VERSION, "contents": encode(model, arrays)})
     arrays[_MANIFEST] = np.frombuffer(manifest.encode(), np.uint8)
     with atomic_write(file) as stream:
         np.savez(stream, **arrays)
 
 
-def load(file: str | os.PathLike[str], *, like: Storable | None = None) -> Any:
+def load(file: str | os.PathLike[str], *, like: object = None) -> Any:
     """Read what `save` wrote. No code in the file is run.
 
     Args:
         file: The path.
-        like: Needed if the learner holds a user's function, such as a kernel function or an optax
-            schedule: a learner built the same way, from which the functions are taken.
+        like: Needed if the object holds a user's function or class, such as a kernel function or an
+            optax schedule: a learner or a model built the same way, from which those are taken.
     """
     with open(file, "rb") as stream:
         try:
             with np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
+                _require_honest_headers(archive.zip)
                 manifest = json.loads(archive[_MANIFEST].tobytes())
                 arrays = dict(archive)
             version, contents = int(manifest["format"]), manifest["contents"]
@@ -68,6 +76,19 @@ def load(file: str | os.PathLike[str], *, like: Storable | None = None) -> Any:
             "Upgrade jaxmk."
         )
     try:
-        return Decoder(arrays, str(file)).decode_root(contents, like)
-    except (KeyError, TypeError) as error:
+        contents = format_1.translate(contents, arrays) if version == 1 else contents
+        return Decoder(arrays, str(file), like).decode(contents, like, "model")
+    except Damage as error:
+        raise ValueError(f"{file} is damaged: {error}.") from None
+    except (LookupError, TypeError, AttributeError, RecursionError) as error:
         raise ValueError(f"{file} is damaged: its manifest has a fault at {error}.") from None
+
+
+def _require_honest_headers(archive: zipfile.ZipFile) -> None:
+    """NumPy allocates what an array's header declares before it reads any of it."""
+    for entry in archive.infolist():
+        with archive.open(entry) as stream:
+            np.lib.format.read_magic(stream)
+            shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+        if math.prod(shape) * dtype.itemsize > entry.file_size:
+            raise Damage(entry.filename)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import operator
 import platform
 from collections.abc import Callable
 from importlib import metadata
@@ -9,16 +10,22 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from .. import __version__
-from .._core.arrays import default_float
-from .._core.storable import with_fields
-from ..solvers import Exact
-from .design import AnyLearner, Study
+from .._core import default_float
+from ..learners import KernelLearner, KernelSGD, Learner, evaluate_schedule
+from ..solvers import Samples, Solver
+from .design import Study
 from .planning import Cell
 
+# A part of a study, a function that uses it, and that function's other arguments.
+Call = tuple[Any, ...]
+
 _LONGEST_LISTED = 400
+_LIBRARIES = ("jaxmk", "builtins", "numpy", "jax", "jaxlib")
 
 
 def describe_study(study: Study, cells: list[Cell]) -> dict[str, Any]:
@@ -69,34 +76,63 @@ def numbers_in(description: Any, prefix: str) -> dict[str, float]:
     return {prefix: description} if type(description) in (int, float) else {}
 
 
-def _holds_function(description: Any) -> bool:
-    if isinstance(description, dict):
-        return "python" in description or _holds_function(list(description.values()))
-    return isinstance(description, list) and any(map(_holds_function, description))
+def _is_users(value: object) -> bool:
+    return _library(value) != "jaxmk" if callable(value) else _library(value) not in _LIBRARIES
+
+
+def _library(value: object) -> str:
+    return type(value).__module__.partition(".")[0]
+
+
+def _holds_users_code(tree: object) -> bool:
+    return any(map(_is_users, jax.tree.leaves(tree, is_leaf=_is_users)))
 
 
 def _function_digests(study: Study, cells: list[Cell]) -> dict[str, str]:
-    """A user's function is known by the program that it traces to, with all that it closes over."""
-    digests = {}
-    small = {cell.chain: dataclasses.replace(cell.dataset, size=4) for cell in cells}
-    for name, dataset in small.items():
-        if _holds_function(describe(study.chains[name])):
-            digests[f"chain {name}"] = _traced_digest(dataset.draw, np.uint32(0))
-    problem = cells[0].dataset.problem
-    for name, learner in study.learners.items():
-        if _holds_function(describe(learner)):
-            digests[f"learner {name}"] = _traced_digest(
-                _predictor(learner), problem.points[:2], problem.mean[:2]
-            )
-    return digests
+    """A user's function is known by the program that it traces to, with all that it closes over.
+
+    jaxmk's own code around it is left out, so that a later release can resume the study.
+    """
+    calls: dict[str, list[Call]] = {}
+    for cell in cells:
+        source, problem = study.chains[cell.chain], cell.dataset.problem
+        noise = np.zeros(source.chain.noise_shape, default_float())
+        calls[f"chain {cell.chain}"] = [
+            (source.chain, type(source.chain).step, problem.points[0], noise),
+            (source.target, operator.call, problem.points[:2]),
+        ]
+    x, y = (part[np.arange(8) % len(part)] for part in (problem.points, problem.mean))
+    calls |= {f"learner {name}": _calls(learner, x, y) for name, learner in study.learners.items()}
+    digests = {
+        name: "".join(_traced_digest(*call) for call in group if _holds_users_code(call[0]))
+        for name, group in calls.items()
+    }
+    return {name: digest for name, digest in digests.items() if digest}
 
 
-def _predictor(learner: AnyLearner) -> Callable[..., Any]:
-    return lambda x, y: with_fields(learner, solver=Exact()).fit(x, y, throw=False).predict(x)
+def _calls(learner: Learner, x: Array, y: Array) -> list[Call]:
+    if not isinstance(learner, KernelLearner) or _library(learner) != "jaxmk":
+        return [(learner, lambda own, x, y: own.fit(x, y, throw=False).predict(x), x, y)]
+    rows, kernel = x.reshape(len(x), -1), learner.kernel
+    samples = Samples(rows, y.reshape(len(y), -1), None, len(x))
+
+    def solve(solver: Solver, x: Array) -> Array:
+        return solver.factorize(kernel, samples, jnp.ones((), x.dtype)).solve()(x)
+
+    calls: list[Call] = [
+        (kernel, type(kernel).evaluate, rows[0], rows[1]),
+        (learner.solver, solve, rows),
+    ]
+    if isinstance(learner, KernelSGD):
+        schedules = learner.step_size, learner.regularization
+        calls += [(each, evaluate_schedule, np.arange(2), x.dtype) for each in schedules]
+        calls.append((learner.initial_function, operator.call, x))
+    return calls
 
 
-def _traced_digest(function: Callable[..., Any], *arguments: Any) -> str:
-    traced = jax.jit(lambda *inputs: function(*inputs)).trace(*arguments)
+def _traced_digest(part: object, function: Callable[..., object], *arguments: object) -> str:
+    arrays, rest = eqx.partition(arguments, eqx.is_array)
+    traced = jax.jit(lambda arrays: function(part, *eqx.combine(arrays, rest))).trace(arrays)
     return _digest(traced.lower(lowering_platforms=("cpu",)).as_text().encode())
 
 

@@ -7,13 +7,11 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from .._core.parameters import count, parameter
-from ..chains import AbstractChain
-from ..chains.simulation import resolve_start
-from ..learners import KernelRidge, KernelRLS, KernelSGD
-from ..sampling.recorded import checked_offset
-
-AnyLearner = KernelRidge | KernelRLS | KernelSGD
+from .._core import count, parameter
+from ..bounds import Bound
+from ..chains import AbstractChain, resolve_start
+from ..learners import Learner
+from ..sampling import checked_offset
 
 SCHEME_OPTIONS = {
     "trajectory": (),
@@ -97,6 +95,9 @@ class Study:
         bounds: Whether to work out the bounds that apply.
         failure_probability: The chance with which a bound may fail.
         memory_mb: The budget, on each device, for the seeds that run together.
+        own_bounds: Further bounds on the excess risk, by name. Each is called as
+            `bound(learner, problem, num_samples, failure_probability)`, and returns a
+            `mk.bounds.Bound`, or None for a learner that it does not cover.
 
     Examples:
         >>> kernel = mk.kernels.Gaussian(1.0)
@@ -109,7 +110,7 @@ class Study:
     def __init__(
         self,
         chains: Mapping[str, AbstractChain | Source],
-        learners: Mapping[str, AnyLearner],
+        learners: Mapping[str, Learner],
         sampling: Iterable[str | Scheme] | str | Scheme = "trajectory",
         *,
         sample_sizes: Iterable[int] = (100, 300, 1000, 3000, 10_000),
@@ -117,12 +118,13 @@ class Study:
         bounds: bool = True,
         failure_probability: float = 0.05,
         memory_mb: float = 512,
+        own_bounds: Mapping[str, Callable[..., Bound | None]] | None = None,
     ) -> None:
         self.chains = {
             name: each if isinstance(each, Source) else Source(each)
             for name, each in _named(chains, "chains", AbstractChain | Source).items()
         }
-        self.learners = _named(learners, "learners", AnyLearner)
+        self.learners = _named(learners, "learners", Learner)
         schemes = [sampling] if isinstance(sampling, str | Scheme) else list(sampling)
         self.sampling = tuple(s if isinstance(s, Scheme) else Scheme(s) for s in schemes)
         if not schemes or len(set(map(str, self.sampling))) < len(schemes):
@@ -139,6 +141,7 @@ class Study:
             parameter(failure_probability, "failure_probability", above=0, below=1)
         )
         self.memory_mb = float(parameter(memory_mb, "memory_mb", above=0))
+        self.own_bounds = _named(own_bounds, "own_bounds", Callable) if own_bounds else {}
 
 
 def _named(items: Any, what: str, kind: Any) -> dict[str, Any]:
@@ -146,6 +149,6 @@ def _named(items: Any, what: str, kind: Any) -> dict[str, Any]:
         raise ValueError(f"{what} must be a dictionary from names to {what}, and not empty.")
     for name, item in items.items():
         if not isinstance(item, kind):
-            kinds = " or ".join(each.__name__ for each in kind.__args__)
+            kinds = " or ".join(each.__name__ for each in getattr(kind, "__args__", [kind]))
             raise ValueError(f"{what}[{name!r}] must be a {kinds}, but is a {type(item).__name__}.")
     return dict(items)

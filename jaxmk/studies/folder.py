@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from .._core.files import atomic_write
+from .._core import atomic_write
 from .description import first_difference
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD, CHUNKS = "study.json", "chunks"
 RESULTS, SUMMARY, BOUNDS = "results.csv", "summary.csv", "bounds.csv"
 FIGURE, REPORT = "learning-curves.png", "report.html"
@@ -58,8 +58,7 @@ class Folder:
             stored = json.loads((self.path / RECORD).read_bytes())
             is_newer = stored["format"] > FORMAT_VERSION
             if not is_newer:
-                # The digest of a user's function changes with the libraries that trace it.
-                ignored = {} if _libraries(stored) == _libraries(record) else {"functions": None}
+                ignored = {} if _has_comparable_digests(stored, record) else {"functions": None}
                 before, now = stored["configuration"] | ignored, record["configuration"] | ignored
         except (ValueError, KeyError, TypeError):
             raise self._refusal(f"has a {RECORD} that is not the record of a study") from None
@@ -74,7 +73,9 @@ class Folder:
         if _libraries(self.record) == _libraries(record):
             return
         notice = f"{self.path} was begun with {_libraries(self.record)}"
-        if self.record["configuration"]["functions"]:
+        if record["configuration"]["functions"] and not _has_comparable_digests(
+            self.record, record
+        ):
             notice += ", so it cannot be checked that your own functions are still the same"
         warnings.warn(f"{notice}. Its finished runs are kept as they are.", stacklevel=2)
         later = self.record.get("resumed_with", [])
@@ -106,6 +107,11 @@ class Folder:
             except (ValueError, EOFError, zipfile.BadZipFile):
                 raise ValueError(f"{file} is damaged. Remove it, and it is run again.") from None
         return found
+
+
+def _has_comparable_digests(stored: dict[str, Any], record: dict[str, Any]) -> bool:
+    """A function's digest changes with the JAX that traces it. In format 1 it covered jaxmk too."""
+    return stored["format"] > 1 and stored["versions"]["jax"] == record["versions"]["jax"]
 
 
 def _libraries(record: dict[str, Any]) -> str:

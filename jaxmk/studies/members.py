@@ -4,7 +4,7 @@ Parameters are arguments, never constants, so all settings of one shape share a 
 Drawing and learning are compiled apart, so that schemes and learners do not multiply either.
 """
 
-import itertools
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,17 +16,12 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Int
 
 from .. import sampling
-from .._core.status import Status
-from .._core.storable import with_fields
-from .._core.tracing import compiled
-from ..bounds import band_risk, facts
+from .._core import Status, Tree, compiled, has_failed, with_fields
+from ..bounds import band_risk, dimension
 from ..kernels import MatrixKernel
-from ..learners import KernelRidge, KernelRLS, KernelSGD
-from ..learners.samples import training_samples
-from ..solvers import ConjugateGradient, LowRank
-from ..solvers.basis import Basis
+from ..learners import KernelRidge, KernelRLS, Learner, OnlineLearner, Predictor, status_of
 from ..theory import Problem, excess_risk
-from .design import AnyLearner, Scheme
+from .design import Scheme
 
 _BY_SEED = PartitionSpec("seeds")
 
@@ -48,16 +43,6 @@ class Dataset(eqx.Module):
             options |= {"x0": self.start, "start_distribution": law}
         x, y = scheme(path_key, chain, num_samples=self.size, **options)
         return x, y if self.problem.target is None else self.problem.observe(noise_key, x)
-
-
-class Fitter(NamedTuple):
-    """A learner whose solver is chosen, and for an online one maybe landmarks for all seeds.
-
-    Those spare each seed the search for its own, and need no spare room: over twice as fast.
-    """
-
-    learner: AnyLearner
-    basis: Basis | None = None
 
 
 class Outcome(NamedTuple):
@@ -101,14 +86,14 @@ def draw_chunk(mesh: Mesh, dataset: Dataset, seeds: Array) -> tuple[Array, Array
 
 def scoring_problem(problem: Problem, with_band: bool) -> Problem:
     """Without a band only the points matter, so all chains of one shape can share a compilation."""
-    return problem if with_band else with_fields(problem, chain=None, target=None, noise="gaussian")
+    return problem if with_band else with_fields(problem, chain=None, target=None)
 
 
 @compiled
 def learn_chunk(
     mesh: Mesh,
     together: bool,
-    fitter: Fitter,
+    learner: Learner,
     problem: Problem,
     sizes: tuple[int, ...],
     failure_probability: Array | None,
@@ -116,42 +101,44 @@ def learn_chunk(
 ) -> Outcome:
     """Outcomes of shape (seeds, sizes)."""
 
-    def score(model: Any) -> Outcome:
+    def score(model: Predictor) -> Outcome:
         risk = excess_risk(model, problem)
         band = jnp.full_like(risk, jnp.inf)
         if failure_probability is not None:
             band = band_risk(model, problem, failure_probability=failure_probability).value
-        overflowed = ~jnp.isfinite(risk) & (model.status <= int(Status.RANK_EXHAUSTED))
-        status = jnp.where(overflowed, int(Status.DIVERGED), model.status)
-        risk = jnp.where(status > int(Status.RANK_EXHAUSTED), jnp.nan, risk)
-        return Outcome(risk, status, model.kernel_error, band)
+        status = status_of(model)
+        status = jnp.where(jnp.isfinite(risk) | has_failed(status), status, int(Status.DIVERGED))
+        kernel_error = jnp.asarray(getattr(model, "kernel_error", 0), risk.dtype)
+        return Outcome(jnp.where(has_failed(status), jnp.nan, risk), status, kernel_error, band)
 
     def member(pair: tuple[Array, Array]) -> Outcome:
-        return _curve(fitter, *pair, sizes, score)
+        return _curve(learner, *pair, sizes, score)
 
     on_device = jax.vmap(member) if together else lambda batch: jax.lax.map(member, batch)
     return _by_device(mesh, on_device, samples)
 
 
-def has_band(learner: AnyLearner, problem: Problem) -> bool:
+def has_band(learner: Learner, problem: Problem) -> bool:
     """Whether the confidence band can be valid: the target's norm must be computable."""
-    if isinstance(learner, KernelSGD) or isinstance(learner.solver, ConjugateGradient):
+    if not isinstance(learner, KernelRidge | KernelRLS) or not learner.solver._has_closed_forms:
         return False
     if isinstance(learner.kernel, MatrixKernel) or np.ndim(getattr(learner, "regularization", 0)):
         return False
-    return not problem.chain.is_estimate and facts.dimension(learner.kernel, problem) is not None
+    return not problem.chain.is_estimate and dimension(learner.kernel, problem) is not None
 
 
 def _curve(
-    fitter: Fitter, x: Array, y: Array, sizes: tuple[int, ...], score: Callable[[Any], Outcome]
+    learner: Learner,
+    x: Array,
+    y: Array,
+    sizes: tuple[int, ...],
+    score: Callable[[Predictor], Outcome],
 ) -> Outcome:
-    learner, basis = fitter
-    if not isinstance(learner, KernelRidge):
+    if isinstance(learner, OnlineLearner):
         # Snapshots have one shape, so they are scored by one piece of compiled code.
-        models = _snapshots(learner, basis, x, y, sizes)
-        arrays = [eqx.filter(with_fields(model, learner=None), eqx.is_array) for model in models]
-        return jax.lax.map(lambda model: score(with_fields(model, learner=learner)), _stack(arrays))
-    if not isinstance(learner.solver, LowRank):
+        arrays, rest = eqx.partition(learner.snapshots(x, y, sizes, throw=False), eqx.is_array)
+        return jax.lax.map(lambda model: score(eqx.combine(model, rest[0])), _stack(arrays))
+    if not (isinstance(learner, KernelRidge) and learner.solver._width):
         return _stack([score(learner.fit(x[:size], y[:size], throw=False)) for size in sizes])
 
     # A low-rank fit is so cheap that masking the later samples beats compiling each size.
@@ -161,22 +148,10 @@ def _curve(
             jnp.where(used.reshape(-1, *[1] * (a.ndim - 1)), a, a[:1]) for a in (x, y)
         )
         model = learner.fit(x_used, y_used, weights=used.astype(x.dtype), throw=False)
-        return score(with_fields(model, num_samples=size))
+        return score(dataclasses.replace(model, num_samples=size))
 
     return jax.lax.map(on_first, jnp.asarray(sizes))
 
 
-def _snapshots(
-    learner: KernelRLS | KernelSGD, basis: Basis | None, x: Array, y: Array, sizes: tuple[int, ...]
-) -> list[Any]:
-    if basis is None:
-        return learner.snapshots(x, y, sizes, throw=False)
-    batch, shapes = training_samples(learner.kernel, x, y)
-    models = [learner._blank(basis, batch.x[0], shapes)]
-    for start, stop in itertools.pairwise([0, *sizes]):
-        models.append(models[-1]._learn_prepared(batch.part(start, stop), False, not start)[0])
-    return models[1:]
-
-
-def _stack(trees: list[Any]) -> Any:
+def _stack(trees: list[Tree]) -> Tree:
     return jax.tree.map(lambda *leaves: jnp.stack(leaves), *trees)

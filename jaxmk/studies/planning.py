@@ -9,20 +9,16 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from .._core.arrays import default_float
-from .._core.memory import require_memory
-from .._core.storable import with_fields
+from .._core import default_float, require_memory, with_fields
 from ..chains import decorrelation_lag, simulate
-from ..learners import KernelRidge, KernelSGD
-from ..solvers import Auto, Exact, LowRank
-from ..solvers.rank import snug_width
+from ..learners import KernelLearner, Learner
+from ..solvers import Solver
 from ..theory import Problem
-from .design import SCHEME_OPTIONS, AnyLearner, Scheme, Study
-from .members import Dataset, Fitter, root_key, runs_seeds_together
+from .design import SCHEME_OPTIONS, Scheme, Study
+from .members import Dataset, root_key, runs_seeds_together
 from .truth import problem_of
 
 _PILOT_STEPS = 2**17
-_SAMPLES_PER_LANDMARK = 4
 _SEEDS_PER_CPU = 32  # few enough to lose little to a kill, and enough to hide the time to save
 
 
@@ -31,7 +27,7 @@ class Cell(NamedTuple):
 
     chain: str
     dataset: Dataset
-    fitters: dict[str, Fitter]
+    learners: dict[str, Learner]
 
 
 class Chunk(NamedTuple):
@@ -60,9 +56,9 @@ def plan_cells(study: Study) -> list[Cell]:
             start = None if source.start is None else problem.chain._as_state(source.start)
             pilot = _pilot(pilot_key, problem, start)
             schemes = [_with_spacing(scheme, pilot) for scheme in study.sampling]
-        fitters = _fitters(study.learners, pilot, size, name)
+        learners = _planned(study.learners, pilot, size, name)
         distinct = {str(scheme): scheme for scheme in schemes}.values()
-        cells += [Cell(name, Dataset(problem, start, each, size), fitters) for each in distinct]
+        cells += [Cell(name, Dataset(problem, start, each, size), learners) for each in distinct]
     return cells
 
 
@@ -84,42 +80,24 @@ def _with_spacing(scheme: Scheme, pilot: np.ndarray) -> Scheme:
     return Scheme(scheme.name, **given, **chosen)
 
 
-def _fitters(
-    learners: dict[str, AnyLearner], pilot: np.ndarray, size: int, chain: str
-) -> dict[str, Fitter]:
-    fitters, widest = {}, dict[Any, int]()
+def _planned(
+    learners: dict[str, Learner], pilot: np.ndarray, size: int, chain: str
+) -> dict[str, Learner]:
+    """The learners with their solvers chosen, and where they pay with landmarks for all seeds."""
+    planned, inputs = dict(learners), pilot.reshape(len(pilot), -1)
+    alike: dict[object, dict[str, Solver]] = {}
     for name, learner in learners.items():
-        with blaming(f"Learner {name!r} on chain {chain!r}"):
-            _, basis = fitters[name] = _fitter(learner, pilot.reshape(len(pilot), -1), size)
-        if basis is not None:
-            shape = jax.tree.structure(learner)
-            widest[shape] = max(widest.get(shape, 1), int(basis.rank))
+        if isinstance(learner, KernelLearner):
+            with blaming(f"Learner {name!r} on chain {chain!r}"):
+                learner.kernel.check_domain(inputs)
+                solver = learner.solver._shared(*learner._problem(inputs, size))
+            alike.setdefault(jax.tree.structure(learner), {})[name] = solver
     # Learners that differ only in their numbers get one width, and so one compilation.
-    for name, (learner, basis) in fitters.items():
-        if basis is None:
-            continue
-        width = widest[jax.tree.structure(learner)]
-        if isinstance(learner, KernelRidge):
-            fitters[name] = Fitter(with_fields(learner, solver=LowRank(snug_width(width + 2))))
-        else:
-            fitters[name] = Fitter(
-                with_fields(learner, solver=LowRank(width)), basis.resized(width)
-            )
-    return fitters
-
-
-def _fitter(learner: AnyLearner, pilot: np.ndarray, size: int) -> Fitter:
-    """The learner with its solver chosen; or as it is, with the landmarks that it should use."""
-    learner.kernel.check_domain(pilot)
-    if not isinstance(learner.solver, Auto):
-        return Fitter(learner)
-    # Landmarks depend on the kernel alone. Whether they are accurate enough is up to the learner.
-    basis = KernelSGD(learner.kernel)._automatic_basis(pilot)
-    if basis is not None and int(basis.rank) * _SAMPLES_PER_LANDMARK <= size:
-        enough = pilot[: max(size, 4096, 128 * int(basis.rank))]
-        if isinstance(learner.resolve_solver(enough).solver, LowRank):
-            return Fitter(learner, basis)
-    return Fitter(learner.resolve_solver(pilot[np.arange(size) % len(pilot)]))
+    for solvers in alike.values():
+        width = max(solver._width for solver in solvers.values())
+        for name, solver in solvers.items():
+            planned[name] = with_fields(learners[name], solver=solver._padded_to(width))
+    return planned
 
 
 def plan_chunks(study: Study, cells: list[Cell], done: list[np.ndarray], mesh: Mesh) -> list[Chunk]:
@@ -140,7 +118,7 @@ def _seeds_per_device(cell: Cell, budget: float, mesh: Mesh) -> int:
     item = default_float().itemsize
     columns = problem.points[0].size + problem.mean[0].size + math.prod(problem.chain.noise_shape)
     samples = 3 * item * size * columns
-    fitting = item * max(_working_numbers(each.learner, size) for each in cell.fitters.values())
+    fitting = item * max(_working_numbers(each, size) for each in cell.learners.values())
     together = runs_seeds_together(mesh)
     require_memory(
         (samples + fitting) * (1 if together else mesh.size),
@@ -152,9 +130,8 @@ def _seeds_per_device(cell: Cell, budget: float, mesh: Mesh) -> int:
     return max(1, min(_SEEDS_PER_CPU, int((budget - fitting) // samples)))
 
 
-def _working_numbers(learner: AnyLearner, size: int) -> int:
-    """About how many numbers one fit holds at once."""
-    if isinstance(learner.solver, Exact) and not isinstance(learner, KernelSGD):
-        return 3 * size**2
-    rank = getattr(learner.solver, "max_rank", 0)
-    return 2**19 + 8 * rank**2 + (8 if isinstance(learner.solver, LowRank) else 8 + rank) * size
+def _working_numbers(learner: Learner, size: int) -> int:
+    """About how many numbers one fit holds at once. A user's learner may well compare all pairs."""
+    if isinstance(learner, KernelLearner):
+        return learner.solver._working_numbers(learner._task(size))
+    return size * min(size, 1024)

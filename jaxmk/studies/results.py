@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .._core.status import Status
+from .._core import Status
 from .description import describe, numbers_in
 from .design import Study
 from .folder import Arrays
@@ -69,7 +69,7 @@ def _runs(study: Study, cell: Cell, chunks: list[Arrays]) -> pd.DataFrame:
         for name in Outcome._fields
     }
     columns["status"] = np.array([status.name for status in Status])[columns["status"]]
-    axes = [[cell.chain], [str(cell.dataset.scheme)], list(cell.fitters), study.sample_sizes]
+    axes = [[cell.chain], [str(cell.dataset.scheme)], list(cell.learners), study.sample_sizes]
     index = pd.MultiIndex.from_product([*axes, range(study.seeds)], names=[*_POINT, "seed"])
     return pd.DataFrame(
         {name: values.ravel() for name, values in columns.items()}, index
@@ -114,12 +114,11 @@ def _bounds(
 ) -> pd.DataFrame:
     rows = []
     for cell in cells:
-        if not study.bounds or cell.dataset.problem.chain.is_estimate:
+        if cell.dataset.problem.chain.is_estimate:
             continue
-        for name, (learner, _) in cell.fitters.items():
-            sizes, failure = study.sample_sizes, study.failure_probability
+        for name, learner in cell.learners.items():
             try:
-                found = list(bound_rows(learner, cell.dataset, sizes, failure))
+                found = list(bound_rows(study, learner, cell.dataset))
             except ValueError as error:  # the errors are still worth having
                 warnings.warn(f"No bounds for {name!r} on {cell.chain!r}: {error}", stacklevel=5)
             else:

@@ -10,17 +10,15 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from .._core.arrays import default_float
-from .._core.status import Status
-from .._core.storable import with_fields
-from ..solvers import Auto, LowRank
-from ..solvers.rank import snug_width
+from .._core import Status, default_float, with_fields
+from ..learners import KernelLearner, Learner
+from ..solvers import LowRank, padded_rank
 from . import members
 from .description import describe_study, first_difference, versions
 from .design import Study
 from .folder import Arrays, Folder, pack, unpack
 from .hosts import Hosts
-from .members import Fitter, Outcome
+from .members import Outcome
 from .planning import Cell, Chunk, blaming, plan_cells, plan_chunks
 from .report import write_outputs
 from .results import Results, gather
@@ -133,24 +131,25 @@ def _compute(study: Study, cell: Cell, chunk: Chunk, mesh: Mesh) -> Arrays:
     with blaming(f"Chain {cell.chain!r}"):
         samples = members.draw_chunk(mesh, cell.dataset, members.shard(mesh, seeds, chunk.size))
     outcomes = []
-    for name, fitter in cell.fitters.items():
+    for name, learner in cell.learners.items():
         with blaming(f"Learner {name!r} on chain {cell.chain!r}"):
-            outcome = _learn(study, cell, mesh, fitter, samples)
-            if isinstance(study.learners[name].solver, Auto):
-                _redo_inexact(study, cell, mesh, fitter, samples, outcome, len(seeds))
+            outcome = _learn(study, cell, mesh, learner, samples)
+            given = study.learners[name]
+            if isinstance(given, KernelLearner) and given.solver._is_exact:
+                _redo_inexact(study, cell, mesh, learner, samples, outcome, len(seeds))
         outcomes.append(outcome)
     fields = zip(Outcome._fields, zip(*outcomes, strict=True), strict=True)
     arrays = {name: np.stack(values)[:, : len(seeds)] for name, values in fields}
     return arrays | {"cell": np.array(chunk.cell), "seeds": seeds}
 
 
-def _learn(study: Study, cell: Cell, mesh: Mesh, fitter: Fitter, samples: Any) -> Outcome:
+def _learn(study: Study, cell: Cell, mesh: Mesh, learner: Learner, samples: Any) -> Outcome:
     problem = cell.dataset.problem
-    with_band = study.bounds and members.has_band(fitter.learner, problem)
+    with_band = study.bounds and members.has_band(learner, problem)
     outcome = members.learn_chunk(
         mesh,
         members.runs_seeds_together(mesh),
-        fitter,
+        learner,
         members.scoring_problem(problem, with_band),
         study.sample_sizes,
         np.asarray(study.failure_probability, default_float()) if with_band else None,
@@ -160,14 +159,19 @@ def _learn(study: Study, cell: Cell, mesh: Mesh, fitter: Fitter, samples: Any) -
 
 
 def _redo_inexact(
-    study: Study, cell: Cell, mesh: Mesh, fitter: Fitter, samples: Any, outcome: Outcome, count: int
+    study: Study,
+    cell: Cell,
+    mesh: Mesh,
+    learner: Learner,
+    samples: Any,
+    outcome: Outcome,
+    count: int,
 ) -> None:
     """Seeds that went where the pilot did not run again, with more landmarks, and their own."""
     missed = np.flatnonzero((outcome.status[:count] == Status.RANK_EXHAUSTED).any(axis=1))
     if not len(missed):
         return
-    solver = LowRank(snug_width(2 * getattr(fitter.learner.solver, "max_rank", 1)))
-    roomier = Fitter(with_fields(fitter.learner, solver=solver))
+    roomier = with_fields(learner, solver=LowRank(padded_rank(2 * learner.solver._width + 4)))  # type: ignore[attr-defined]
     x, y = map(np.asarray, samples)
     size = mesh.size * (
         max(1, len(x) // mesh.size // 4) if members.runs_seeds_together(mesh) else 1

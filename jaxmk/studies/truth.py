@@ -8,11 +8,8 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
 
 from .. import sampling
-from .._core.arrays import as_float, require_finite
-from .._core.tracing import compiled
-from ..chains import AbstractChain, UnknownQuantity
-from ..chains.discretization import even_points
-from ..chains.simulation import Walker
+from .._core import as_float, compiled, require_finite
+from ..chains import AbstractChain, UnknownQuantity, Walker, even_points
 from ..theory import Problem
 from .design import Source
 

@@ -4,9 +4,8 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from .._core.parameters import count
-from ..kernels.base import Kernel, require_kernel
-from ..kernels.matrix_valued import MatrixKernel
+from .._core import count
+from ..kernels import Kernel, MatrixKernel, require_kernel
 from ..learners import KernelSGD
 
 

@@ -7,9 +7,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from .._core.arrays import as_rows
-from .._core.linalg import safe_sqrt
-from .._core.tracing import results_are_traced
+from .._core import as_rows, results_are_traced, safe_sqrt
 from ..chains import AbstractChain
 from ..learners import KernelSGD
 from ..solvers import Expansion

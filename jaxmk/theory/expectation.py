@@ -13,12 +13,9 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from .._core.linalg import matmul
-from .._core.parameters import count
-from .._core.tracing import is_traced
-from ..chains import AbstractChain
-from ..chains.mixing import power
-from ..kernels.base import kernel_diagonal
+from .._core import count, is_traced, matmul
+from ..chains import AbstractChain, power
+from ..kernels import kernel_diagonal
 from ..learners import KernelSGD
 from .arguments import require_scheme, require_sgd
 from .errors import values_at_points

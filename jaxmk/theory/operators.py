@@ -9,10 +9,8 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from .._core.arrays import as_float, as_rows, require_finite
-from .._core.linalg import Square, safe_sqrt, solve_positive
-from .._core.parameters import parameter
-from ..kernels.base import Kernel, kernel_table
+from .._core import Square, as_float, as_rows, parameter, require_finite, safe_sqrt, solve_positive
+from ..kernels import Kernel, kernel_table
 from ..solvers import Expansion
 from .arguments import require_scalar_kernel
 from .spectral import Columns, apply_power, eigenpairs, negligible, resolved

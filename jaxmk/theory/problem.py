@@ -10,11 +10,18 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._core.arrays import as_float, default_float, require_finite
-from .._core.parameters import Parameter, as_pytree_function, count, parameter
-from .._core.tracing import is_traced
+from .._core import (
+    Parameter,
+    as_float,
+    as_pytree_function,
+    count,
+    default_float,
+    is_traced,
+    parameter,
+    require_finite,
+)
 from ..chains import AbstractChain, FiniteChain
-from ..kernels.base import Kernel
+from ..kernels import Kernel
 from .operators import IntegralOperator
 
 

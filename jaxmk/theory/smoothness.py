@@ -10,11 +10,8 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from .. import kernels
-from .._core.arrays import default_float
-from .._core.linalg import safe_sqrt
-from .._core.parameters import parameter
-from .._core.tracing import is_traced
-from ..kernels.base import Kernel, require_kernel
+from .._core import default_float, is_traced, parameter, safe_sqrt
+from ..kernels import Kernel, require_kernel
 
 _GOLDEN = (1 + math.sqrt(5)) / 2
 # The exponent, κ and |K|_s at lengthscale 1. The Laplacian's is the maximum of (1 − e⁻ʰ)/√h.
@@ -104,7 +101,7 @@ def holder_exponent(kernel: Kernel) -> float | None:
 def has_constant_diagonal(kernel: Kernel) -> bool:
     """Whether K(x, x) is known to be the same everywhere."""
     match kernel:
-        case kernels.Scaled():
+        case kernels.Scaled() | kernels.Separable():
             return has_constant_diagonal(kernel.kernel)
         case kernels.Sum() | kernels.Product():
             return has_constant_diagonal(kernel.left) and has_constant_diagonal(kernel.right)

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .._core.linalg import Square, eigh, matmul
+from .._core import Square, eigh, matmul
 
 Values = Float[Array, " n"]
 Columns = Float[Array, "n m"]

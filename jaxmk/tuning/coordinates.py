@@ -13,13 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .. import kernels
-from .._core.arrays import Data, default_float
-from .._core.linalg import matmul
-from ..kernels.base import PairFunction
-from ..kernels.matrix_valued import kernel_peaks
-from ..learners import KernelSGD, Learner, PowerDecay
-from ..learners.schedules import evaluate_schedule
+from .._core import Data, default_float, matmul
+from ..kernels import PairFunction, kernel_peaks
+from ..learners import KernelLearner, KernelSGD, Learner, PowerDecay, evaluate_schedule
+from ..theory import has_constant_diagonal
 from .selection import hyperparameters, with_values
 
 Vector = Float[np.ndarray, " p"]
@@ -41,11 +38,6 @@ _KINDS: dict[str, Kind] = {
     "forgetting": "forgetting",
     "kernel.coupling": "coupling",
 }
-_CONSTANT_DIAGONAL = (
-    *(kernels.Gaussian, kernels.Laplacian, kernels.Matern32, kernels.Matern52),
-    *(kernels.Periodic, kernels.Delta, kernels.Sum, kernels.Product, kernels.Scaled),
-    kernels.Separable,
-)
 
 
 class Axis(NamedTuple):
@@ -145,25 +137,24 @@ def _encoded(kind: Kind, value: Any) -> np.ndarray:
 
 
 @eqx.filter_jit
-def kernel_peak(kernel: PairFunction, inputs: Float[Data, "n d"] | None) -> Float[Array, ""]:
+def kernel_peak(kernel: PairFunction | None, inputs: Float[Data, "n d"] | None) -> Float[Array, ""]:
     """The largest K(x, x), or 1 if it is unknown or 0."""
-    if inputs is None:
+    if kernel is None or inputs is None:
         return jnp.ones((), default_float())
     peak = kernel_peaks(kernel, jnp.asarray(inputs)).max().astype(default_float())
     return jnp.where(peak == 0, 1, peak)
 
 
-def peak_inputs(kernel: PairFunction, x: Float[np.ndarray, "n d"] | None) -> np.ndarray | None:
+def peak_inputs(
+    kernel: PairFunction | None, x: Float[np.ndarray, "n d"] | None
+) -> np.ndarray | None:
     """Inputs among which K(x, x) is largest: for a stationary kernel, any one."""
-    if not _is_stationary(kernel):
+    if kernel is None:
+        return None
+    if not has_constant_diagonal(kernel):
         return x
     dimension = max((len(a) for a in jax.tree.leaves(kernel) if np.ndim(a) == 1), default=1)
     return np.zeros((1, dimension), default_float()) if x is None else x[:1]
-
-
-def _is_stationary(kernel: PairFunction) -> bool:
-    parts = [part for part in vars(kernel).values() if isinstance(part, PairFunction)]
-    return isinstance(kernel, _CONSTANT_DIAGONAL) and all(map(_is_stationary, parts))
 
 
 def parametrize(
@@ -177,7 +168,9 @@ def parametrize(
     if theorem_region:
         _require_theorem_region(learner)
     values = hyperparameters(learner)
-    axes = tuple(Axis(name, values[name].shape, _kind(name, values[name])) for name in names)
+    axes = tuple(
+        Axis(name, values[name].shape, _kind(learner, name, values[name])) for name in names
+    )
     coordinates = Coordinates(learner, jax.device_put(inputs), axes, theorem_region)
     rows = []
     for axis, unit in zip(axes, jax.device_get(coordinates.units()), strict=True):
@@ -189,10 +182,11 @@ def parametrize(
     return coordinates, box._replace(start=box.clip(box.start))
 
 
-def _kind(name: str, value: np.ndarray) -> Kind:
+def _kind(learner: Learner, name: str, value: np.ndarray) -> Kind:
     in_function = {"function", "feature_map"} & set(name.split("."))
     is_positive = (value > 0).all() or (name.endswith(".offset") and (value >= 0).all())
-    return _KINDS.get(name, "positive" if is_positive and not in_function else "free")
+    known = _KINDS if isinstance(learner, KernelLearner) else {}
+    return known.get(name, "positive" if is_positive and not in_function else "free")
 
 
 def _start_and_limits(
@@ -230,7 +224,7 @@ def _power_limits(coordinates: Coordinates, name: str, value: Any) -> tuple[floa
     return min(_POWER_MARGIN, value), max(1 - max(taken, _POWER_MARGIN), value)
 
 
-def _require_theorem_region(learner: Any) -> None:
+def _require_theorem_region(learner: Learner) -> None:
     if isinstance(learner, KernelSGD):
         step, regularization = learner.step_size, learner.regularization
         if isinstance(step, PowerDecay) and isinstance(regularization, PowerDecay):

@@ -4,29 +4,33 @@ import inspect
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import jax
 import numpy as np
 import optax
 from jax.typing import ArrayLike
+from jaxtyping import Array
 
-from .._core.arrays import as_rows, default_float, require_finite
-from .._core.parameters import count, parameter
-from .._core.status import FitError
-from .._core.storable import with_fields
-from .._core.tracing import results_are_traced
-from ..learners import Learner, OnlineLearner
-from ..learners.samples import training_samples
-from ..solvers import ConjugateGradient, LowRank, Solver
+from .._core import (
+    FitError,
+    Scalar,
+    as_rows,
+    count,
+    default_float,
+    parameter,
+    require_finite,
+    results_are_traced,
+    with_fields,
+)
+from ..learners import KernelLearner, KernelRidge, Learner, OnlineLearner, training_samples
+from ..solvers import Solver
 from . import objectives
 from .coordinates import Box, kernel_peak, parametrize, peak_inputs
 from .evaluation import Landscape
 from .result import TuningResult
-from .scoring import as_given, couples_outputs, require_learner, warn_if_approximate
+from .scoring import as_given, couples_outputs, kernel_of, require_learner, warn_if_approximate
 from .search import Run, Search, lbfgs_search, optax_search, run_together, spread_starts
 from .selection import hyperparameters, select, with_values
-from .solver_choice import solver_for_retry, solver_for_search
 
 
 def tune(
@@ -34,7 +38,7 @@ def tune(
     x: ArrayLike | None = None,
     y: ArrayLike | None = None,
     *,
-    objective: Callable[..., Any] | None = None,
+    objective: Callable[..., Scalar] | None = None,
     trainable: str | Sequence[str] | None = None,
     optimizer: optax.GradientTransformation | None = None,
     max_steps: int = 100,
@@ -53,7 +57,8 @@ def tune(
             used, which decides the solver and the largest stable step.
         y: Targets, of shape (n,) or (n, m).
         objective: Called as `objective(learner, x, y)`, or without y as `objective(learner)`. By
-            default `prequential` for SGD and RLS, and `leave_one_out` for ridge.
+            default `prequential` for SGD and RLS, `leave_one_out` for ridge, and
+            `forward_chaining` for a learner of your own.
         trainable: Names such as `"kernel.lengthscale"` or `"step_size.power"`. Part of a name,
             such as `"kernel"`, stands for all that have it. By default all are tuned, except
             schedules' offsets and what is switched off, such as a forgetting of 1.
@@ -84,30 +89,25 @@ def tune(
         tolerance = min(1e-4, 0.2 / len(data[0])) if data else 1e-4
     start_search = _searcher(optimizer, max_steps, tolerance)
     num_starts = count(num_starts, "num_starts")
-    inputs = peak_inputs(learner.kernel, rows)
-    template, names = select(learner, trainable, float(kernel_peak(learner.kernel, inputs)))
+    inputs = peak_inputs(kernel_of(learner), rows)
+    template, names = select(learner, trainable, float(kernel_peak(kernel_of(learner), inputs)))
     kernel_moves = any(name.startswith("kernel.") for name in names)
-    solver, num_evaluations = solver_for_search(learner, rows, kernel_moves), 0
+    solver, num_evaluations = _next_solver(learner, rows, None, kernel_moves), 0
     while True:
-        coordinates, box = parametrize(
-            with_fields(template, solver=solver),
-            names,
-            inputs,
-            1 if rows is None else len(rows),
-            bool(theorem_region),
-        )
-        landscape = Landscape(objective or _default_objective(learner, solver), data, coordinates)
+        size = 1 if rows is None else len(rows)
+        scored = _with_solver(template, solver)
+        coordinates, box = parametrize(scored, names, inputs, size, bool(theorem_region))
+        landscape = Landscape(objective or _default_objective(scored), data, coordinates)
         searches = [start_search(landscape, each) for each in spread_starts(box, num_starts)]
         runs, spent = run_together(searches, landscape.trials)
         num_evaluations += spent
         run = min(runs, key=lambda each: each.best.loss)
         tuned = with_values(template, {name: value[()] for name, value in run.best.values.items()})
-        roomier = None if rows is None else solver_for_retry(tuned, rows, solver)
-        if roomier is None:
+        if (following := _next_solver(tuned, rows, solver, kernel_moves)) is solver:
             break
-        solver = roomier
+        solver = following
 
-    initial_loss = _initial_loss(with_fields(learner, solver=solver), landscape, runs[0])
+    initial_loss = _initial_loss(_with_solver(learner, solver), landscape, runs[0])
     _require_usable(run, initial_loss)
     improved = run.best.loss < initial_loss
     at_limit = (run.best.point <= box.lower) | (run.best.point >= box.upper)
@@ -127,8 +127,11 @@ def tune(
 
 
 def _checked_data(
-    learner: Learner, x: Any, y: Any, objective: Any
-) -> tuple[np.ndarray | None, tuple]:
+    learner: Learner,
+    x: ArrayLike | None,
+    y: ArrayLike | None,
+    objective: Callable[..., Scalar] | None,
+) -> tuple[np.ndarray | None, tuple[Array, ...]]:
     """The inputs as rows, and the objective's arguments after the learner."""
     if y is not None and x is None:
         raise ValueError("y was given without x: pass both.")
@@ -137,17 +140,18 @@ def _checked_data(
     if objective is not None:
         _require_callable_with(objective, ["learner"] if y is None else ["learner", "x", "y"])
     if y is not None:
-        batch, shapes = training_samples(learner.kernel, x, y)
-        return np.asarray(batch.x), jax.device_put(as_given(batch, shapes))
+        samples, shapes = training_samples(kernel_of(learner), x, y)
+        return np.asarray(samples.x), jax.device_put(as_given(samples, shapes))
     if x is None:
         return None, ()
     rows = np.asarray(as_rows(x, "x"))
     require_finite(rows, "x")
-    learner.kernel.check_domain(rows)
+    if (kernel := kernel_of(learner)) is not None:
+        kernel.check_domain(rows)
     return (rows if len(rows) else None), ()
 
 
-def _require_callable_with(objective: Any, arguments: list[str]) -> None:
+def _require_callable_with(objective: Callable[..., Scalar], arguments: list[str]) -> None:
     try:
         inspect.signature(objective).bind(*arguments)
     except TypeError as error:
@@ -157,15 +161,33 @@ def _require_callable_with(objective: Any, arguments: list[str]) -> None:
         ) from None
 
 
-def _default_objective(learner: Learner, solver: Solver) -> Callable[..., Any]:
+def _next_solver(
+    learner: Learner, x: np.ndarray | None, used: Solver | None, kernel_moves: bool
+) -> Solver | None:
+    """The solver to search with. It is the one that was used, if that serves the learner too."""
+    if not isinstance(learner, KernelLearner):
+        return None
+    if x is None:
+        return learner.solver
+    return learner.solver._for_search(*learner._problem(x, len(x)), used, kernel_moves)
+
+
+def _with_solver(learner: Learner, solver: Solver | None) -> Learner:
+    return learner if solver is None else with_fields(learner, solver=solver)
+
+
+def _default_objective(learner: Learner) -> Callable[..., Scalar]:
     if isinstance(learner, OnlineLearner):
         return objectives.prequential
-    if isinstance(solver, ConjugateGradient) or couples_outputs(learner):
-        return objectives.forward_chaining
-    return objectives.leave_one_out
+    is_plain_ridge = isinstance(learner, KernelRidge) and not couples_outputs(learner)
+    if is_plain_ridge and learner.solver._has_closed_forms:  # type: ignore[attr-defined]
+        return objectives.leave_one_out
+    return objectives.forward_chaining
 
 
-def _searcher(optimizer: Any, max_steps: int, tolerance: float) -> Callable[..., Search]:
+def _searcher(
+    optimizer: optax.GradientTransformation | None, max_steps: int, tolerance: float
+) -> Callable[..., Search]:
     limits = count(max_steps, "max_steps"), float(parameter(tolerance, "tolerance", at_least=0))
     if optimizer is None:
         return lambda _, box: lbfgs_search(box, *limits)
@@ -215,7 +237,7 @@ def _warn_of_doubts(result: TuningResult, x: np.ndarray | None) -> None:
             "Tuning stopped early, where the objective or its gradient is not finite. Start "
             "elsewhere, or freeze the hyperparameter at fault with trainable."
         )
-    if isinstance(result.learner.solver, LowRank):
+    if isinstance(result.learner, KernelLearner) and result.learner.solver._width:
         if x is None:
             doubts.append(
                 "Without inputs, tune cannot check that max_rank is enough for the tuned kernel. "

@@ -8,12 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from .._core.arrays import Data, default_float
+from .._core import Data, Scalar, default_float
+from ..learners import Learner
 from .coordinates import Box, Coordinates, Vector
 from .in_order import prequential
-from .scoring import Score, inf_if_failed
+from .scoring import inf_if_failed
 from .search import Trial
 from .selection import with_values
 
@@ -21,12 +23,12 @@ from .selection import with_values
 class Landscape(eqx.Module):
     """An objective with its data, as a function of the coordinates."""
 
-    objective: Callable[..., Any]
+    objective: Callable[..., Scalar]
     data: tuple[Array, ...]
     coordinates: Coordinates
 
     @eqx.filter_jit
-    def score(self, learner: Any) -> Score:
+    def score(self, learner: Learner) -> Scalar:
         """The objective of any learner."""
         loss = self.objective(learner, *self.data)
         if not eqx.is_array_like(loss) or jnp.shape(loss) != ():
@@ -44,13 +46,13 @@ class Landscape(eqx.Module):
             for k, point in enumerate(points)
         ]
 
-    def _loss(self, point: Float[Array, " p"]) -> tuple[Score, dict[str, Array]]:
+    def _loss(self, point: Float[Array, " p"]) -> tuple[Scalar, dict[str, Array]]:
         values = self.coordinates.values(point)
         return self.score(with_values(self.coordinates.learner, values)), values
 
     def optax_update(
-        self, optimizer: optax.GradientTransformation, box: Box, state: Any, now: Trial
-    ) -> tuple[Vector, Any]:
+        self, optimizer: optax.GradientTransformation, box: Box, state: optax.OptState, now: Trial
+    ) -> tuple[Vector, optax.OptState]:
         """The optimiser's move from a trial, and its new state."""
         arrays = now.point, np.float64(now.loss), now.gradient
         move, state = _optax_update(self, optimizer, box, state, *arrays)
@@ -83,12 +85,12 @@ def _optax_update(
     landscape: Landscape,
     optimizer: optax.GradientTransformation,
     box: Box,
-    state: Any,
-    point: Any,
-    loss: Any,
-    gradient: Any,
-) -> tuple[Array, Any]:
-    def loss_inside(point: Array) -> Score:
+    state: optax.OptState,
+    point: Data,
+    loss: ArrayLike,
+    gradient: Data,
+) -> tuple[Array, optax.OptState]:
+    def loss_inside(point: Array) -> Scalar:
         inside = jnp.where(point < box.lower, box.lower, point)
         return landscape._loss(jnp.where(inside > box.upper, box.upper, inside))[0]
 

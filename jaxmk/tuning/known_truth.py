@@ -4,7 +4,6 @@ import warnings
 from functools import partial
 from typing import Any, Literal
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -12,18 +11,11 @@ from jaxtyping import Array, PRNGKeyArray
 
 from .. import bounds, theory
 from .. import sampling as schemes
-from .._core.parameters import count
-from .._core.status import Status
-from .._core.storable import with_fields
-from .._core.tracing import is_traced
+from .._core import Scalar, compiled, count, has_failed, has_missed, is_traced, with_fields
 from ..chains import AbstractChain, FiniteChain
-from ..kernels import Kernel
-from ..learners import KernelSGD, Learner
-from ..solvers import Auto, LowRank
-from ..theory import Problem
-from ..theory.arguments import require_scheme
-from ..theory.problem import as_problem
-from .scoring import Score, couples_outputs, has_failed, inf_if_failed, require_learner
+from ..learners import KernelLearner, KernelSGD, Learner, status_of
+from ..theory import Problem, as_problem, require_scheme
+from .scoring import inf_if_failed, require_learner
 
 
 def simulated_risk(
@@ -36,14 +28,14 @@ def simulated_risk(
     sampling: Literal["trajectory", "diagonal", "skeleton", "capped"] = "trajectory",
     spacing: int = 1,
     start: ArrayLike | None = None,
-) -> Score:
+) -> Scalar:
     """The true excess risk ‖f − f_ρ‖²_π of the fitted model, averaged over simulated data sets.
 
     The same key gives every learner the same data, so the score is smooth in the learner. The
     fits are traced: `Auto` means `Exact`, except on a finite chain, whose states are landmarks.
 
     Args:
-        learner: Any learner.
+        learner: Learner learner.
         problem: A `mk.theory.Problem`, or a chain whose next state is predicted.
         num_samples: The size of each data set.
         key: The data sets' source of randomness.
@@ -54,11 +46,8 @@ def simulated_risk(
     """
     problem, size = as_problem(problem), count(num_samples, "num_samples")
     spacing = require_scheme(sampling, spacing, ("trajectory", "diagonal", "skeleton", "capped"))
-    require_learner(learner).kernel.check_domain(problem.points.reshape(len(problem.points), -1))
-    has_few_states = isinstance(problem.chain, FiniteChain) and 4 * len(problem.points) <= size
-    has_scalar_fit = isinstance(learner.kernel, Kernel) and not couples_outputs(learner)
-    if isinstance(learner.solver, Auto) and has_few_states and has_scalar_fit:
-        learner = with_fields(learner, solver=LowRank(len(problem.points)))
+    if isinstance(require_learner(learner), KernelLearner):
+        learner = _planned(learner, problem, size)  # type: ignore[arg-type]
     options = {"skeleton": {"stride": spacing}, "capped": {"num_paths": spacing}}.get(sampling, {})
     law = "stationary" if start is None else None
     draw = partial(getattr(schemes, sampling), start_distribution=law, **options)
@@ -79,20 +68,30 @@ def simulated_risk(
     return risk
 
 
-@eqx.filter_jit
-def _mean_risk(learner: Learner, problem: Problem, x: Array, y: Array) -> tuple[Score, Array]:
+def _planned(learner: KernelLearner, problem: Problem, num_samples: int) -> KernelLearner:
+    states = problem.points.reshape(len(problem.points), -1)
+    learner.kernel.check_domain(states)
+    if not isinstance(problem.chain, FiniteChain):
+        return learner
+    solver = learner.solver._on_states(*learner._problem(states, num_samples))
+    return with_fields(learner, solver=solver)
+
+
+@compiled
+def _mean_risk(learner: Learner, problem: Problem, x: Array, y: Array) -> tuple[Scalar, Array]:
     @jax.checkpoint
-    def risk(samples: tuple[Array, Array]) -> tuple[Score, Array]:
+    def risk(samples: tuple[Array, Array]) -> tuple[Scalar, Array]:
         model = learner.fit(*samples, throw=False)
-        return inf_if_failed(theory.excess_risk(model, problem), has_failed(model)), model.status
+        status = status_of(model)
+        return inf_if_failed(theory.excess_risk(model, problem), has_failed(status)), status
 
     risks, statuses = jax.lax.map(risk, (x, y))
-    return risks.mean(), jnp.any(statuses == int(Status.RANK_EXHAUSTED))
+    return risks.mean(), jnp.any(has_missed(statuses))
 
 
 def expected_risk(
     learner: KernelSGD, problem: Problem | AbstractChain, num_samples: int, **options: Any
-) -> Score:
+) -> Scalar:
     """What `simulated_risk` tends to with many seeds, exactly, for SGD on a finite chain.
 
     It is the last excess risk of `mk.theory.expected_error`, whose arguments it takes, with the
@@ -107,12 +106,17 @@ def expected_risk(
 
 
 def bound(
-    learner: Any, problem: Problem | AbstractChain, num_samples: int, *, name: str, **options: Any
-) -> Score:
+    learner: Learner,
+    problem: Problem | AbstractChain,
+    num_samples: int,
+    *,
+    name: str,
+    **options: Any,
+) -> Scalar:
     """The value of a guarantee, which is inf where one of its hypotheses is violated.
 
     Args:
-        learner: Any learner.
+        learner: Learner learner.
         problem: A `mk.theory.Problem`, or a chain whose next state is predicted.
         num_samples: The size of the data set.
         name: An entry of `mk.bounds.applicable`, such as `"covering"` for ridge or

@@ -26,7 +26,7 @@ class TuningResult:
             lowers the loss, as at a kink or at rounding level; `"flat"` if the gradient is 0 at
             the start; or `"not_finite"` if every further step makes the fit fail.
         at_limit: The hyperparameters that ended at a limit of their range.
-        solver: The solver that the scores were computed with.
+        solver: The solver that the scores were computed with, if the learner has one.
         num_evaluations: How often the objective and its gradient were computed, over all starts.
     """
 
@@ -37,5 +37,5 @@ class TuningResult:
     path: dict[str, Float[np.ndarray, "steps ..."]] = field(repr=False)
     stop_reason: StopReason
     at_limit: tuple[str, ...]
-    solver: Solver
+    solver: Solver | None
     num_evaluations: int

@@ -1,50 +1,52 @@
 """What the objectives share: checked arguments, and inf for a failed fit."""
 
 import warnings
-from typing import Any, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
-from .._core.arrays import Data
-from .._core.status import Status
-from .._core.tracing import results_are_traced
-from ..learners import KernelRidge, Learner, Model
-from ..learners.ridge_coupled import by_entry, scalar_ridge
-from ..learners.samples import Shapes, training_samples
-from ..solvers import LowRank, rank
-from ..solvers.basis import Basis
-from ..solvers.batches import Batch
-from ..solvers.choices import kernel_tolerance
+from .._core import Data, results_are_traced
+from ..kernels import Kernel
+from ..learners import (
+    KernelLearner,
+    KernelRidge,
+    Learner,
+    Model,
+    Shapes,
+    training_samples,
+)
+from ..solvers import Samples
 
-Score: TypeAlias = Float[Array, ""]
 
-
-def require_learner(learner: Any) -> Learner:
+def require_learner(learner: object) -> Learner:
     """The argument itself, if it is a learner."""
     if not isinstance(learner, Learner):
         hint = " A model's hyperparameters are model.learner." if isinstance(learner, Model) else ""
         raise ValueError(
-            "Expected a mk.KernelSGD, mk.KernelRidge or mk.KernelRLS, but got a "
-            f"{type(learner).__name__}.{hint}"
+            "Expected a mk.KernelSGD, mk.KernelRidge, mk.KernelRLS or another mk.learners.Learner, "
+            f"but got a {type(learner).__name__}.{hint}"
         )
     return learner
 
 
-def checked_samples(learner: Learner, x: ArrayLike, y: ArrayLike) -> tuple[Batch, Shapes]:
+def kernel_of(learner: Learner) -> Kernel | None:
+    """The kernel of one of jaxmk's learners."""
+    return learner.kernel if isinstance(require_learner(learner), KernelLearner) else None  # type: ignore[attr-defined]
+
+
+def checked_samples(learner: Learner, x: ArrayLike, y: ArrayLike) -> tuple[Samples, Shapes]:
     """The samples to score on. Outside a trace, it warns if `LowRank` has too little room."""
-    batch, shapes = training_samples(require_learner(learner).kernel, x, y)
-    if isinstance(learner.solver, LowRank) and not results_are_traced(learner, batch):
-        warn_if_approximate(learner, np.asarray(batch.x))
-    return batch, shapes
+    samples, shapes = training_samples(kernel_of(learner), x, y)
+    if not results_are_traced(learner, samples):
+        warn_if_approximate(learner, np.asarray(samples.x))
+    return samples, shapes
 
 
-def as_given(batch: Batch, shapes: Shapes) -> tuple[Data, Data]:
+def as_given(samples: Samples, shapes: Shapes) -> tuple[Data, Data]:
     """The inputs and the targets in the caller's shapes."""
-    size = len(batch.x)
-    return batch.x.reshape(size, *shapes.input_shape), batch.y.reshape(size, *shapes.target_shape)
+    return samples.x.reshape(-1, *shapes.input_shape), samples.y.reshape(-1, *shapes.target_shape)
 
 
 def couples_outputs(learner: Learner) -> bool:
@@ -52,28 +54,17 @@ def couples_outputs(learner: Learner) -> bool:
     return isinstance(learner, KernelRidge) and learner._coupled_outputs() > 0
 
 
-def basis_within(learner: Any, x: Float[np.ndarray, "n d"], max_rank: int) -> Basis | None:
-    """A basis that reproduces the learner's kernel at the inputs, if `max_rank` allows one."""
-    if couples_outputs(learner):
-        num_outputs = learner._coupled_outputs()
-        learner, x = scalar_ridge(learner, num_outputs)[0], np.asarray(by_entry(x, num_outputs))
-    return rank.exact_basis(learner.kernel, x, max_rank, kernel_tolerance(learner.solver, x.dtype))
-
-
-def warn_if_approximate(learner: Any, x: Float[np.ndarray, "n d"]) -> None:
-    """Warn unless the learner's `LowRank` solver reaches its tolerance at the inputs."""
-    if basis_within(learner, x, learner.solver.max_rank) is None:
+def warn_if_approximate(learner: Learner, x: Float[np.ndarray, "n d"]) -> None:
+    """Warn if the learner's solver has too few landmarks for its tolerance at the inputs."""
+    if isinstance(learner, KernelLearner) and learner.solver._falls_short(
+        *learner._problem(x, len(x))
+    ):
         warnings.warn(
-            f"With max_rank={learner.solver.max_rank} the landmarks do not reproduce this kernel, "
+            f"With max_rank={learner.solver._width} the landmarks do not reproduce this kernel, "
             "so the score is that of an approximate model. Raise max_rank, or use "
             "solver=mk.solvers.Auto().",
             stacklevel=4,
         )
-
-
-def has_failed(model: Model) -> Bool[Array, ""]:
-    """Whether the status is worse than an approximation."""
-    return model.status > int(Status.RANK_EXHAUSTED)
 
 
 def inf_if_failed(score: Array, failed: ArrayLike = False) -> Array:

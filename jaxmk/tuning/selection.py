@@ -1,20 +1,20 @@
 """Naming a learner's hyperparameters, and choosing those to tune."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import equinox as eqx
 import jax
 import numpy as np
+from jax.typing import ArrayLike
 
-from .._core.storable import with_fields
-from ..learners import KernelRLS, KernelSGD, Learner, PowerDecay
+from .._core import with_fields
+from ..learners import KernelLearner, KernelRLS, KernelSGD, Learner, PowerDecay
 
 _SCHEDULE_OFFSETS = ("step_size.offset", "regularization.offset")
 _FIRST_FORGETTING = 0.999
 
 
-def _name(path: tuple) -> str:
+def _name(path: jax.tree_util.KeyPath) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
@@ -23,11 +23,12 @@ def hyperparameters(learner: Learner) -> dict[str, np.ndarray]:
     return {
         _name(path): np.asarray(leaf, np.float64)
         for path, leaf in jax.tree.leaves_with_path(learner)
-        if eqx.is_inexact_array_like(leaf) and not _name(path).startswith("initial_function")
+        if eqx.is_inexact_array_like(leaf)
+        and not _name(path).startswith(("initial_function", "solver."))
     }
 
 
-def with_values(learner: Any, values: dict[str, Any]) -> Any:
+def with_values(learner: Learner, values: Mapping[str, ArrayLike]) -> Learner:
     """The learner with the named hyperparameters replaced."""
     return jax.tree.map_with_path(lambda path, leaf: values.get(_name(path), leaf), learner)
 
@@ -76,8 +77,10 @@ def _matches(word: str, name: str) -> bool:
     return word == name if name in _SCHEDULE_OFFSETS else f".{word}." in f".{name}."
 
 
-def _is_tuned_by_default(learner: Any, name: str, values: dict[str, np.ndarray]) -> bool:
-    if name == "forgetting":
+def _is_tuned_by_default(learner: Learner, name: str, values: dict[str, np.ndarray]) -> bool:
+    if not isinstance(learner, KernelLearner):
+        return True
+    if isinstance(learner, KernelRLS) and name == "forgetting":
         return learner.forgetting is not None
     if (
         name in ("regularization.initial", "regularization.power")

@@ -119,7 +119,7 @@ def _predict(
     values = model.encode(history)
     tracked = history.targets(model.lags, split)
     record = model.track(values, tracked)
-    recent = running_sizes(model.spread.recent, record.errors)[:-1]
+    recent = running_sizes(model.spread.recent, record.errors, model.spread.rates)[:-1]
     scales = model.spread(record.latest, record.predictions, recent)
     scaled_errors = np.vstack([model.spread.scaled_errors, record.errors / scales])
     random, results = np.random.default_rng(0), []
@@ -127,7 +127,8 @@ def _predict(
     for start in range(0, len(firsts), length):
         block = np.searchsorted(tracked, firsts[start : start + length])
         past = scaled_errors[: len(model.spread.scaled_errors) + block[0]]
-        shocks, num_errors = as_shocks(past[-MOST_SHOCKS:]), min(len(past), MOST_SHOCKS)
+        shocks = as_shocks(past[-MOST_SHOCKS:], model.spread.largest_shock)
+        num_errors = min(len(past), MOST_SHOCKS)
         if horizon == 1:
             center, scale = record.predictions[block], scales[block]
             mean = model.expected(center, scale, shocks)

@@ -139,9 +139,11 @@ def make_forecast(
     recent = model.spread.recent
     if not is_own:
         errors = model.track(values, history.targets(model.lags)[-200:]).errors
-        recent = running_sizes(np.tile(model.spread.typical, (2, 1)), errors)[-1]
-    shocks = as_shocks(model.spread.scaled_errors)
-    num_errors = len(model.spread.scaled_errors)
+        recent = running_sizes(np.tile(model.spread.typical, (2, 1)), errors, model.spread.rates)[
+            -1
+        ]
+    shocks = as_shocks(model.spread.scaled_errors, model.spread.largest_shock)
+    num_errors = len(model.spread.scaled_errors, model.spread.largest_shock)
     warn_of_few_errors(level, num_errors)
     x = windows(values, np.full(num_paths, origin), model.lags)
     random = np.random.default_rng(seed)

@@ -12,7 +12,7 @@ from .history import History, windows
 from .host import Matrix, evenly
 from .predictor import Predictor, Scaling, fit_predictor, fit_scaling
 from .selection import SPARE_WINDOWS, Recipe, choose_lags, choose_recipe
-from .spread import MOST_ERRORS, Recent, Record, Spread, fit_spread, remember
+from .spread import MOST_ERRORS, Recent, Record, Spread, fit_spread
 
 MAX_INPUTS = 500  # lags × columns
 MAX_COLUMNS = 30
@@ -84,7 +84,7 @@ class SeriesModel(Storable):
             errors = np.clip(scale * shocks[random.permutation(draws)], -largest, largest)
             step = Step(mean, scale, np.maximum(mean + errors, floor))
             yield step
-            recent = remember(recent, step.value - mean)
+            recent = self.spread.remember(recent, step.value - mean)
             x = np.hstack([step.value, x[:, :-columns]])
 
     def updated(self, history: History, start: int, refit: bool) -> "SeriesModel":

@@ -20,11 +20,10 @@ from .host import (
     in_threads,
     least_squares,
 )
-from .selection import PENALTIES, Recipe
+from .selection import Recipe
 
 _LANDMARK_POOL = 1536
 _MOST_WORK = 6e10  # windows × landmarks², for each kernel
-_MARGIN = 0.1  # how far the kernel part may lead beyond the targets' range, as a share of it
 
 
 class Scaling(Storable):
@@ -70,6 +69,7 @@ class Predictor(Storable):
     corrections: tuple[Correction, ...]
     low: Float[np.ndarray, " d"]
     high: Float[np.ndarray, " d"]
+    margin: float = 0.1  # how far the kernels may lead beyond the targets' range, as a share of it
 
     def __call__(self, x: Float[np.ndarray, "q inputs"]) -> Float[np.ndarray, "q d"]:
         linear = apply_linear(self.linear, x)
@@ -77,7 +77,7 @@ class Predictor(Storable):
             return linear
         correction = np.sum(in_threads(lambda part: part(x), self.corrections), axis=0)
         # A lightly penalised kernel swings wildly just off the data, and simulated paths go there.
-        margin = _MARGIN * (self.high - self.low)
+        margin = self.margin * (self.high - self.low)
         floor, ceiling = np.minimum(self.low, linear), np.maximum(self.high, linear)
         return np.clip(linear + correction, floor - margin, ceiling + margin)
 
@@ -86,18 +86,24 @@ def fit_predictor(x: Matrix, y: Matrix, recipe: Recipe) -> Predictor:
     """Fit the recipe's blend on all the windows."""
     linear = least_squares(x, y)
     residuals = y - apply_linear(linear, x)
-    fits = in_threads(partial(_fit_kernel, x, residuals), recipe.lengthscales, recipe.weights)
+    fits = in_threads(
+        partial(_fit_kernel, x, residuals, recipe.penalties), recipe.lengthscales, recipe.weights
+    )
     return Predictor(linear, tuple(fits), y.min(axis=0), y.max(axis=0))
 
 
 def _fit_kernel(
-    x: Matrix, y: Matrix, lengthscale: np.ndarray, weights: Float[np.ndarray, "penalties d"]
+    x: Matrix,
+    y: Matrix,
+    penalties: np.ndarray,
+    lengthscale: np.ndarray,
+    weights: Float[np.ndarray, "penalties d"],
 ) -> Correction:
     """The weighted sum of the ridge fits for each penalty, on landmarks that they share."""
     pool = x[evenly(len(x), _LANDMARK_POOL)]
     gram = gaussian_gram(pool, pool, lengthscale)
     # What is small against the penalty would be shrunk away, so it needs no landmark.
-    tolerance = max(PENALTIES[weights.any(axis=1)].min() * min(1e-2, 10 / len(x)), 1e-11)
+    tolerance = max(penalties[weights.any(axis=1)].min() * min(1e-2, 10 / len(x)), 1e-11)
     factor, pivots, rank, _ = scipy.linalg.lapack.dpstrf(gram.T, tolerance, lower=1, overwrite_a=1)
     rank = min(rank, 1024, int(np.sqrt(_MOST_WORK / len(x))))
     centers = pool[pivots[:rank] - 1]
@@ -108,7 +114,7 @@ def _fit_kernel(
         moments += features.T @ features
         right += features.T @ y[rows]
     blend = np.zeros_like(right)
-    for penalty, weight in zip(PENALTIES, weights, strict=True):
+    for penalty, weight in zip(penalties, weights, strict=True):
         if weight.any():
             # The floor is the rounding error in the sums over very many windows.
             system = moments + max(penalty, 1e-14 * len(x)) * np.eye(rank)

@@ -5,6 +5,7 @@ drifts. Here each candidate predicts the stretch after an origin from the window
 Cholesky factor serves all origins, because its leading block is the factor of the earlier windows.
 """
 
+from dataclasses import field
 from itertools import pairwise, product
 from typing import NamedTuple
 
@@ -29,13 +30,14 @@ _MOST_LAGS = 40
 
 
 class Recipe(Storable):
-    """Gaussian kernels, and each one's weight for each of `PENALTIES` and each column.
+    """Gaussian kernels, and each one's weight for each of the penalties and each column.
 
     What the weights of a column leave to 1 goes to the linear model alone.
     """
 
     lengthscales: Float[np.ndarray, "kernels inputs"]
     weights: Float[np.ndarray, "kernels penalties d"]
+    penalties: Float[np.ndarray, " penalties"] = field(default_factory=PENALTIES.copy)
 
 
 class Trial(NamedTuple):

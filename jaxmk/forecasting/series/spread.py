@@ -67,6 +67,8 @@ class Spread(Storable):
     coefficients: Float[np.ndarray, "d features"]
     recent: Float[np.ndarray, "2 d"]
     scaled_errors: Matrix
+    rates: Float[np.ndarray, " 2"]
+    largest_shock: float
 
     def __call__(self, latest: Matrix, predictions: Matrix, recent: Recent) -> Matrix:
         scales = np.empty_like(predictions)
@@ -76,17 +78,16 @@ class Spread(Storable):
             scales[:, k] = typical * np.exp(features @ self.coefficients[k])
         return scales
 
+    def remember(self, recent: Recent, errors: Matrix) -> Recent:
+        """The running means after one more error each."""
+        return recent + self.rates[:, None] * (np.abs(errors)[:, None] - recent)
 
-def remember(recent: Recent, errors: Matrix) -> Recent:
-    """The running means after one more error each."""
-    return recent + _RATES[:, None] * (np.abs(errors)[:, None] - recent)
 
-
-def running_sizes(start: Float[np.ndarray, "2 d"], errors: Matrix) -> Recent:
+def running_sizes(start: Float[np.ndarray, "2 d"], errors: Matrix, rates: np.ndarray) -> Recent:
     """The running means before each of consecutive errors, and after the last."""
     means = [
         pd.DataFrame(np.vstack([first, np.abs(errors)])).ewm(alpha=rate, adjust=False).mean()
-        for first, rate in zip(start, _RATES, strict=True)
+        for first, rate in zip(start, rates, strict=True)
     ]
     return np.stack(means, axis=1)
 
@@ -95,7 +96,7 @@ def fit_spread(record: Record) -> Spread:
     """Fit each column by gamma regression, as flexibly as cross-validation supports."""
     sizes = np.abs(record.errors)
     typical = np.maximum(sizes.mean(axis=0), 1e-100)
-    recent = running_sizes(np.stack([typical, typical]), record.errors)
+    recent = running_sizes(np.stack([typical, typical]), record.errors, _RATES)
     knots = np.quantile([record.latest, record.predictions], _KNOTS, axis=1).transpose(2, 1, 0)
     knots = knots + 1e-9 * np.arange(len(_KNOTS))  # tied knots would make interpolation ambiguous
     lower = np.maximum(recent.min(axis=0), 0.02 * typical)
@@ -108,7 +109,9 @@ def fit_spread(record: Record) -> Spread:
         coefficients.append(fitted)
         scales.append(size * unseen)
     scaled = (record.errors / np.column_stack(scales))[-MOST_SHOCKS:]
-    return Spread(knots, limits, typical, np.array(coefficients), recent[-1], scaled)
+    return Spread(
+        knots, limits, typical, np.array(coefficients), recent[-1], scaled, _RATES, _LARGEST_SHOCK
+    )
 
 
 def _cross_validate(features: Matrix, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -138,12 +141,12 @@ def _gamma_regression(features: Matrix, sizes: np.ndarray, penalty: float) -> np
     return coefficients
 
 
-def as_shocks(scaled_errors: Matrix) -> Matrix:
+def as_shocks(scaled_errors: Matrix, largest: float) -> Matrix:
     """Each scaled error twice: as it is, and with their common bias reversed.
 
     The mean is then 0, and a bias widens the intervals rather than moving them.
     """
-    errors = np.clip(scaled_errors, -_LARGEST_SHOCK, _LARGEST_SHOCK)
+    errors = np.clip(scaled_errors, -largest, largest)
     return np.vstack([errors, errors - 2 * errors.mean(axis=0)])
 
 

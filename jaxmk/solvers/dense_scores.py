@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from .._core import linalg
-from .._core.arrays import Data
-from .._core.linalg import Square, matmul
-from .scoring import Score
+from .._core import Data, Scalar, Square, cholesky, matmul, solve_lower, solve_positive
+
+Operands = tuple[Array, ...]
 
 _LEAST_STRIP, _MOST_STRIPS = 256, 4
 
@@ -25,11 +24,11 @@ def inverse(matrix: Square) -> tuple[Square, Float[Array, ""]]:
 
     XLA has no product that skips the zeros of a triangle, so strips do, at a third of the work.
     """
-    size, factor = len(matrix), linalg.cholesky(matrix)
+    size, factor = len(matrix), cholesky(matrix)
     rows = []
     for start, stop in _strips(size):
         identity = jnp.eye(size - start, stop - start, dtype=matrix.dtype)
-        rows.append(linalg.solve_lower(factor[start:, start:], identity).T)
+        rows.append(solve_lower(factor[start:, start:], identity).T)
     blocks = [[row] * len(rows) for row in rows]
     for i, j in itertools.combinations_with_replacement(range(len(rows)), 2):
         block = matmul(rows[i][:, -rows[j].shape[1] :], rows[j].T)
@@ -38,21 +37,21 @@ def inverse(matrix: Square) -> tuple[Square, Float[Array, ""]]:
 
 
 @inverse.defjvp
-def _inverse_jvp(primals: tuple[Square], tangents: tuple[Square]) -> tuple:
+def _inverse_jvp(primals: Operands, tangents: Operands) -> tuple[Operands, Operands]:
     result, log_determinant = inverse(*primals)
     changes = -matmul(matmul(result, tangents[0]), result), jnp.sum(result * tangents[0])
     return (result, log_determinant), changes
 
 
 @jax.custom_jvp
-def leave_one_out(matrix: Square, y: Float[Array, "n m"]) -> Score:
+def leave_one_out(matrix: Square, y: Float[Array, "n m"]) -> Scalar:
     """The mean of ((A y)_i / A_ii)², where A is the inverse of the matrix."""
     precision, _ = inverse(matrix)
     return jnp.mean((matmul(precision, y) / jnp.diag(precision)[:, None]) ** 2)
 
 
 @leave_one_out.defjvp
-def _leave_one_out_jvp(primals: tuple, tangents: tuple) -> tuple[Score, Score]:
+def _leave_one_out_jvp(primals: Operands, tangents: Operands) -> tuple[Scalar, Scalar]:
     # Automatic differentiation would take two whole matrix products. This takes half of one.
     (matrix, y), (matrix_change, y_change) = primals, tangents
     precision, _ = inverse(matrix)
@@ -77,21 +76,21 @@ def window_errors(
     coefficients = matmul(precision, y)
     rows = starts[:, None] + jnp.arange(length, dtype=starts.dtype)[None, :]
     corners = precision[rows[:, :, None], rows[:, None, :]]
-    return jax.vmap(linalg.solve_positive)(corners, coefficients[rows])
+    return jax.vmap(solve_positive)(corners, coefficients[rows])
 
 
 @jax.custom_jvp
-def likelihood_terms(matrix: Square, y: Float[Array, "n m"]) -> tuple[Score, Score]:
+def likelihood_terms(matrix: Square, y: Float[Array, "n m"]) -> tuple[Scalar, Scalar]:
     """Σ yᵀ matrix⁻¹ y over the outputs, and the log-determinant."""
-    factor = linalg.cholesky(matrix)
-    return jnp.sum(linalg.solve_lower(factor, y) ** 2), 2 * jnp.log(jnp.diag(factor)).sum()
+    factor = cholesky(matrix)
+    return jnp.sum(solve_lower(factor, y) ** 2), 2 * jnp.log(jnp.diag(factor)).sum()
 
 
 @likelihood_terms.defjvp
-def _likelihood_terms_jvp(primals: tuple, tangents: tuple) -> tuple:
+def _likelihood_terms_jvp(primals: Operands, tangents: Operands) -> tuple[Operands, Operands]:
     (matrix, y), (matrix_change, y_change) = primals, tangents
     precision, log_determinant = inverse(matrix)
-    coefficients = linalg.solve_positive(matrix, y)
+    coefficients = solve_positive(matrix, y)
     misfit_change = jnp.sum(coefficients * (2 * y_change - matmul(matrix_change, coefficients)))
     changes = misfit_change, jnp.sum(precision * matrix_change)
     return (jnp.sum(y * coefficients), log_determinant), changes

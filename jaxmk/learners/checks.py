@@ -1,18 +1,14 @@
-"""Checking the samples that users pass to a learner."""
+"""The check at the public door: from what users pass to one `Samples` value."""
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool
 
-from .._core.arrays import Data, as_float, as_rows, default_float, require_finite
-from .._core.tracing import is_traced
-from ..kernels.base import Kernel
-from ..kernels.matrix_valued import kernel_peaks, require_outputs
-from ..solvers.batches import Batch, Tile, fold_tiles
-from ..solvers.sizes import rows_per_tile
+from .._core import Data, as_float, as_rows, default_float, is_traced, require_finite
+from ..kernels import PairFunction, require_outputs
+from ..solvers import Samples
 
 
 class Shapes(NamedTuple):
@@ -36,7 +32,9 @@ def _common_float(*arrays: ArrayLike) -> np.dtype:
     return np.dtype(np.float32) if is_short and fits else default_float()
 
 
-def read_samples(x: ArrayLike, y: ArrayLike, dtype: np.dtype | None = None) -> tuple[Batch, Shapes]:
+def read_samples(
+    x: ArrayLike, y: ArrayLike, dtype: np.dtype | None = None
+) -> tuple[Samples, Shapes]:
     """The samples as rows of one dtype, with their values unchecked."""
     dtype = dtype or _common_float(x, y)
     inputs, targets = as_float(x, "x", dtype), as_float(y, "y", dtype)
@@ -46,35 +44,36 @@ def read_samples(x: ArrayLike, y: ArrayLike, dtype: np.dtype | None = None) -> t
             f"x and y need one row for each sample, but have shapes {inputs.shape} and "
             f"{targets.shape}."
         )
-    return Batch(*rows, None, len(inputs)), Shapes(inputs.shape[1:], targets.shape[1:])
+    return Samples(*rows, None, len(inputs)), Shapes(inputs.shape[1:], targets.shape[1:])
 
 
-def check_values(kernel: Kernel, batch: Batch) -> None:
+def check_values(kernel: PairFunction | None, samples: Samples) -> None:
     """Refuse concrete samples that are not finite, or are outside the kernel's domain."""
-    require_finite(batch.x, "x")
-    require_finite(batch.y, "y")
-    kernel.check_domain(batch.x)
-    require_outputs(kernel, batch.y.shape[1])
+    require_finite(samples.x, "x")
+    require_finite(samples.y, "y")
+    if kernel is not None:
+        kernel.check_domain(samples.x)
+        require_outputs(kernel, samples.y.shape[1])
 
 
 def training_samples(
-    kernel: Kernel, x: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None
-) -> tuple[Batch, Shapes]:
+    kernel: PairFunction | None, x: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None
+) -> tuple[Samples, Shapes]:
     """At least one sample, checked as far as it is concrete."""
-    batch, shapes = read_samples(x, y)
-    if not batch.size:
+    samples, shapes = read_samples(x, y)
+    if not samples.size:
         raise ValueError("x and y are empty: fitting needs at least one sample.")
-    check_values(kernel, batch)
+    check_values(kernel, samples)
     if weights is not None:
-        batch = Batch(batch.x, batch.y, _checked_weights(weights, batch), batch.size)
-    return batch, shapes
+        samples = samples._replace(given_weights=_checked_weights(weights, samples))
+    return samples, shapes
 
 
-def _checked_weights(values: ArrayLike, batch: Batch) -> Data:
-    weights = as_float(values, "weights", batch.x.dtype)
-    if weights.shape != (batch.size,):
+def _checked_weights(values: ArrayLike, samples: Samples) -> Data:
+    weights = as_float(values, "weights", samples.x.dtype)
+    if weights.shape != (samples.size,):
         raise ValueError(
-            f"weights needs shape ({batch.size},), one for each sample, but has {weights.shape}."
+            f"weights needs shape ({samples.size},), one for each sample, but has {weights.shape}."
         )
     require_finite(weights, "weights")
     if not is_traced(weights):
@@ -93,14 +92,3 @@ def require_one_for_each_output(shape: tuple[int, ...], num_outputs: int) -> Non
             f"regularization has shape {shape}, but y has {num_outputs} "
             "outputs. Give one number, or one for each output."
         )
-
-
-def is_invalid(kernel: Kernel, batch: Batch) -> Bool[Array, ""]:
-    """`check_values` for traced samples. It also notices a kernel that overflows."""
-
-    def check(valid: Array, tile: Tile) -> Array:
-        for values in tile.x, tile.y, tile.weights, kernel_peaks(kernel, tile.x):
-            valid &= jnp.isfinite(values).all()
-        return valid & (tile.weights >= 0).all()
-
-    return ~fold_tiles(check, jnp.bool(True), batch, rows_per_tile(len(batch.x), 1))

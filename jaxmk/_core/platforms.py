@@ -1,0 +1,29 @@
+"""The choices that depend on the kind of device."""
+
+from typing import NamedTuple
+
+import jax
+
+
+class Platform(NamedTuple):
+    """How to compute on one kind of device. Every setting gives the same numbers, up to rounding.
+
+    Attributes:
+        tile_rows: With `tile_columns`, a tile of kernel values that stays in a CPU's cache, or
+            fills a GPU.
+        refines: Whether a large float64 system is factorised in float32, on the host.
+    """
+
+    tile_rows: int
+    tile_columns: int
+    refines: bool
+
+
+CPU = Platform(tile_rows=256, tile_columns=1024, refines=True)
+ACCELERATOR = Platform(tile_rows=1024, tile_columns=16384, refines=False)
+BY_BACKEND = {"cpu": CPU}
+
+
+def platform() -> Platform:
+    """The settings for JAX's default backend."""
+    return BY_BACKEND.get(jax.default_backend(), ACCELERATOR)

@@ -1,0 +1,128 @@
+"""What fitted kernel models have in common, and how their status reaches the user."""
+
+import warnings
+from dataclasses import replace
+from typing import Self
+
+import equinox as eqx
+import jax
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, Int
+
+from .._core import Data, FitError, Module, Scalar, Status, Tree, is_traced, results_are_traced
+from ..kernels import Kernel
+from ..solvers import Expansion, Solution, Solver, checked_points, require_precision
+from .base import KernelLearner
+
+
+class Model(Module):
+    """A fitted function. It is a pytree, and never changes.
+
+    Attributes:
+        learner: The hyperparameters that it was fitted with.
+        status: A `Status`, as an int32 array.
+        num_samples: How many samples it has learnt from.
+        input_shape: () or (d,), the shape of one input in `fit`.
+        target_shape: () or (m,), the shape of one target and one prediction.
+    """
+
+    learner: KernelLearner
+    _state: Solution
+    status: Int[Array, ""]
+    num_samples: Int[Array, ""]
+    input_shape: tuple[int, ...] = eqx.field(static=True)
+    target_shape: tuple[int, ...] = eqx.field(static=True)
+    _dtype: str = eqx.field(static=True)
+
+    def __repr__(self) -> str:
+        if is_traced(self) or np.ndim(self.status):
+            return f"{type(self).__name__}(solver={self.solver})"
+        return (
+            f"{type(self).__name__}(num_samples={int(self.num_samples)}, rank={int(self.rank)}, "
+            f"solver={self.solver}, status={Status(int(self.status)).name})"
+        )
+
+    def predict(self, x: ArrayLike) -> Float[Array, "q *m"]:
+        """The estimate of E[y | x] at inputs of shape (q,) or (q, d), computed in tiles."""
+        points = self._checked(x)
+        return jax.device_put(self._predict(points).reshape(len(points), *self.target_shape))
+
+    @property
+    def expansion(self) -> Expansion:
+        """The function as Σ c_i K(x_i, ·), over the samples or the landmarks."""
+        self._require_usable()
+        kernel, centers, coefficients, size = vars(self._state.expansion(self.kernel)).values()
+        return Expansion(kernel, centers, coefficients.reshape(-1, *self.target_shape), size)
+
+    def rkhs_norm(self) -> Scalar:
+        """‖f‖_K, with the squares summed over the outputs."""
+        self._require_usable()
+        return self._state.norm(self.kernel)
+
+    @property
+    def kernel(self) -> Kernel:
+        """The learner's kernel."""
+        return self.learner.kernel
+
+    @property
+    def solver(self) -> Solver:
+        """The solver in use, which is never `Auto`."""
+        return self.learner.solver._in_use(self._state)
+
+    @property
+    def rank(self) -> Int[Array, ""]:
+        """The number of landmarks in use, or for an exact model the number of centres."""
+        return self._state.space.rank
+
+    @property
+    def kernel_error(self) -> Scalar:
+        """The largest error of the landmarks' K(x, x) over all samples. It is 0 when exact."""
+        return self._state.kernel_error
+
+    @property
+    def _centers(self) -> Float[Array, "n d"]:
+        return self._state.space.centers
+
+    def _predict(self, points: Float[Data, "q d"]) -> Float[Data, "q m"]:
+        return self._state.predict(self.kernel, points)
+
+    def _require_usable(self) -> None:
+        if self.status.ndim:
+            raise ValueError("This is a batch of models from jax.vmap: use it under jax.vmap too.")
+        # Unpickling, or passing through jit, rounds arrays without a word when x64 is off.
+        require_precision(np.dtype(self._dtype))
+        if (dtype := self._state.coordinates.dtype) != self._dtype:
+            raise ValueError(
+                f"This {self._dtype} model was turned into {dtype}. Call "
+                "jax.config.update('jax_enable_x64', True) before loading it."
+            )
+
+    def _checked(self, x: ArrayLike) -> Float[Data, "q d"]:
+        self._require_usable()
+        return checked_points(self.kernel, x, self._centers, self.rank)
+
+    def _reported(self, throw: bool, warn: bool = True, extra: Tree = None) -> tuple[Self, Tree]:  # type: ignore[assignment]
+        """Raise if the status is a failure. Under a trace, `extra` also waits for that check."""
+        if not throw:
+            return self, extra
+        dtype, max_rank = np.dtype(self._dtype), self.learner.solver._width
+        least = Status.CAPACITY_EXCEEDED if max_rank else Status.RANK_EXHAUSTED
+        if results_are_traced(self.status):
+            messages = [self.learner._explain(status, dtype) for status in Status]
+            guarded = self._state, self.status, extra
+            state, status, extra = eqx.branched_error_if(
+                guarded, self.status >= int(least), self.status, messages
+            )
+            return replace(self, _state=state, status=status), extra
+        found = Status(int(self.status))
+        if found >= least:
+            raise FitError(self.learner._explain(found, dtype))
+        if found == Status.RANK_EXHAUSTED and warn:
+            error = "" if is_traced(self) else f" of {float(self.kernel_error):.1e}"
+            warnings.warn(
+                f"With max_rank={max_rank} the landmarks leave a kernel error{error}, so the model "
+                "is approximate. Raise max_rank, or the tolerance.",
+                stacklevel=3,
+            )
+        return self, extra

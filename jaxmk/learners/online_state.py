@@ -1,0 +1,88 @@
+"""The state of an online learner, and the compiled steps that advance it without changing shape."""
+
+import abc
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from .._core import Data, Status, compiled, flag, only_if, without_gradient
+from ..solvers import Basis, Buffer, Samples, Solution, Space, cover, is_invalid, pieces, survey
+
+if TYPE_CHECKING:
+    from .online import OnlineModel
+
+Errors = Float[Data, "n m"]
+
+
+class OnlineState(Solution):
+    """A function that can go on learning, in a buffer of samples or a basis of landmarks."""
+
+    @abc.abstractmethod
+    def absorb(
+        self, model: "OnlineModel", samples: Samples, with_errors: bool
+    ) -> tuple[Self, Int[Array, ""], Errors]:
+        """The state after samples that fit, a status, and if wanted the prequential errors."""
+
+    @abc.abstractmethod
+    def moved_to(self, model: "OnlineModel", space: Space) -> "OnlineState":
+        """The same state in a larger buffer, or in a basis that covers its centres."""
+
+    def pieces(self, samples: Samples) -> Iterable[Samples]:
+        """Concrete samples in the parts that `absorb` takes best."""
+        return pieces(samples)
+
+
+class Run(NamedTuple):
+    """The fields of a model that learning changes."""
+
+    state: OnlineState
+    status: Int[Array, ""]
+    num_samples: Int[Array, ""]
+
+
+@compiled
+def advance(model: "OnlineModel", samples: Samples, with_errors: bool) -> tuple[Run, Errors | None]:
+    """The run after as many of the samples as fit, in the space that it has."""
+    space, seen = model._state.space, model.num_samples
+    offered = jnp.asarray(samples.size, seen.dtype)
+    taken, fitting = jnp.minimum(offered, jnp.iinfo(seen.dtype).max - seen), samples
+    # In a basis the size stays static if it was, which spares the loop a branch.
+    if isinstance(space, Buffer):
+        taken = jnp.minimum(taken, (space.width - space.rank).astype(seen.dtype))
+        fitting = samples._replace(size=taken.astype(jnp.int32))
+    state, status, errors = model._state.absorb(model, fitting, with_errors)
+    tolerance = model.learner.solver._tolerance(samples.x.dtype)
+    status = flag(
+        jnp.maximum(model.status, status), state.space.misses(tolerance), Status.RANK_EXHAUSTED
+    )
+    status = flag(status, taken < offered, Status.CAPACITY_EXCEEDED)
+    status = flag(status, is_invalid(model.kernel, samples), Status.INVALID_INPUT)
+    return Run(state, status, seen + taken), errors if with_errors else None
+
+
+@compiled
+def follow(model: "OnlineModel", samples: Samples, with_errors: bool) -> tuple[Run, Errors | None]:
+    """`advance`, on new landmarks if the samples enter new territory and there is room.
+
+    Appending landmarks would be unstable, so all are chosen again and the state is mapped.
+    """
+    state, old = model._state, model._state.space
+    if isinstance(old, Basis):
+        kernel, tolerance = model.kernel, model.learner.solver._tolerance(samples.x.dtype)
+        forgetful = old._replace(peaks=jnp.zeros_like(old.peaks))
+        seen = survey(*without_gradient((kernel, forgetful, samples)), tolerance).basis
+        needed = seen.misses(tolerance) & (old.rank < old.width)
+        state = only_if(
+            needed, lambda: rebase(model, cover(kernel, old, samples, tolerance)), state
+        )
+    return advance(model._after(Run(state, model.status, model.num_samples)), samples, with_errors)
+
+
+@compiled
+def rebase(model: "OnlineModel", basis: Basis) -> OnlineState:
+    """The model's state in a basis, which inherits the kernel errors that were seen so far."""
+    if isinstance(old := model._state.space, Basis):
+        basis = basis._replace(peaks=jnp.maximum(old.peaks, basis.peaks))
+    return model._state.moved_to(model, basis)

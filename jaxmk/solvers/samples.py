@@ -1,0 +1,194 @@
+"""Samples in the shapes that compiled code sees, and loops over their tiles."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.ad_checkpoint import checkpoint_name
+from jaxtyping import Array, Bool, Float, Int
+
+from .._core import Data, namespace, only_if
+from ..kernels import PairFunction, kernel_peaks
+from .sizes import rows_per_tile
+
+Carry = TypeVar("Carry")
+
+_PIECE_LENGTHS = (8, 1024, 65536)
+_KEPT = "kept_for_gradient"
+
+
+class Tile(NamedTuple):
+    """Consecutive samples. Rows past the end repeat the last one, with weight 0."""
+
+    x: Float[Array, "b d"]
+    y: Float[Array, "b m"]
+    weights: Float[Array, " b"]
+    valid: Bool[Array, " b"]
+    rows: Int[Array, " b"]
+
+
+class Samples(NamedTuple):
+    """Checked samples in one floating dtype, one in each row.
+
+    Attributes:
+        x: The inputs, of shape (n, d).
+        y: The targets, of shape (n, m).
+        given_weights: Shape (n,), or None if each sample counts once.
+        size: How many rows count. Only jaxmk's own solvers pad them, so elsewhere it is n.
+    """
+
+    x: Float[Data, "n d"]
+    y: Float[Data, "n m"]
+    given_weights: Float[Data, " n"] | None
+    size: int | Int[Data, ""]
+
+    @property
+    def weights(self) -> Float[Data, " n"]:
+        """The weight of each row."""
+        xp = namespace(self)
+        counts = (xp.arange(len(self.x), dtype=np.int32) < self.size).astype(self.x.dtype)
+        return counts if self.given_weights is None else counts * self.given_weights
+
+
+def inputs_only(x: Float[Data, "n d"]) -> Samples:
+    """Samples without targets."""
+    return Samples(x, x[:, :0], None, len(x))
+
+
+def take(samples: Samples, rows: Int[Array, " b"]) -> Tile:
+    """The tile of the given rows."""
+    x, y, weights, size = samples
+    valid = (rows >= 0) & (rows < size)
+    inside = jnp.clip(rows, 0, jnp.maximum(size - 1, 0))
+
+    def gather(array: Data) -> Array:
+        return jnp.asarray(array).at[inside].get(mode="promise_in_bounds")
+
+    weights = jnp.ones((), x.dtype) if weights is None else gather(weights)
+    return Tile(gather(x), gather(y), jnp.where(valid, weights, 0), valid, rows)
+
+
+def rows_between(samples: Samples, start: int, stop: int) -> Samples:
+    """A stretch of samples without padding."""
+    x, y, weights = (None if array is None else array[start:stop] for array in samples[:3])
+    return Samples(x, y, weights, len(x))  # type: ignore[arg-type]
+
+
+def padded(samples: Samples, num_rows: int) -> Samples:
+    """A copy of concrete samples in `num_rows` rows, whose size is no longer static."""
+    x, y, weights = (None if array is None else pad_rows(array, num_rows) for array in samples[:3])
+    return Samples(x, y, weights, np.int32(samples.size))  # type: ignore[arg-type]
+
+
+def pieces(samples: Samples) -> Iterator[Samples]:
+    """Concrete samples in order, in pieces of a few shapes."""
+    for start, stop, num_rows in piece_bounds(len(samples.x), _PIECE_LENGTHS):
+        yield padded(rows_between(samples, start, stop), num_rows)
+
+
+def without_repeats(samples: Samples) -> Samples:
+    """Concrete samples as one weighted row for each distinct input.
+
+    Repeats make the Gram matrix singular, and the coefficients huge numbers that cancel.
+    """
+    x, y, weights = np.asarray(samples.x), np.asarray(samples.y), np.asarray(samples.weights)
+    distinct, group = np.unique(x, axis=0, return_inverse=True)
+    if len(distinct) == len(x):
+        return samples
+    totals = np.bincount(group.ravel(), weights)
+    sums = np.stack([np.bincount(group.ravel(), weights * column) for column in y.T], 1)
+    means = sums / np.where(totals > 0, totals, 1)[:, None]
+    return Samples(distinct, means.astype(x.dtype), totals.astype(x.dtype), len(distinct))
+
+
+def zero_padded(array: Data, num_rows: int) -> np.ndarray:
+    """A copy with further rows of 0."""
+    rows = np.asarray(array)
+    return np.pad(rows, [(0, num_rows - len(rows))] + [(0, 0)] * (rows.ndim - 1))
+
+
+def piece_bounds(size: int, lengths: tuple[int, ...]) -> Iterator[tuple[int, int, int]]:
+    """The start, stop and padded length of each piece of `size` rows.
+
+    The length is the first of `lengths` that needs at most four pieces, or else the last.
+    """
+    length = next((length for length in lengths if size <= 4 * length), lengths[-1])
+    for start in range(0, size, length):
+        yield start, min(start + length, size), length
+
+
+def pad_rows(array: Data, num_rows: int) -> np.ndarray:
+    """A copy that repeats the last row, which keeps padding inside the kernel's domain."""
+    rows = np.asarray(array)
+    padded = np.empty((num_rows, *rows.shape[1:]), rows.dtype)
+    padded[: len(rows)] = rows
+    padded[len(rows) :] = rows[-1]
+    return padded
+
+
+def keep_for_gradient(values: Array) -> Array:
+    """Mark a small, costly result in a tile, which the backward pass then does not recompute."""
+    return checkpoint_name(values, _KEPT)
+
+
+def scan_tiles(
+    step: Callable[[Carry, Tile], tuple[Carry, Float[Array, "b m"]]],
+    carry: Carry,
+    samples: Samples,
+    tile_size: int,
+) -> tuple[Carry, Float[Array, "n m"]]:
+    """`lax.scan` over the tiles of some samples, with one output for each target.
+
+    Tiles are gathered on demand and recomputed for gradients, so scratch memory is one tile's.
+    """
+    num_rows, num_outputs = samples.y.shape
+    offsets = jnp.arange(tile_size, dtype=jnp.int32)
+    blank = jnp.zeros((tile_size, num_outputs), samples.y.dtype)
+
+    def visit(carry: Carry, start: Int[Array, ""]) -> tuple[Carry, Array]:
+        has_samples = isinstance(samples.size, int) or start < samples.size
+        return only_if(
+            has_samples, lambda: step(carry, take(samples, start + offsets)), (carry, blank)
+        )
+
+    if num_rows <= tile_size:
+        carry, outputs = step(carry, take(samples, offsets))
+        return carry, outputs[:num_rows]
+    policy = jax.checkpoint_policies.save_only_these_names(_KEPT)
+    starts = jnp.arange(0, num_rows, tile_size, dtype=jnp.int32)
+    remembering = jax.checkpoint(visit, policy=policy, prevent_cse=False)
+    carry, outputs = jax.lax.scan(remembering, carry, starts)
+    return carry, outputs.reshape(len(starts) * tile_size, num_outputs)[:num_rows]
+
+
+def fold_tiles(
+    step: Callable[[Carry, Tile], Carry], carry: Carry, samples: Samples, tile_size: int
+) -> Carry:
+    """`scan_tiles` without outputs."""
+    return scan_tiles(lambda c, tile: (step(c, tile), tile.y), carry, samples, tile_size)[0]
+
+
+def sum_over_samples(
+    term: Callable[[Array, Array], Array], samples: Samples, width: int, shape: tuple[int, ...] = ()
+) -> Array:
+    """Σ_i term(x, y)[i], where the term takes a tile and gives `shape` for each of its rows."""
+
+    def add(total: Array, tile: Tile) -> Array:
+        valid = tile.valid.reshape(-1, *(1 for _ in shape))
+        return total + jnp.where(valid, term(tile.x, tile.y), 0).sum(axis=0)
+
+    start = jnp.zeros(shape, samples.x.dtype)
+    return fold_tiles(add, start, samples, rows_per_tile(len(samples.x), width))
+
+
+def is_invalid(kernel: PairFunction, samples: Samples) -> Bool[Array, ""]:
+    """Whether a sample, a weight or K(x, x) is not finite, or a weight is negative."""
+
+    def check(valid: Array, tile: Tile) -> Array:
+        for values in tile.x, tile.y, tile.weights, kernel_peaks(kernel, tile.x):
+            valid &= jnp.isfinite(values).all()
+        return valid & (tile.weights >= 0).all()
+
+    return ~fold_tiles(check, jnp.bool(True), samples, rows_per_tile(len(samples.x), 1))

@@ -1,0 +1,265 @@
+"""JSON to objects, with checks. What a file cannot hold comes from the user's `like`."""
+
+import dataclasses
+import sys
+from collections.abc import Iterator
+from functools import reduce
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from .._core import Status, default_float
+from ..kernels import PairFunction
+from ..learners import Learner, Model
+from . import format_1
+from .encoding import Arrays, Node, full_name, own_fields, parts_of
+from .schema import KINDS, Entry, kind_of
+
+
+class Damage(Exception):
+    """A manifest or an array that `save` cannot have written."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Decoder:
+    """Rebuilds values. A guide, the part of `like` in the same place, follows each one down.
+
+    Attributes:
+        lengths: Of the named axes in the model that is being read.
+        is_sound: False inside a model that had failed, whose numbers may be anything.
+    """
+
+    arrays: Arrays
+    file: str
+    like: object
+    on_host: bool = False
+    lengths: dict[str, int] = dataclasses.field(default_factory=dict)
+    is_sound: bool = True
+
+    def decode(self, node: Node, guide: Any, path: str) -> Any:
+        """The value of a node."""
+        if not isinstance(node, dict):
+            return node
+        match node["kind"]:
+            case "host":
+                return self.arrays[node["array"]]
+            case "scalar":
+                return self.arrays[node["array"]][()]
+            case "device":
+                return self._on_device(self.arrays[node["array"]])
+            case "key":
+                return jax.random.wrap_key_data(self.arrays[node["array"]], impl=node["generator"])
+            case "tuple" | "list":
+                items = self._items(node, guide if isinstance(guide, tuple | list) else (), path)
+                return tuple(items) if node["kind"] == "tuple" else items
+            case "dict":
+                return self._entries(node, guide if isinstance(guide, dict) else {}, path)
+            case "record":
+                return self._record(node, guide, path)
+            case "own":
+                return self._own(node, guide, path)
+            case "partial":
+                guides = self._guides(guide, node["entries"])
+                if not isinstance(guide, jax.tree_util.Partial):
+                    guides["func"] = None
+                parts = self._entries(node, guides, path)
+                return jax.tree_util.Partial(parts["func"], *parts["args"], **parts["keywords"])
+            case "pytree":
+                parts, structure = parts_of(guide)
+                if jax.tree_util.all_leaves([guide]) or len(parts) != len(node["items"]):
+                    raise self._needs_like(path)
+                return structure.unflatten(self._items(node, parts, path))
+            case "function":
+                found = (
+                    guide if callable(guide) and not kind_of(guide) else self._named(node["name"])
+                )
+                if not callable(found):
+                    raise self._needs_like(path)
+                return found
+            case "opaque":
+                if repr(guide) != node["repr"]:
+                    raise self._needs_like(path, f"the value {node['repr']:.60}")
+                return guide
+            case "function of format 1":
+                return self._old_function(node, guide, path)
+        raise Damage(f"{path} is of no known kind")
+
+    def _items(self, node: Node, guides: Any, path: str) -> list[object]:
+        by_index = dict(enumerate(guides))
+        return [
+            self.decode(item, by_index.get(i), f"{path}[{i}]")
+            for i, item in enumerate(node["items"])
+        ]
+
+    def _entries(self, node: Node, guides: dict[str, object], path: str) -> dict[str, Any]:
+        return {
+            name: self.decode(entry, guides.get(name), f"{path}.{name}")
+            for name, entry in node["entries"].items()
+        }
+
+    def _guides(self, guide: object, attributes: Any, may_borrow: bool = False) -> dict[str, Any]:
+        """The guide's parts. Where it has none, a model borrows those of the learner in `like`."""
+        learner = self.like.learner if isinstance(self.like, Model) else self.like
+        borrowed = (
+            vars(learner) | {"learner": learner}
+            if may_borrow and isinstance(learner, Learner)
+            else {}
+        )
+        return {name: getattr(guide, name, borrowed.get(name)) for name in attributes}
+
+    def _on_device(self, array: np.ndarray) -> object:
+        if self.on_host:
+            return array
+        if array.dtype == np.float64 and default_float() != np.float64:
+            raise ValueError(
+                f"{self.file} holds a float64 model, but JAX's x64 mode is off. Call "
+                "jax.config.update('jax_enable_x64', True) before loading it."
+            )
+        return jax.device_put(array)
+
+    def _record(self, node: Node, guide: object, path: str) -> object:
+        if node["type"] not in KINDS:
+            raise ValueError(
+                f"{self.file} holds a {node['type']!r}, which this jaxmk does not know. Upgrade it."
+            )
+        kind = KINDS[node["type"]]
+        cls, inner = kind.cls(), dataclasses.replace(self, on_host=self.on_host or kind.on_host)
+        if mismatched := set(node["entries"]) ^ set(kind.entries):
+            raise Damage(f"{path} has a fault at {min(mismatched)}")
+        if issubclass(cls, Model):
+            status = np.asarray(self.decode(node["entries"]["status"], None, path))
+            if not np.isin(status, list(Status)).all():
+                raise Damage(f"{path}.status is no status")
+            is_sound = self.is_sound and bool(np.all(status <= Status.CAPACITY_EXCEEDED))
+            inner = dataclasses.replace(inner, lengths={}, is_sound=is_sound)
+        attributes = [entry.attribute for entry in kind.entries.values()]
+        guides = self._guides(guide, attributes, not issubclass(cls, PairFunction | Learner))
+        values = inner._entries(node, dict(zip(kind.entries, guides.values(), strict=True)), path)
+        for name, entry in kind.entries.items():
+            inner._check(values[name], entry, f"{path}.{name}")
+        return _assemble(
+            cls, {entry.attribute: values[name] for name, entry in kind.entries.items()}
+        )
+
+    def _check(self, value: object, entry: Entry, path: str) -> None:
+        if not eqx.is_array_like(value):
+            return
+        array, axes = np.asarray(value), entry.axes.split()
+        lengths = array.shape[array.ndim - len(axes) :]
+        if array.dtype.kind not in "biuf" or len(lengths) != len(axes):
+            raise Damage(f"{path} is not the array that belongs there")
+        if any(
+            self.lengths.setdefault(axis, n) != n for axis, n in zip(axes, lengths, strict=True)
+        ):
+            raise Damage(f"{path} has shape {array.shape}, which does not match the other arrays")
+        if self.is_sound and entry.rule != "any":
+            sign = {"positive": array > 0, "not negative": array >= 0}.get(entry.rule, True)
+            if not np.all(np.isfinite(array) & sign):
+                raise Damage(f"{path} must be {entry.rule}")
+
+    def _own(self, node: Node, guide: object, path: str) -> object:
+        name = node["class"].rpartition(":")[2].rpartition(".")[2]
+        is_guided = own_fields(guide) is not None and type(guide).__name__ == name
+        cls = type(guide) if is_guided else self._named(node["class"])
+        if not isinstance(cls, type):
+            raise self._needs_like(path, f"the user's class {name}")
+        fields = (
+            [f.name for f in dataclasses.fields(cls)]
+            if dataclasses.is_dataclass(cls)
+            else getattr(cls, "_fields", ())
+        )
+        if mismatched := set(fields) ^ set(node["entries"]):
+            raise ValueError(
+                f"The class {name} at {path} differs in its field {min(mismatched)!r} from the one "
+                f"that was saved in {self.file}."
+            )
+        guides = self._guides(
+            guide if is_guided else None, fields, not issubclass(cls, PairFunction)
+        )
+        inner = dataclasses.replace(self, on_host=True) if issubclass(cls, Learner) else self
+        value = _assemble(cls, inner._entries(node, guides, path))
+        if is_guided and callable(value):
+            self._require_shapes(_arrays_in(value), _arrays_in(guide), path)
+        return value
+
+    def _named(self, name: str) -> object:
+        """A class or a function that is defined beside one of the user's classes in `like`."""
+        module, _, qualified = name.partition(":")
+        if module not in {type(part).__module__ for part in _own_parts(self.like)}:
+            return None
+        if "<locals>" in qualified:
+            return next((cls for cls in _subclasses(object) if full_name(cls) == name), None)
+        found = reduce(
+            lambda owner, part: getattr(owner, part, None),
+            qualified.split("."),
+            sys.modules.get(module),
+        )
+        return found if full_name(found) == name else None
+
+    def _old_function(self, node: Node, guide: object, path: str) -> object:
+        """Format 1 kept a user's function or module as the bare list of its arrays."""
+        is_users = not kind_of(guide) and (callable(guide) or isinstance(guide, eqx.Module))
+        if not (is_users or (isinstance(guide, Learner) and node["is_nested"])):
+            raise self._needs_like(path)
+        leaves, structure = jax.tree.flatten(guide, is_leaf=lambda part: isinstance(part, Model))
+        items = iter(node["items"])
+        try:
+            nodes = [format_1.next_part(leaf, items, self.arrays) for leaf in leaves]
+        except StopIteration:
+            raise self._other_shapes(path) from None
+        if next(items, None) is not None:
+            raise self._other_shapes(path)
+        parts = [
+            leaf if part is None else self.decode(part, leaf, path)
+            for leaf, part in zip(leaves, nodes, strict=True)
+        ]
+        self._require_shapes(*(list(filter(eqx.is_array, each)) for each in (parts, leaves)), path)  # type: ignore[call-arg]
+        return structure.unflatten(parts)
+
+    def _require_shapes(self, saved: list[Any], given: list[Any], path: str) -> None:
+        if list(map(np.shape, saved)) != list(map(np.shape, given)):
+            raise self._other_shapes(path)
+
+    def _other_shapes(self, path: str) -> ValueError:
+        return ValueError(
+            f"The function that like= has at {path} holds arrays of other shapes than the one "
+            f"that was saved in {self.file}."
+        )
+
+    def _needs_like(self, path: str, what: str = "the user's function") -> ValueError:
+        return ValueError(
+            f"{self.file} does not hold {what} at {path}. Load it with mk.load(file, like=...), and "
+            "pass the learner if that has it, or else an object that was built like the saved one, "
+            "from any data."
+        )
+
+
+def _assemble(cls: Any, fields: dict[str, object]) -> object:
+    """An object with the given fields. No constructor runs, as it may want other arguments."""
+    if issubclass(cls, tuple):
+        return cls._make(fields[name] for name in cls._fields)
+    value = object.__new__(cls)
+    for field in dataclasses.fields(cls):
+        object.__setattr__(value, field.name, fields[field.name])
+    return value
+
+
+def _arrays_in(tree: object) -> list[object]:
+    return list(filter(eqx.is_array, jax.tree.leaves(tree)))
+
+
+def _own_parts(tree: object) -> Iterator[object]:
+    if own_fields(tree) is not None:
+        yield tree
+    for part in parts_of(tree)[0]:
+        if part is not tree:
+            yield from _own_parts(part)
+
+
+def _subclasses(cls: type) -> Iterator[type]:
+    """The latest first, as a function that defines a class makes it again at each call."""
+    for subclass in reversed(type.__subclasses__(cls)):
+        yield subclass
+        yield from _subclasses(subclass)
