@@ -1,4 +1,7 @@
-"""The folder `format_1` holds two of the three seeds of this study. It is never written again."""
+"""Folders that jaxmk 0.1.0 left half finished. They are never written again.
+
+`format_1` itself holds two of the three seeds of `STUDY`, and the folders in it are of `STUDIES`.
+"""
 
 import json
 import shutil
@@ -9,6 +12,8 @@ import pytest
 
 import jaxmk as mk
 from jaxmk.studies import Source, Study, run
+from tests.storage.records import assert_as_recorded, read_records
+from tests.studies.cases import STUDIES, observe
 
 STORED = Path(__file__).with_name("format_1")
 RIDGE = mk.KernelRidge(mk.kernels.Linear(1.0), 0.01, solver=mk.solvers.LowRank(4))
@@ -38,3 +43,15 @@ def test_a_newer_format_is_refused(tmp_path):
     copy_with(tmp_path, format=2)
     with pytest.raises(ValueError, match="format 2, which needs a newer jaxmk"):
         run(STUDY, tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:.*was begun with jaxmk")
+@pytest.mark.parametrize("name", ["own_functions", "default_learners"])
+def test_a_half_finished_study_resumes_to_the_numbers_of_its_release(name, tmp_path):
+    shutil.copytree(STORED / name, tmp_path, dirs_exist_ok=True)
+    shares = []
+    results = run(STUDIES[name](), tmp_path, progress=lambda done, of: shares.append(done / of))
+    assert (shares[0], shares[-1]) == (0.5, 1)
+    assert_as_recorded(observe(results), read_records(STORED / "expected.npz")[name], 1e-8)
+    for chunk in (STORED / name / "chunks").iterdir():
+        assert (tmp_path / "chunks" / chunk.name).read_bytes() == chunk.read_bytes()
