@@ -89,6 +89,9 @@ class DenseFactor(OwnFactor):
             matrix, roots * self.samples.y, may_vanish and self.penalty == 0
         )
 
+    def kernel_error(self) -> Scalar:
+        return jnp.zeros_like(self.penalty)
+
     def _solution(self, may_vanish: bool) -> Fit:
         return dense_fit(self.kernel, self.samples, self.coefficients(may_vanish))
 

@@ -110,7 +110,7 @@ class Decoder:
         return {name: getattr(guide, name, borrowed.get(name)) for name in attributes}
 
     def _on_device(self, array: np.ndarray) -> object:
-        if self.on_host:
+        if self.on_host or array.dtype.kind not in "biufcV":
             return array
         if array.dtype == np.float64 and default_float() != np.float64:
             raise ValueError(

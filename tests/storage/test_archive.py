@@ -1,5 +1,6 @@
 import json
 import pickle
+import zipfile
 from pathlib import Path
 
 import equinox as eqx
@@ -103,6 +104,88 @@ def test_a_newer_or_altered_manifest_is_refused(file, change, message):
     rewrite_manifest(file, change)
     with pytest.raises(ValueError, match=message):
         mk.load(file)
+
+
+def rewrite_array(file, find, change):
+    arrays = dict(np.load(file))
+    key = find(json.loads(arrays["jaxmk_manifest"].tobytes())["contents"]["entries"])["array"]
+    with file.open("wb") as stream:
+        np.savez(stream, **arrays | {key: change(arrays[key])})
+
+
+def coefficients(model):
+    return model["function"]["entries"]["coordinates"]
+
+
+def lengthscale(model):
+    return model["learner"]["entries"]["kernel"]["entries"]["lengthscale"]
+
+
+@pytest.mark.parametrize(
+    ("find", "change", "message"),
+    [
+        (coefficients, lambda array: array * np.nan, "coordinates must be finite"),
+        (coefficients, lambda array: array[:-1], "does not match"),
+        (coefficients, lambda array: array.astype(str), "not the array"),
+        (lengthscale, lambda array: -array, "lengthscale must be positive"),
+        (lambda model: model["status"], lambda array: array + 9, "no status"),
+    ],
+)
+def test_an_edited_array_is_damage(file, find, change, message):
+    mk.save(file, mk.KernelSGD(KERNEL).fit(X, Y))
+    rewrite_array(file, find, change)
+    with pytest.raises(ValueError, match=f"is damaged.*{message}"):
+        mk.load(file)
+
+
+def test_a_header_that_declares_more_than_the_file_holds_is_damage(file):
+    mk.save(file, mk.KernelSGD(KERNEL).fit(X, Y))
+    with zipfile.ZipFile(file, "a") as archive, archive.open("99.npy", "w") as stream:
+        header = {"descr": "<f8", "fortran_order": False, "shape": (10**12,)}
+        np.lib.format.write_array_header_1_0(stream, header)
+    with pytest.raises(ValueError, match="damaged"):
+        mk.load(file)
+
+
+def test_a_users_subclass_of_a_learner_loads_unfitted(file):
+    class Renamed(mk.KernelRidge):
+        pass
+
+    mk.save(file, Renamed(KERNEL, 0.25))
+    loaded = mk.load(file, like=Renamed(mk.kernels.Linear()))
+    assert (type(loaded), loaded.regularization, loaded.kernel) == (Renamed, 0.25, KERNEL)
+
+
+def test_the_advice_on_like_can_be_followed(file):
+    ridge = mk.KernelRidge(mk.kernels.FromFunction(lambda x, z: 1 + x @ z))
+    moments = mk.forecasting.fit_moments(ridge, X, Y)
+    mk.save(file, moments)
+    assert_array_equal(mk.load(file, like=ridge).variance(QUERIES), moments.variance(QUERIES))
+
+    def expectation(x, y):
+        return mk.forecasting.fit_expectation(ridge, x, y, lambda y: y**2)
+
+    mk.save(file, expectation(X, Y))
+    with pytest.raises(ValueError, match=r"observable.*built like the saved one, from any data"):
+        mk.load(file, like=ridge)
+    loaded = mk.load(file, like=expectation([0.0], [0.0]))
+    assert_array_equal(loaded.predict(QUERIES), expectation(X, Y).predict(QUERIES))
+
+
+def test_a_users_model_may_hold_keys_functions_and_jaxmks_models(file):
+    class Shifted(eqx.Module):
+        inner: mk.learners.Model
+        key: jax.Array
+        link: object
+
+        def predict(self, x):
+            return self.link(self.inner.predict(x)) + jax.random.normal(self.key)
+
+    def shifted(seed):
+        return Shifted(mk.KernelRLS(KERNEL).fit(X, seed * Y), jax.random.key(seed), np.tanh)
+
+    mk.save(file, shifted(1))
+    assert_array_equal(mk.load(file, like=shifted(2)).predict(QUERIES), shifted(1).predict(QUERIES))
 
 
 def test_truncated_corrupted_and_foreign_files_are_refused(file):
