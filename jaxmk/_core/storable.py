@@ -1,4 +1,5 @@
 import equinox as eqx
 
 from .modules import with_fields as with_fields
+
 Storable = eqx.Module

@@ -115,7 +115,11 @@ def first_success(
     remaining = iter(options)
     result, failed = attempt(next(remaining))
     while (is_traced(failed) or failed) and (option := next(remaining, None)) is not None:
-        result, failed = only_if(failed, partial(attempt, option), (result, failed))
+        retry = partial(attempt, option)
+        # Without a checkpoint, a gradient would fill the memory of the branch that did not run.
+        result, failed = only_if(
+            failed, jax.checkpoint(retry) if is_traced(failed) else retry, (result, failed)
+        )
     return result
 
 

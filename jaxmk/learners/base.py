@@ -1,17 +1,16 @@
 """What learners have in common."""
 
 import abc
-from collections.abc import Iterator
 from typing import Protocol, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
-from .._core import Data, Module, Status, as_rows, is_traced, require_finite, with_fields
+from .._core import Module, Status, as_rows, is_traced, require_finite, with_fields
 from ..kernels import Kernel
-from ..solvers import Auto, Method, Solver, Task
+from ..solvers import Auto, Method, Samples, Solver, Task, inputs_only
 
 
 class Predictor(Protocol):
@@ -39,7 +38,8 @@ class Learner(Module):
     def resolve_solver(self, x: ArrayLike) -> Self:
         """This learner with `Auto` replaced by what it would choose for the concrete inputs x.
 
-        Do this before `jit`, `vmap` or `grad`, under which `Auto` can only mean `Exact`.
+        Before `jit`, `vmap` or `grad`, this spares `Auto` its choice at run time: there is less to
+        compile, and a low-rank model predicts in O(rank).
         """
         return self
 
@@ -54,26 +54,19 @@ class KernelLearner(Learner):
         points = as_rows(x, "x")
         require_finite(points, "x")
         self.kernel.check_domain(points)
-        solver = self.solver._resolved(*self._problem(points, len(points)))
+        solver = self.solver._resolved(self._task(inputs_only(points), len(points)))
         return self if solver is self.solver else with_fields(self, solver=solver)
 
     @abc.abstractmethod
-    def _task(self, num_samples: int) -> Task:
-        """What a solver needs to know of this learner, to plan for so many samples."""
-
-    def _problem(self, x: Float[Data, "n d"], num_samples: int) -> tuple[Kernel, Data, Task]:
-        """The kernel, the inputs and the task that the solver gets."""
-        return self.kernel, x, self._task(num_samples)
-
-    def _plans(self, x: Float[Data, "n d"]) -> Iterator[Solver]:
-        return self.solver._plans(*self._problem(x, len(x)))
+    def _task(self, samples: Samples, num_samples: int) -> Task:
+        """What a solver needs to know, to plan for so many samples like these."""
 
     def _explain(self, status: Status, dtype: np.dtype) -> str:
         """The cause of a failure, and a remedy."""
         return {
             Status.RANK_EXHAUSTED: "The samples need more landmarks than this model has room for, "
-            "and it cannot go on exactly. Use solver=mk.solvers.Exact() from the start, or accept "
-            "an approximation with LowRank(max_rank=...).",
+            "and it cannot go on exactly. Use solver=mk.solvers.Exact() or a larger "
+            "LowRank(max_rank=...) from the start, or accept an approximation with Nystrom().",
             Status.CAPACITY_EXCEEDED: "The model is full, and under jit, vmap or grad it cannot "
             "grow. Start from learner.init(x, y, capacity=...) with room for all samples, or use "
             "solver=mk.solvers.LowRank(max_rank=...).",
@@ -89,8 +82,8 @@ def require_solver(solver: Solver | None, method: Method) -> Solver:
     if method not in getattr(solver, "_methods", ()) or isinstance(solver, type):
         others = ", ConjugateGradient() or your own Solver" if method == "ridge" else ""
         raise ValueError(
-            f"For {method}, solver must be mk.solvers.Auto(), Exact(), LowRank(){others}, but is "
-            f"{solver!r}."
+            f"For {method}, solver must be mk.solvers.Auto(), Exact(), LowRank(), Nystrom()"
+            f"{others}, but is {solver!r}."
         )
     return solver
 

@@ -6,13 +6,14 @@ from typing import Self
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
 from .._core import Data, FitError, Module, Scalar, Status, Tree, is_traced, results_are_traced
 from ..kernels import Kernel
-from ..solvers import Expansion, Solution, Solver, checked_points, require_precision
+from ..solvers import Auto, Expansion, Solution, Solver, checked_points, require_precision
 from .base import KernelLearner
 
 
@@ -58,7 +59,7 @@ class Model(Module):
     def rkhs_norm(self) -> Scalar:
         """‖f‖_K, with the squares summed over the outputs."""
         self._require_usable()
-        return self._state.norm(self.kernel)
+        return self._state.norm(self._solved_kernel)
 
     @property
     def kernel(self) -> Kernel:
@@ -78,7 +79,34 @@ class Model(Module):
     @property
     def kernel_error(self) -> Scalar:
         """The largest error of the landmarks' K(x, x) over all samples. It is 0 when exact."""
-        return self._state.kernel_error
+        return self._state.kernel_error(self._solved_kernel)
+
+    @property
+    def solver_error(self) -> Scalar:
+        """The estimated root mean square distance from the exact fit, over the inputs.
+
+        It is 0 for an exact model, and inf if an approximate solver gives no estimate.
+        """
+        if (estimates := self._state.space.estimates) is not None:
+            return estimates.solver_error
+        error, scale = self.kernel_error, getattr(self._state.space, "scale", 0)
+        return jnp.where(error <= Auto()._tolerance(error.dtype) * scale, 0, jnp.inf).astype(
+            error.dtype
+        )
+
+    @property
+    def sampling_error(self) -> Scalar:
+        """About how far noise moves the exact fit, as a root mean square over the inputs."""
+        if (estimates := self._state.space.estimates) is None:
+            raise ValueError(
+                "This model has no estimate of its sampling error. Fit it with "
+                "solver=mk.solvers.Nystrom(), or fit a ridge with a scalar kernel and one λ."
+            )
+        return estimates.sampling_error
+
+    @property
+    def _solved_kernel(self) -> Kernel:
+        return self.kernel
 
     @property
     def _centers(self) -> Float[Array, "n d"]:
@@ -102,27 +130,57 @@ class Model(Module):
         self._require_usable()
         return checked_points(self.kernel, x, self._centers, self.rank)
 
-    def _reported(self, throw: bool, warn: bool = True, extra: Tree = None) -> tuple[Self, Tree]:  # type: ignore[assignment]
-        """Raise if the status is a failure. Under a trace, `extra` also waits for that check."""
-        if not throw:
-            return self, extra
-        dtype, max_rank = np.dtype(self._dtype), self.learner.solver._width
-        least = Status.CAPACITY_EXCEEDED if max_rank else Status.RANK_EXHAUSTED
-        if results_are_traced(self.status):
+    def _reported(
+        self, throw: bool, before: "Model | None" = None, extra: Tree = None
+    ) -> tuple[Self, Tree]:  # type: ignore[assignment]
+        """Raise if the status is a failure, and warn of an approximation that is new since `before`.
+
+        Under a trace, `extra` also waits for that check.
+        """
+        dtype = np.dtype(self._dtype)
+        is_approximate = self.learner.solver._width or self._state.space.estimates is not None
+        least = Status.CAPACITY_EXCEEDED if is_approximate else Status.RANK_EXHAUSTED
+        if not results_are_traced(self.status):
+            status = Status(int(self.status))
+            if throw and status >= least:
+                raise FitError(self.learner._explain(status, dtype))
+            if doubt := self._doubt(throw and status == Status.RANK_EXHAUSTED, before):
+                warnings.warn(doubt, stacklevel=3)
+        elif throw:
             messages = [self.learner._explain(status, dtype) for status in Status]
             guarded = self._state, self.status, extra
-            state, status, extra = eqx.branched_error_if(
+            state, checked, extra = eqx.branched_error_if(
                 guarded, self.status >= int(least), self.status, messages
             )
-            return replace(self, _state=state, status=status), extra
-        found = Status(int(self.status))
-        if found >= least:
-            raise FitError(self.learner._explain(found, dtype))
-        if found == Status.RANK_EXHAUSTED and warn:
-            error = "" if is_traced(self) else f" of {float(self.kernel_error):.1e}"
-            warnings.warn(
-                f"With max_rank={max_rank} the landmarks leave a kernel error{error}, so the model "
-                "is approximate. Raise max_rank, or the tolerance.",
-                stacklevel=3,
-            )
+            return replace(self, _state=state, status=checked), extra
         return self, extra
+
+    def _doubt(self, has_missed: bool, before: "Model | None") -> str | None:
+        """What the user must be told of an approximation."""
+        solver, estimates = self.learner.solver, self._state.space.estimates
+        is_unasked = before is None and estimates is not None and solver._is_exact
+        is_news = has_missed and (before is None or int(before.status) == Status.OK)
+        if not (is_unasked or is_news):
+            return None
+        if estimates is None:
+            error = "" if is_traced(self) else f" of {float(self.kernel_error):.1e}"
+            return (
+                f"With max_rank={solver._width} the landmarks leave a kernel error{error}, so the "
+                "model is approximate. Raise max_rank, or the tolerance."
+            )
+        if before is not None:
+            return (
+                "The new samples lie outside the region that the model's Nyström landmarks cover, "
+                "so it learns little from them. Fit it again on all the samples."
+            )
+        errors = (
+            f"{int(self.rank):,} landmarks leave a solver error of {float(estimates.solver_error):.2g}"
+            f", beside a sampling error of {float(estimates.sampling_error):.2g}"
+        )
+        advice = "" if estimates.suffices else " That is too few: raise Nystrom's rank or max_rank."
+        if not is_unasked:
+            return f"{errors}.{advice}"
+        return (
+            f"No exact solver is practical on {int(self.num_samples):,} samples, so this fit is "
+            f"approximate: {errors}.{advice} To accept that, pass solver=mk.solvers.Nystrom()."
+        )

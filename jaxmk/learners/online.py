@@ -8,6 +8,7 @@ import abc
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import ClassVar, Self
 
 import jax
@@ -24,7 +25,6 @@ from .._core import (
     first_success,
     has_failed,
     has_missed,
-    is_traced,
     namespace,
     results_are_traced,
 )
@@ -79,7 +79,10 @@ class OnlineLearner(KernelLearner):
                 f"times must increase, up to the {samples.size} samples at most, but is {stops}."
             )
         models, _ = self._learn(rows_between(samples, 0, max(stops[-1], 1)), shapes, stops, False)
-        return [model._reported(throw, model is models[-1])[0] for model in models]
+        # Only the last model warns.
+        return [
+            model._reported(throw, None if model is models[-1] else model)[0] for model in models
+        ]
 
     def init(
         self, x_like: ArrayLike, y_like: ArrayLike, capacity: int | None = None
@@ -103,6 +106,9 @@ class OnlineLearner(KernelLearner):
     def _empty_state(self, space: Space, num_outputs: int) -> OnlineState:
         """The state before any sample."""
 
+    def _check_stream(self, model: "OnlineModel", num_further: int) -> None:
+        """Warn if so many further samples take a concrete model past what its solver promises."""
+
     def _model(self, run: Run, shapes: Shapes) -> "OnlineModel":
         return self._model_type(self, *run, *shapes, run.state.coordinates.dtype.name)
 
@@ -111,23 +117,30 @@ class OnlineLearner(KernelLearner):
     ) -> tuple[list["OnlineModel"], Errors | None]:
         """The model after each number of samples, and the errors since the last but one."""
 
+        task = self._task(samples, len(samples.x))
+
         def attempt(plan: Solver) -> tuple[tuple[list[Run], Errors | None], ArrayLike]:
-            space = plan._space_for(self.kernel, samples, self._task(len(samples.x)))
-            run, runs, errors = _empty_run(self, space, samples.y.shape[1]), [], None
+            run = _empty_run(
+                self, plan._space_for(task), samples.y.shape[1], plan._is_chosen_at_run_time
+            )
+            step, runs, errors = partial(advance, plan._shortcut(task)), [], None
             for start, stop in itertools.pairwise([0, *stops]):
                 if stop > start:
                     stretch = rows_between(samples, start, stop)
-                    run, errors = self._model(run, shapes)._run(advance, stretch, with_errors)
+                    run, errors = self._model(run, shapes)._run(step, stretch, with_errors)
                 runs.append(run)
             return (runs, errors), has_missed(run.status)
 
-        runs, errors = first_success(self._plans(samples.x), attempt)
+        runs, errors = first_success(self.solver._plans(task), attempt)
         return [self._model(run, shapes) for run in runs], errors
 
 
 @compiled
-def _empty_run(learner: OnlineLearner, space: Space, num_outputs: int) -> Run:
-    return Run(learner._empty_state(space, num_outputs), jnp.int32(Status.OK), jnp.zeros((), int))
+def _empty_run(
+    learner: OnlineLearner, space: Space, num_outputs: int, is_lean: bool = False
+) -> Run:
+    state = learner._empty_state(space, num_outputs)
+    return Run(state.lean() if is_lean else state, jnp.int32(Status.OK), jnp.zeros((), int))
 
 
 class OnlineModel(Model):
@@ -143,7 +156,7 @@ class OnlineModel(Model):
         a lack of room in the status.
         """
         run, _ = self._learn(self._checked_samples(x, y), with_errors=False)
-        return self._after(run)._reported(throw, self._is_ok())[0]
+        return self._after(run)._reported(throw, self)[0]
 
     def predict_then_update(
         self, x: ArrayLike, y: ArrayLike, *, throw: bool = True
@@ -151,11 +164,8 @@ class OnlineModel(Model):
         """The prediction at each x[t] from everything before it, and the updated model."""
         samples = self._checked_samples(x, y)
         run, errors = self._learn(samples, with_errors=True)
-        model, errors = self._after(run)._reported(throw, self._is_ok(), errors)
+        model, errors = self._after(run)._reported(throw, self, errors)
         return jax.device_put((samples.y - errors).reshape(samples.size, *self.target_shape)), model
-
-    def _is_ok(self) -> bool:
-        return not is_traced(self.status) and int(self.status) == Status.OK
 
     def _after(self, run: Run) -> Self:
         return type(self)(self.learner, *run, self.input_shape, self.target_shape, self._dtype)
@@ -183,23 +193,22 @@ class OnlineModel(Model):
             return Run(self._state, self.status, self.num_samples), samples.y
         if results_are_traced(self, samples):
             return follow(self, samples, with_errors)
-        space, x, run = self._state.space, np.asarray(samples.x), None
-        if space.has_room(len(x)):
+        space, run = self._state.space, None
+        if space.has_room(len(samples.x)):
             run = self._run(follow, samples, with_errors)
-            if not (has_missed(run[0].status) and self._is_ok()):
+            if not (has_missed(run[0].status) and int(self.status) == Status.OK):
+                self.learner._check_stream(self, len(samples.x))
                 return run
-        task = self.learner._task(int(self.num_samples) + len(x))
-        larger = self.learner.solver._larger_space(self.kernel, space, x, task)
-        if larger is None:
+        task = self.learner._task(samples, int(self.num_samples) + len(samples.x))
+        if (larger := self.learner.solver._larger_space(task, space)) is None:
             return run  # type: ignore[return-value]
         state = (
             rebase(self, larger)
             if isinstance(larger, Basis)
             else self._state.moved_to(self, larger)
         )
-        return self._after(Run(state, self.status, self.num_samples))._run(
-            advance, samples, with_errors
-        )
+        roomier = self._after(Run(state, self.status, self.num_samples))
+        return roomier._run(partial(advance, None), samples, with_errors)
 
     def _run(self, step: Step, samples: Samples, with_errors: bool) -> tuple[Run, Errors | None]:
         """A compiled step on traced samples, or on each piece of concrete ones."""

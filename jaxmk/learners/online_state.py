@@ -8,7 +8,19 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from .._core import Data, Status, compiled, flag, only_if, without_gradient
-from ..solvers import Basis, Buffer, Samples, Solution, Space, cover, is_invalid, pieces, survey
+from ..solvers import (
+    Basis,
+    Buffer,
+    Samples,
+    Solution,
+    Space,
+    count_outside,
+    cover,
+    guarded_inputs,
+    is_invalid,
+    pieces,
+    skipped_if,
+)
 
 if TYPE_CHECKING:
     from .online import OnlineModel
@@ -29,6 +41,16 @@ class OnlineState(Solution):
     def moved_to(self, model: "OnlineModel", space: Space) -> "OnlineState":
         """The same state in a larger buffer, or in a basis that covers its centres."""
 
+    def absorb_through(
+        self, basis: Basis, model: "OnlineModel", samples: Samples, with_errors: bool
+    ) -> tuple[Self, Int[Array, ""], Errors]:
+        """`absorb` for a state in a buffer, at the cost of one in a basis that covers all samples."""
+        return self.absorb(model, samples, with_errors)
+
+    def lean(self) -> Self:
+        """Without what only speeds up later updates, and `absorb_through` could not supply."""
+        return self
+
     def pieces(self, samples: Samples) -> Iterable[Samples]:
         """Concrete samples in the parts that `absorb` takes best."""
         return pieces(samples)
@@ -43,7 +65,9 @@ class Run(NamedTuple):
 
 
 @compiled
-def advance(model: "OnlineModel", samples: Samples, with_errors: bool) -> tuple[Run, Errors | None]:
+def advance(
+    shortcut: Basis | None, model: "OnlineModel", samples: Samples, with_errors: bool
+) -> tuple[Run, Errors | None]:
     """The run after as many of the samples as fit, in the space that it has."""
     space, seen = model._state.space, model.num_samples
     offered = jnp.asarray(samples.size, seen.dtype)
@@ -52,8 +76,16 @@ def advance(model: "OnlineModel", samples: Samples, with_errors: bool) -> tuple[
     if isinstance(space, Buffer):
         taken = jnp.minimum(taken, (space.width - space.rank).astype(seen.dtype))
         fitting = samples._replace(size=taken.astype(jnp.int32))
-    state, status, errors = model._state.absorb(model, fitting, with_errors)
+    else:
+        fitting = samples._replace(x=guarded_inputs(samples.x, model.kernel, space, samples.size))
     tolerance = model.learner.solver._tolerance(samples.x.dtype)
+    if shortcut is None:
+        state, status, errors = model._state.absorb(model, fitting, with_errors)
+    else:
+        misses = shortcut.misses(tolerance)
+        fitting = skipped_if(misses, fitting)
+        state, status, errors = model._state.absorb_through(shortcut, model, fitting, with_errors)
+        status = jnp.where(misses, jnp.int32(Status.RANK_EXHAUSTED), status)
     status = flag(
         jnp.maximum(model.status, status), state.space.misses(tolerance), Status.RANK_EXHAUSTED
     )
@@ -68,16 +100,20 @@ def follow(model: "OnlineModel", samples: Samples, with_errors: bool) -> tuple[R
 
     Appending landmarks would be unstable, so all are chosen again and the state is mapped.
     """
-    state, old = model._state, model._state.space
+    state, old, status = model._state, model._state.space, model.status
     if isinstance(old, Basis):
         kernel, tolerance = model.kernel, model.learner.solver._tolerance(samples.x.dtype)
-        forgetful = old._replace(peaks=jnp.zeros_like(old.peaks))
-        seen = survey(*without_gradient((kernel, forgetful, samples)), tolerance).basis
-        needed = seen.misses(tolerance) & (old.rank < old.width)
-        state = only_if(
-            needed, lambda: rebase(model, cover(kernel, old, samples, tolerance)), state
-        )
-    return advance(model._after(Run(state, model.status, model.num_samples)), samples, with_errors)
+        reach = tolerance if old.estimates is None else old.estimates.reach
+        num_outside = count_outside(*without_gradient((kernel, old, samples, reach)))
+        if old.estimates is None:
+            needed = (num_outside > 0) & (old.rank < old.width)
+            state = only_if(
+                needed, lambda: rebase(model, cover(kernel, old, samples, tolerance)), state
+            )
+        else:
+            # Landmarks that approximate stay as they are. A few samples in the tails are no news.
+            status = flag(status, num_outside > samples.size // 100, Status.RANK_EXHAUSTED)
+    return advance(None, model._after(Run(state, status, model.num_samples)), samples, with_errors)
 
 
 @compiled

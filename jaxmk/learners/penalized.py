@@ -39,10 +39,13 @@ class PenalizedModel(Model):
         """ln det(I + G / a)."""
         return self._posterior().log_determinant()
 
-    def _posterior(self) -> Posterior | Factor:
+    def _require_positive_penalty(self) -> None:
         self._require_usable()
         if not is_traced(self.penalty) and self.penalty == 0:
             raise ValueError("The posterior needs a positive regularization, but this one is 0.")
+
+    def _posterior(self) -> Posterior | Factor:
+        self._require_positive_penalty()
         return self._state.posterior(self.kernel, self.penalty)
 
 

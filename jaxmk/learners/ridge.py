@@ -4,10 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Int
 
 from .._core import (
-    Data,
     Parameter,
     Scalar,
     Status,
@@ -19,14 +18,15 @@ from .._core import (
     namespace,
     parameter,
     results_are_traced,
+    safe_sqrt,
 )
 from ..kernels import Kernel, MatrixKernel, require_any_kernel
-from ..solvers import Fit, Samples, Solver, Task, is_invalid
+from ..solvers import Fit, Samples, Solver, Task, differentiable_at_zero, effective_size, is_invalid
 from .base import KernelLearner, quoted, require_solver
 from .checks import require_one_for_each_output, training_samples
 from .model import Model
 from .penalized import PenalizedModel, explain_ill_conditioned
-from .ridge_coupled import CoupledRidgeModel, by_entry, entry_kernel, entry_samples, pooled
+from .ridge_coupled import CoupledRidgeModel, entry_kernel, entry_samples, pooled
 
 
 class KernelRidge(KernelLearner):
@@ -38,7 +38,8 @@ class KernelRidge(KernelLearner):
         kernel: K, scalar or matrix-valued.
         regularization: λ, or a positive λ for each output. At 0 the result is the least-squares
             fit of least norm.
-        solver: `Auto()` by default, or `Exact()`, `LowRank(...)` or `ConjugateGradient(...)`.
+        solver: `Auto()` by default, or `Exact()`, `LowRank(...)`, `Nystrom(...)`,
+            `ConjugateGradient(...)` or your own `Solver`.
 
     Examples:
         >>> ridge = mk.KernelRidge(mk.kernels.Gaussian(), regularization=1.0)
@@ -72,32 +73,39 @@ class KernelRidge(KernelLearner):
             x: Inputs, of shape (n,) or (n, d).
             y: Targets, of shape (n,) or (n, m).
             weights: Shape (n,), not negative. A weight of 2 is the same as repeating the row.
-                Derivatives in a weight hold only while it is positive.
             throw: Whether a failure is an error. Otherwise read `model.status`.
         """
         samples, shapes = training_samples(self.kernel, x, y, weights)
         require_one_for_each_output(jnp.shape(self.regularization), samples.y.shape[1])
-        size, dtype, num_outputs = len(samples.x), samples.x.dtype, self._coupled_outputs()
-        kernel, inputs, task = self._problem(samples.x, size)
-        if num_outputs:
-            samples = entry_samples(samples, self.regularization)
-        xp = namespace(task, samples)
-        total = samples.size if samples.given_weights is None else samples.given_weights.sum()
-        penalty = xp.asarray(task.regularization, dtype) * xp.asarray(total, dtype)
-        may_vanish = is_traced(task) or bool(task.regularization == 0)
+        if is_traced(samples.given_weights):
+            samples = samples._replace(given_weights=differentiable_at_zero(samples.given_weights))
+        task, dtype = self._task(samples, len(samples.x)), samples.x.dtype
+        xp, (_, targets, given_weights, size) = namespace(task), task.samples
+        total = xp.asarray(size if given_weights is None else given_weights.sum(), dtype)
+        penalty = xp.asarray(task.regularization, dtype) * total
+        may_vanish = is_traced(task.regularization) or bool(task.regularization == 0)
 
         def attempt(plan: Solver) -> tuple[Fit, ArrayLike]:
-            fit = plan._fit(kernel, samples, penalty, may_vanish)
+            fit = plan._fit(task, penalty, may_vanish)
             return fit, has_missed(fit[1])
 
-        state, status = first_success(self.solver._plans(kernel, inputs, task), attempt)
+        state, status = first_success(self.solver._plans(task), attempt)
         # Concrete values have been checked, but the kernel may overflow at them.
         if results_are_traced(status) or int(status) != Status.OK:
-            status = _with_input_check(status, kernel, samples, penalty)
-        num_samples, penalty = jax.device_put((np.asarray(size), penalty))
-        fields = self, state, status, num_samples, *shapes, dtype.name
-        model = CoupledRidgeModel(*fields) if num_outputs else RidgeModel(*fields, penalty)
-        return model._reported(throw)[0]
+            status = _with_input_check(status, task.kernel, task.samples, penalty)
+        fields = (
+            self,
+            state,
+            status,
+            jax.device_put(np.asarray(len(samples.x))),
+            *shapes,
+            dtype.name,
+        )
+        if self._coupled_outputs():
+            return CoupledRidgeModel(*fields)._reported(throw)[0]
+        weighted = targets if given_weights is None else given_weights[:, None] * targets
+        sums = penalty, xp.einsum("nm,nm->", weighted, targets), effective_size(task)
+        return RidgeModel(*fields, *map(jax.device_put, sums))._reported(throw)[0]
 
     def _coupled_outputs(self) -> int:
         """The number of outputs that the kernel or the regularization is for, or else 0."""
@@ -105,14 +113,16 @@ class KernelRidge(KernelLearner):
             return self.kernel.num_outputs
         return jnp.size(self.regularization) if jnp.ndim(self.regularization) else 0
 
-    def _task(self, num_samples: int) -> Task:
-        outputs = max(self._coupled_outputs(), 1)
-        return Task("ridge", outputs * num_samples, pooled(self.regularization, outputs))
-
-    def _problem(self, x: Float[Data, "n d"], num_samples: int) -> tuple[Kernel, Data, Task]:
-        if outputs := self._coupled_outputs():
-            return entry_kernel(self.kernel, outputs), by_entry(x, outputs), self._task(num_samples)
-        return super()._problem(x, num_samples)
+    def _task(self, samples: Samples, num_samples: int) -> Task:
+        if not (outputs := self._coupled_outputs()):
+            return Task("ridge", self.kernel, samples, num_samples, self.regularization)
+        kernel, entries = (
+            entry_kernel(self.kernel, outputs),
+            entry_samples(samples, self.regularization, outputs),
+        )
+        return Task(
+            "ridge", kernel, entries, outputs * num_samples, pooled(self.regularization, outputs)
+        )
 
     def _explain(self, status: Status, dtype: np.dtype) -> str:
         if status == Status.ILL_CONDITIONED:
@@ -134,12 +144,28 @@ def _with_input_check(status: Array, kernel: Kernel, samples: Samples, penalty: 
 class RidgeModel(PenalizedModel):
     """The result of `KernelRidge.fit`."""
 
+    learner: KernelRidge
     _penalty: Scalar
+    # Σ w |y|² and Kish's effective number of samples. Files of format 1 have neither.
+    _target_squares: Scalar | None
+    _effective_size: Scalar | None
 
     @property
     def penalty(self) -> Scalar:
         """The regularization times the number of samples, or their total weight."""
         return self._penalty
+
+    @property
+    def sampling_error(self) -> Scalar:
+        """√(σ² · d_eff / n): about how far noise moves the fit, as a root mean square."""
+        if self._state.space.estimates is not None or self._target_squares is None:
+            return super().sampling_error
+        self._require_positive_penalty()
+        fitted, dimension = self._state.fitted_sums(self.kernel, self.penalty)
+        # At the optimum, Σ w f · y is Σ w |f|² plus the penalty times ‖f‖².
+        residuals = self._target_squares - fitted - 2 * self.penalty * self.rkhs_norm() ** 2
+        total = self.penalty / jnp.asarray(self.learner.regularization, self._dtype)
+        return safe_sqrt(residuals / total * dimension / (self._effective_size - dimension))
 
     @property
     def iterations(self) -> tuple[Int[Array, ""], Scalar] | None:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._core import Data, Parameter, Scalar, namespace
+from .._core import Data, Parameter, namespace
 from ..kernels import EntryKernel, Kernel, MatrixKernel, Separable
 from ..solvers import Expansion, Samples
 from .model import Model
@@ -37,15 +37,15 @@ def pooled(regularization: Parameter, num_outputs: int) -> Parameter:
     )
 
 
-def entry_samples(samples: Samples, regularization: Parameter) -> Samples:
+def entry_samples(samples: Samples, regularization: Parameter, num_outputs: int) -> Samples:
     """The samples of the scalar problem, whose weights stand for the outputs' own λ."""
-    (num_rows, num_outputs), xp = samples.y.shape, namespace(samples, regularization)
+    xp, inputs = namespace(samples, regularization), by_entry(samples.x, num_outputs)
     weights = xp.repeat(samples.weights, num_outputs)
     if jnp.ndim(regularization):
         shares = pooled(regularization, num_outputs) / regularization
-        weights = weights * xp.tile(xp.asarray(shares, weights.dtype), num_rows)
+        weights = weights * xp.tile(xp.asarray(shares, weights.dtype), len(samples.x))
     return Samples(
-        by_entry(samples.x, num_outputs), samples.y.reshape(-1, 1), weights, len(weights)
+        inputs, samples.y.reshape(len(inputs), min(samples.y.shape[1], 1)), weights, len(inputs)
     )
 
 
@@ -59,19 +59,14 @@ class CoupledRidgeModel(Model):
     def expansion(self) -> Expansion:
         """The function as Σ K(·, x_i) c_i."""
         self._require_usable()
-        inner = self._state.expansion(self._entry_kernel)
+        inner = self._state.expansion(self._solved_kernel)
         outputs = inner.centers[:, -1].astype(jnp.int32)
         masks = jax.nn.one_hot(outputs, math.prod(self.target_shape), dtype=self._dtype)
         coefficients = (masks * inner.coefficients).reshape(-1, *self.target_shape)
         return Expansion(self.kernel, inner.centers[:, :-1], coefficients, inner.size)
 
-    def rkhs_norm(self) -> Scalar:
-        """‖f‖_K."""
-        self._require_usable()
-        return self._state.norm(self._entry_kernel)
-
     @property
-    def _entry_kernel(self) -> Kernel:
+    def _solved_kernel(self) -> Kernel:
         return entry_kernel(self.kernel, math.prod(self.target_shape))
 
     @property
@@ -81,5 +76,5 @@ class CoupledRidgeModel(Model):
 
     def _predict(self, points: Float[Data, "q d"]) -> Float[Data, "q m"]:
         return self._state.predict(
-            self._entry_kernel, by_entry(points, math.prod(self.target_shape))
+            self._solved_kernel, by_entry(points, math.prod(self.target_shape))
         )

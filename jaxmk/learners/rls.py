@@ -8,7 +8,15 @@ from jax.typing import ArrayLike
 
 from .._core import Parameter, Scalar, Status, is_traced, namespace, parameter
 from ..kernels import Kernel, require_kernel
-from ..solvers import Basis, Solver, Space, Task
+from ..solvers import (
+    Basis,
+    Samples,
+    Solver,
+    Space,
+    Task,
+    least_regularization,
+    warn_of_small_regularization,
+)
 from .base import require_solver
 from .online import OnlineLearner, OnlineModel
 from .penalized import PenalizedModel, explain_ill_conditioned
@@ -39,7 +47,7 @@ class KernelRLS(OnlineLearner):
         penalty: Positive. It stays the same as samples arrive, and is never forgotten.
         forgetting: γ, above 0 and at most 1. The memory is about 1 / (1 − γ) samples. A concrete 1
             is kept as None, and takes a faster route.
-        solver: `Auto()` by default, or `Exact()` or `LowRank(...)`.
+        solver: `Auto()` by default, or `Exact()`, `LowRank(...)` or `Nystrom(...)`.
 
     Examples:
         >>> model = mk.KernelRLS(mk.kernels.Gaussian(), penalty=1.0).fit([0.0], [1.0])
@@ -69,10 +77,23 @@ class KernelRLS(OnlineLearner):
         self.forgetting = factor if is_traced(factor) or factor < 1 else None
         self.solver = require_solver(solver, "RLS")
 
-    def _task(self, num_samples: int) -> Task:
+    def _task(self, samples: Samples, num_samples: int) -> Task:
+        return Task(
+            "RLS", self.kernel, samples, num_samples, self._per_sample(num_samples), self.forgetting
+        )
+
+    def _per_sample(self, num_samples: int) -> Parameter:
+        """The λ of the ridge fit that the model is after so many samples."""
         fading = 0.0 if self.forgetting is None else 1 - self.forgetting
-        share = namespace(fading).maximum(1 / max(num_samples, 1), fading)
-        return Task("RLS", num_samples, self.penalty * share, self.forgetting is not None)
+        return self.penalty * namespace(fading).maximum(1 / max(num_samples, 1), fading)
+
+    def _check_stream(self, model: OnlineModel, num_further: int) -> None:
+        basis, seen = model._state.space, int(model.num_samples)
+        if self.solver._is_exact and isinstance(basis, Basis) and basis.estimates is None:
+            basis = basis._replace(peaks=np.asarray(basis.peaks))  # type: ignore[arg-type]
+            after = self._per_sample(seen + num_further)
+            if self._per_sample(seen) >= least_regularization(basis) > after:
+                warn_of_small_regularization(basis, seen + num_further, float(after))
 
     def _empty_state(self, space: Space, num_outputs: int) -> CholeskyState | InformationState:
         if isinstance(space, Basis):

@@ -4,6 +4,7 @@ The factor whitens the targets, and its diagonal turns them into the prequential
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
 import jax
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from .._core import Scalar, Square, add_to_diagonal, inverse_cholesky, matmul
+from .._core import Scalar, Square, add_to_diagonal, compiled, inverse_cholesky, matmul
 from ..kernels import Kernel, kernel_table
 from ..solvers import (
     Basis,
@@ -22,6 +23,7 @@ from ..solvers import (
     Space,
     Tile,
     apply_kernel,
+    exact_coefficients,
     is_ill_conditioned,
     padded,
     require_dense_memory,
@@ -43,7 +45,8 @@ _FEW = 8
 class CholeskyState(DenseSolution, OnlineState):
     """The samples so far, with their whitening, which is 0 for the buffer's other rows.
 
-    With forgetting every weight changes at every step, so no whitening is kept.
+    With forgetting every weight changes at every step, so no whitening is kept. A lean state has
+    none either, until its buffer grows.
     """
 
     space: Buffer
@@ -69,11 +72,14 @@ class CholeskyState(DenseSolution, OnlineState):
         self, model: "RLSModel", samples: Samples, with_errors: bool
     ) -> tuple[Self, Int[Array, ""], Errors]:
         kernel, penalty, forgetting = model.kernel, model.penalty, model.learner.forgetting
-        centers, old_size = self.space.holding(samples)
-        capacity, size, dtype = len(centers), old_size + samples.size, centers.dtype
-        new = take(samples, jnp.arange(capacity, dtype=jnp.int32) - old_size)
-        targets = jnp.where(new.rows[:, None] < 0, self.targets, new.y * new.weights[:, None])
-        weights, whitening, errors = age_weights(forgetting, capacity, size, dtype), None, samples.y
+        seen, old_size, whitening, errors = (
+            self._seen(model, samples),
+            self.space.rank,
+            None,
+            samples.y,
+        )
+        (centers, targets, _, size), weights = seen, seen.weights
+        capacity, dtype = len(centers), centers.dtype
 
         def coefficients_after(size: Int[Array, ""]) -> Float[Array, "n m"]:
             seen = Samples(centers, targets, age_weights(forgetting, capacity, size, dtype), size)
@@ -88,8 +94,7 @@ class CholeskyState(DenseSolution, OnlineState):
             errors = scan_tiles(error_of, None, samples, 1)[1] if with_errors else errors
         else:
             if self.whitening is None or len(samples.x) > max(_FEW, capacity - _BLOCK):
-                whitening = inverse_cholesky(ridge_matrix(kernel, centers, weights, penalty))
-                whitening = whitening * weights[:, None]
+                whitening = _whitening(kernel, centers, weights, penalty)
             else:
                 whitening = _extend(kernel, penalty, self.whitening, centers, samples, old_size)
             whitened = matmul(whitening, targets)
@@ -105,6 +110,34 @@ class CholeskyState(DenseSolution, OnlineState):
             errors,
         )
 
+    def absorb_through(
+        self, basis: Basis, model: "RLSModel", samples: Samples, with_errors: bool
+    ) -> tuple[Self, Int[Array, ""], Errors]:
+        system, status, errors = self.moved_to(model, basis).absorb(model, samples, with_errors)
+        seen = self._seen(model, samples)
+        coefficients = exact_coefficients(system, model.kernel, seen, model.penalty)  # type: ignore[arg-type]
+        return (
+            type(self)(Buffer(seen.x, seen.size), coefficients, seen.weights, seen.y, None),
+            status,
+            errors,
+        )  # type: ignore[arg-type]
+
+    def lean(self) -> Self:
+        return replace(self, whitening=None)
+
+    def _seen(self, model: "RLSModel", samples: Samples) -> Samples:
+        """The buffer's samples followed by further ones, each with the weight of its age."""
+        centers, old_size = self.space.holding(samples)
+        new = take(samples, jnp.arange(len(centers), dtype=jnp.int32) - old_size)
+        targets = jnp.where(new.rows[:, None] < 0, self.targets, new.y * new.weights[:, None])
+        size = old_size + samples.size
+        return Samples(
+            centers,
+            targets,
+            age_weights(model.learner.forgetting, len(centers), size, centers.dtype),
+            size,
+        )
+
     def moved_to(self, model: "RLSModel", space: Space) -> OnlineState:
         if isinstance(space, Basis):
             seen = Samples(self.space.centers, self.targets, self.weights, self.space.rank)
@@ -115,8 +148,16 @@ class CholeskyState(DenseSolution, OnlineState):
             for each in (self.coordinates, self.weights, self.targets)
         ]
         extra = (0, space.width - self.space.width)
-        whitening = None if self.whitening is None else np.pad(np.asarray(self.whitening), extra)
+        whitening = self.whitening
+        if whitening is None and model.learner.forgetting is None:
+            whitening = _whitening(model.kernel, self.space.centers, self.weights, model.penalty)
+        whitening = None if whitening is None else np.pad(np.asarray(whitening), extra)
         return CholeskyState(space, *jax.device_put([*rows, whitening]))
+
+
+@compiled
+def _whitening(kernel: Kernel, centers: Array, in_use: Array, penalty: Scalar) -> Square:
+    return inverse_cholesky(ridge_matrix(kernel, centers, in_use, penalty)) * in_use[:, None]
 
 
 def _extend(

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from .._core import Data, Scalar, Status, as_float, as_pytree_function, compiled, is_traced
 from ..kernels import Kernel, MatrixKernel, require_any_kernel, require_outputs
-from ..solvers import Expansion, Solver, Space, Task, map_pieces
+from ..solvers import Expansion, Samples, Solver, Space, Task, map_pieces
 from .base import require_solver
 from .checks import require_one_for_each_output
 from .model import Model
@@ -93,7 +93,7 @@ class KernelSGD(OnlineLearner):
         initial_function: f_0, which is 0 by default. A model, an `Expansion`, or a JAX function
             from inputs to targets with a leading axis.
         average: Whether the model is the mean of f_1, …, f_t, which is less noisy than f_t.
-        solver: `Auto()` by default, or `Exact()` or `LowRank(...)`.
+        solver: `Auto()` by default, or `Exact()`, `LowRank(...)` or `Nystrom(...)`.
 
     Examples:
         >>> sgd = mk.KernelSGD(mk.kernels.Gaussian(), step_size=0.5, regularization=0.0)
@@ -148,8 +148,9 @@ class KernelSGD(OnlineLearner):
         relative = evaluate_schedule(_RELATIVE_STEP, times, peak.dtype)
         return relative / jnp.where(curvature > 0, curvature, 1), regularization
 
-    def _task(self, num_samples: int) -> Task:
-        return Task("SGD", num_samples)
+    def _task(self, samples: Samples, num_samples: int) -> Task:
+        as_ridge = jax.tree_util.Partial(_as_ridge, self, np.float32(num_samples))
+        return Task("SGD", self.kernel, samples, num_samples, as_ridge=as_ridge)
 
     def _empty_state(self, space: Space, num_outputs: int) -> Iterate:
         require_outputs(self.kernel, num_outputs)
@@ -163,6 +164,14 @@ class KernelSGD(OnlineLearner):
                 "largest K(x, x)) at most 1, or leave step_size at its default, which does that."
             )
         return super()._explain(status, dtype)
+
+
+def _as_ridge(sgd: KernelSGD, num_samples: Scalar, kernel_scale: Scalar) -> tuple[Scalar, Scalar]:
+    """Stopping after a total step length of T smooths like a further regularization of 1 / T."""
+    times = jnp.floor(num_samples ** np.linspace(0, 1, 64, dtype=np.float32)).astype(jnp.int32) - 1
+    steps, regularization = sgd.schedule(times, kernel_scale)
+    total = steps[0] + jnp.trapezoid(steps, times.astype(steps.dtype))
+    return regularization[-1].min() + 1 / total, steps[-1] * (not sgd.average)
 
 
 def _as_function(start: Function | Model | None) -> Function | None:

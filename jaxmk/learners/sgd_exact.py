@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int
 from .._core import Scalar, largest, matmul, platform
 from ..kernels import Kernel, MatrixKernel, kernel_peaks, kernel_table
 from ..solvers import Buffer, apply_kernel, keep_for_gradient
+from .sgd_low_rank import InBasis
 from .sgd_steps import Stack, Steps, advanced_stack, move
 
 
@@ -76,13 +77,49 @@ class InBuffer(NamedTuple):
     def descend(
         self, kernel: Kernel, rank: Array, stack: Stack, steps: Steps
     ) -> tuple[Array, Stack, Array]:
-        """The rank and the coefficients after a block of samples, and their prequential errors."""
+        """The rank and the coefficients after a block of samples, and their errors."""
         block_errors = _coupled_errors if isinstance(kernel, MatrixKernel) else _block_errors
         errors = block_errors(kernel, self.space_at(rank), stack, steps)
+        return *self.with_terms(rank, stack, steps, errors), errors
+
+    def with_terms(
+        self, rank: Array, stack: Stack, steps: Steps, errors: Array
+    ) -> tuple[Array, Stack]:
+        """The rank and the coefficients after steps whose errors are known."""
         kept, added = advanced_stack(stack, steps, errors[:, 0])
         stack = kept.at[rank + jnp.arange(len(added), dtype=jnp.int32)].set(added, mode="drop")
-        return rank + steps.valid.sum(dtype=jnp.int32), stack, errors[:, -1]
+        return rank + steps.valid.sum(dtype=jnp.int32), stack
 
     def largest_term(self, kernel: Kernel, stack: Stack) -> Scalar:
         """The most that one term adds to the value at its own centre."""
         return largest(jnp.abs(stack * kernel_peaks(kernel, self.space.centers)[:, None]))
+
+
+class ThroughBasis(NamedTuple):
+    """Descent in a buffer, with the errors from the same descent in a basis that covers it."""
+
+    exact: InBuffer
+    low_rank: InBasis
+    start: Stack
+
+    def tile_size(self, num_rows: int) -> int:
+        # Each tile rewrites the whole buffer, so there are few of them.
+        return max(self.low_rank.tile_size(num_rows), num_rows // 128)
+
+    def carried(self) -> tuple[Array, Stack]:
+        return self.exact.carried(), self.start
+
+    def space_at(self, carried: tuple[Array, Stack]) -> Buffer:
+        return self.exact.space_at(carried[0])
+
+    def descend(
+        self, kernel: Kernel, carried: tuple[Array, Stack], stack: Stack, steps: Steps
+    ) -> tuple[tuple[Array, Stack], Stack, Array]:
+        _, weights, errors = self.low_rank.descend(
+            kernel, self.low_rank.carried(), carried[1], steps
+        )
+        rank, stack = self.exact.with_terms(carried[0], stack, steps, errors)
+        return (rank, weights), stack, errors
+
+    def largest_term(self, kernel: Kernel, stack: Stack) -> Scalar:
+        return self.exact.largest_term(kernel, stack)

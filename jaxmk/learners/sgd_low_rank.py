@@ -29,14 +29,14 @@ class InBasis(NamedTuple):
     def descend(
         self, kernel: Kernel, peaks: Array, stack: Stack, steps: Steps
     ) -> tuple[Array, Stack, Array]:
-        """The peaks and the coordinates after a tile of samples, and their prequential errors."""
+        """The peaks and the coordinates after a tile of samples, and their errors."""
         basis, features = self.space_at(peaks).observe(kernel, steps.x)
 
         def step(weights: Float[Array, "k r"], row: tuple[Array, ...]) -> tuple[Array, Array]:
             feature, y, step_size, shrink, blend = row
             errors = y[None] - (weights * feature[None]).sum(axis=1).reshape(-1, len(y))
             push = step_size * errors[0][:, None] * feature[None]
-            return move(weights, push, shrink, blend), errors[-1]
+            return move(weights, push, shrink, blend), errors
 
         rows = features, steps.y, steps.size, steps.shrink, steps.blend
         weights, errors = jax.lax.scan(step, stack.T, rows)

@@ -1,21 +1,23 @@
 """SGD's state, and its loop over tiles: schedules, the initial function and divergence."""
 
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Protocol, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from .._core import Scalar, Status, flag
-from ..kernels import kernel_peaks
+from ..kernels import Kernel, kernel_peaks
 from ..solvers import Basis, Samples, Space, Tile, scan_tiles, zero_padded
 from .online_state import Errors, OnlineState
-from .sgd_exact import InBuffer
+from .sgd_exact import InBuffer, ThroughBasis
 from .sgd_low_rank import InBasis
 from .sgd_steps import Stack, Steps, start_shares
 
 if TYPE_CHECKING:
     from .sgd import SGDModel
+
+Carried = TypeVar("Carried")
 
 _LARGEST_ERROR = 1e4  # as a multiple of the largest target
 
@@ -39,7 +41,23 @@ class Progress(NamedTuple):
         return ~((sizes <= limit) & jnp.isfinite(sizes)).all()
 
 
-Carry = tuple[Array, Stack, Progress, Int[Array, ""]]
+class Descent(Protocol[Carried]):
+    """How the recursion runs in one kind of space, of which a loop carries only what changes."""
+
+    def tile_size(self, num_rows: int) -> int: ...
+
+    def carried(self) -> Carried: ...
+
+    def space_at(self, carried: Carried, /) -> Space: ...
+
+    def descend(
+        self, kernel: Kernel, carried: Carried, stack: Stack, steps: Steps, /
+    ) -> tuple[Carried, Stack, Float[Array, "b k m"]]: ...
+
+    def largest_term(self, kernel: Kernel, stack: Stack) -> Scalar: ...
+
+
+Carry = tuple[Carried, Stack, Progress, Int[Array, ""]]
 
 
 class Iterate(OnlineState):
@@ -63,23 +81,39 @@ class Iterate(OnlineState):
     def absorb(
         self, model: "SGDModel", samples: Samples, with_errors: bool
     ) -> tuple[Self, Int[Array, ""], Errors]:
-        space, kernel = self.space, model.kernel
+        space = self.space
         descent = InBasis(space) if isinstance(space, Basis) else InBuffer(space.holding(samples))
+        return self._descend(descent, model, samples)
 
-        def learn(carry: Carry, tile: Tile) -> tuple[Carry, Array]:
+    def absorb_through(
+        self, basis: Basis, model: "SGDModel", samples: Samples, with_errors: bool
+    ) -> tuple[Self, Int[Array, ""], Errors]:
+        start = self.space.project(model.kernel, self._stack(), basis)
+        descent = ThroughBasis(InBuffer(self.space.holding(samples)), InBasis(basis), start)  # type: ignore[union-attr]
+        return self._descend(descent, model, samples)
+
+    def _stack(self) -> Stack:
+        return (
+            self.coordinates if self.latest is None else jnp.hstack([self.latest, self.coordinates])
+        )
+
+    def _descend(
+        self, descent: Descent[Carried], model: "SGDModel", samples: Samples
+    ) -> tuple[Self, Int[Array, ""], Errors]:
+        kernel = model.kernel
+
+        def learn(carry: Carry[Carried], tile: Tile) -> tuple[Carry[Carried], Array]:
             carried, stack, progress, status = carry
             progress, steps, offsets = _steps(model, progress, tile)
             carried, stack, errors = descent.descend(kernel, carried, stack, steps)
+            errors = errors[:, -1]
             sizes = jnp.where(tile.valid[:, None], jnp.abs(errors), 0)
             status = flag(status, progress.has_diverged(sizes), Status.DIVERGED)
             is_allowed = (steps.size >= 0).all() & (steps.shrink >= 0).all()
             status = flag(status, ~is_allowed, Status.INVALID_INPUT)
             return (carried, stack, progress, status), errors - offsets
 
-        stack = (
-            self.coordinates if self.latest is None else jnp.hstack([self.latest, self.coordinates])
-        )
-        start = descent.carried(), stack, self.progress, jnp.int32(Status.OK)
+        start = descent.carried(), self._stack(), self.progress, jnp.int32(Status.OK)
         end, errors = scan_tiles(learn, start, samples, descent.tile_size(len(samples.x)))
         carried, stack, progress, status = end
         # Old terms can blow up where no later sample looks.

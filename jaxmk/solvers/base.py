@@ -1,38 +1,23 @@
 """What a solver is. A learner asks it for plans, and then has a plan compute."""
 
 from collections.abc import Iterator
-from typing import ClassVar, Literal, NamedTuple, TypeAlias
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from .._core import Data, Module, Parameter, Scalar, compiled, parameter, results_are_traced
+from .._core import Data, Module, Scalar, compiled, parameter
 from ..kernels import Kernel
 from .factor import Factor, PenalizedSolution
 from .samples import Samples
 from .sizes import dense_size, padded_size, round_up
 from .solution import Solution
-from .spaces import Buffer, Space, empty_buffer
+from .spaces import Basis, Buffer, Space, empty_buffer
+from .task import Method, Task
 
-Method: TypeAlias = Literal["ridge", "RLS", "SGD"]
 Fit: TypeAlias = tuple[PenalizedSolution, Int[Array, ""]]
-Points: TypeAlias = Float[np.ndarray, "n d"]
 
 _LEAST_CAPACITY = 256
-
-
-class Task(NamedTuple):
-    """What a plan depends on, besides the kernel and the inputs.
-
-    Attributes:
-        regularization: The λ of the ridge fit that the learner amounts to. SGD has None.
-        forgets: Whether old samples fade.
-    """
-
-    method: Method
-    num_samples: int
-    regularization: Parameter | None = None
-    forgets: bool = False
 
 
 class Solver(Module):
@@ -45,6 +30,7 @@ class Solver(Module):
     _is_exact: ClassVar[bool] = False
     _has_closed_forms: ClassVar[bool] = True
     _allows_zero_penalty: ClassVar[bool] = False
+    _is_chosen_at_run_time: ClassVar[bool] = False
 
     def factorize(self, kernel: Kernel, samples: Samples, penalty: Scalar) -> Factor:
         """The ridge system of the samples. It is pure JAX, and is called under `jit`."""
@@ -52,34 +38,36 @@ class Solver(Module):
 
     # Planning
 
-    def _plans(self, kernel: Kernel, x: Float[Data, "n d"], task: Task) -> Iterator["Solver"]:
+    def _plans(self, task: Task) -> Iterator["Solver"]:
         """Solvers with every size fixed. Each is tried only if the landmarks before it miss."""
         yield self
 
-    def _resolved(self, kernel: Kernel, x: Float[Data, "n d"], task: Task) -> "Solver":
-        """A solver that needs no look at the data to do as this one would on these inputs."""
+    def _resolved(self, task: Task) -> "Solver":
+        """A solver that needs no look at the data to do as this one would on them."""
         return self
 
-    def _shared(self, kernel: Kernel, pilot: Points, task: Task) -> "Solver":
-        """The same for many data sets that resemble stretches of a long pilot path."""
+    def _shared(self, task: Task) -> "Solver":
+        """The same for many data sets, which resemble stretches of the task's long pilot path."""
         return self
 
     def _padded_to(self, width: int) -> "Solver":
         """With more room for the landmarks that were chosen beforehand, if any were."""
         return self
 
-    def _on_states(self, kernel: Kernel, states: Float[Data, "s d"], task: Task) -> "Solver":
-        """The same for traced inputs that take only these values."""
+    def _on_states(self, task: Task) -> "Solver":
+        """The same for traced inputs that take only the values of the task's."""
         return self
 
-    def _for_search(
-        self, kernel: Kernel, x: Points, task: Task, used: "Solver | None", kernel_moves: bool
-    ) -> "Solver":
+    def _for_search(self, task: Task, used: "Solver | None", kernel_moves: bool) -> "Solver":
         """The same for a search that starts here, or `used` if a search with that can end here."""
         return used or self
 
-    def _falls_short(self, kernel: Kernel, x: Points, task: Task) -> bool:
-        """Whether the solver would miss its own tolerance at these inputs."""
+    def _sketch(self, task: Task) -> "Solver | None":
+        """A much cheaper solver on which a search can get close, if there is one."""
+        return None
+
+    def _falls_short(self, task: Task) -> bool:
+        """Whether the solver would miss its own tolerance."""
         return False
 
     @property
@@ -93,31 +81,36 @@ class Solver(Module):
 
     def _working_numbers(self, task: Task) -> int:
         """About how many numbers one fit holds at once."""
-        return 2**19 + 8 * task.num_samples
+        return 2**19 + 8 * task.num_samples + 8 * self._width**2
 
     # Computing
 
-    def _fit(
-        self, kernel: Kernel, samples: Samples, penalty: Float[Data, ""], may_vanish: bool
-    ) -> Fit:
+    def _fit(self, task: Task, penalty: Float[Data, ""], may_vanish: bool) -> Fit:
         """Ridge's solution and its status. The penalty may be 0 only if `may_vanish`."""
-        return _solve(self, kernel, samples, penalty, may_vanish)
+        return _solve(self, task.kernel, task.samples, penalty, may_vanish)
 
     def _empty_space(self, point: Float[Data, " d"], capacity: int) -> Space:
         """Where an online learner starts if it knows no sample yet."""
         return empty_buffer(point, capacity)
 
-    def _space_for(self, kernel: Kernel, samples: Samples, task: Task) -> Space:
-        """Where an online learner starts if it is to learn these samples."""
-        if results_are_traced(kernel, samples):
-            return empty_buffer(samples.x[0], round_up(len(samples.x), _LEAST_CAPACITY))
-        size = len(samples.x)
-        capacity = dense_size(size) if task.method == "RLS" else padded_size(size, _LEAST_CAPACITY)
-        return empty_buffer(samples.x[0], capacity)
+    def _space_for(self, task: Task) -> Space:
+        """Where an online learner starts if it is to learn the task's samples."""
+        size = task.num_samples
+        if task.is_traced:
+            capacity = round_up(size, _LEAST_CAPACITY)
+        else:
+            capacity = (
+                dense_size(size) if task.method == "RLS" else padded_size(size, _LEAST_CAPACITY)
+            )
+        return empty_buffer(task.samples.x[0], capacity)
 
-    def _larger_space(self, kernel: Kernel, space: Space, x: Points, task: Task) -> Space | None:
-        """Where an online model goes on when it has no room for further inputs, if anywhere."""
-        needed = max(int(space.rank) + len(x), 3 * space.width // 2)
+    def _shortcut(self, task: Task) -> Basis | None:
+        """Landmarks through which an online learner can fill its buffer, unless they miss."""
+        return None
+
+    def _larger_space(self, task: Task, space: Space) -> Space | None:
+        """Where an online model goes on when it has no room for the task's samples, if anywhere."""
+        needed = max(int(space.rank) + len(task.x), 3 * space.width // 2)
         return Buffer(space.centers, space.rank).resized(padded_size(needed, _LEAST_CAPACITY))
 
     # Reporting

@@ -1,5 +1,8 @@
 """Ridge's factor in a Nyström basis. Its scores take one tile of samples at a time."""
 
+from collections.abc import Callable
+from typing import Self
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
@@ -22,34 +25,43 @@ from .factor import OwnFactor, Path
 from .normal_equations import NormalEquations
 from .posterior import Posterior
 from .samples import Samples, sum_over_samples, take
+from .slopes import guarded_inputs
 from .spaces import Basis
 
 
 class BasisFactor(OwnFactor):
-    """The normal equations, and the inverse Cholesky factor of their matrix.
+    """The normal equations in a basis.
 
     Attributes:
         tolerance: The kernel error past which the fit counts as approximate.
     """
 
     system: NormalEquations
-    whitening: Square
     tolerance: float
 
-    def __init__(
-        self, kernel: Kernel, samples: Samples, penalty: Scalar, basis: Basis, tolerance: float
-    ) -> None:
-        self.kernel, self.samples, self.penalty, self.tolerance = (
-            kernel,
-            samples,
-            penalty,
-            tolerance,
-        )
-        self.system = NormalEquations.empty(basis, samples.y.shape[1]).with_samples(kernel, samples)
-        self.whitening = inverse_cholesky(add_to_diagonal(self.system.gram, penalty))
+    @classmethod
+    def on(
+        cls,
+        basis: Basis,
+        kernel: Kernel,
+        samples: Samples,
+        penalty: Scalar,
+        tolerance: float,
+        is_guarded: bool = True,
+    ) -> Self:
+        """The factor of the samples in a basis. The guard refuses wrong gradients in the inputs."""
+        if is_guarded:
+            samples = samples._replace(x=guarded_inputs(samples.x, kernel, basis, samples.size))
+        system = NormalEquations.empty(basis, samples.y.shape[1]).with_samples(kernel, samples)
+        return cls(kernel, samples, penalty, system, tolerance)
+
+    @property
+    def whitening(self) -> Square:
+        """The inverse Cholesky factor of the system's matrix."""
+        return inverse_cholesky(add_to_diagonal(self.system.gram, self.penalty))
 
     def kernel_error(self) -> Scalar:
-        return self.system.kernel_error
+        return self.system.space.error
 
     def _misses(self) -> Array:
         return self.system.space.misses(self.tolerance)
@@ -62,29 +74,37 @@ class BasisFactor(OwnFactor):
     def _posterior(self) -> Posterior:
         return self.system.posterior(self.kernel, self.penalty)
 
-    def _whitened(self, x: Array, y: Array) -> tuple[Float[Array, "b r"], Float[Array, "b m"]]:
-        """Features u for which the hat matrix is u(x_i) · u(x_j), and y minus the fit."""
-        basis = self.system.space
-        table = kernel_table(self.kernel, x, basis.centers.T)
-        features = matmul(table, matmul(self.whitening, basis.whitening).T)
-        return features, y - matmul(features, matmul(self.whitening, self.system.right))
+    def _smoother(self, whitening: Square) -> Callable[[Array, Array], tuple[Array, Array]]:
+        """From samples to features u with the hat matrix u(x_i) · u(x_j), and to their residuals."""
+        basis, weights = self.system.space, matmul(whitening, self.system.right)
+        both = matmul(whitening, basis.whitening).T
+
+        def smooth(x: Array, y: Array) -> tuple[Array, Array]:
+            features = matmul(kernel_table(self.kernel, x, basis.centers.T), both)
+            return features, y - matmul(features, weights)
+
+        return smooth
 
     def _leave_one_out(self) -> Scalar:
+        smooth = self._smoother(self.whitening)
+
         def squared_errors(x: Array, y: Array) -> Array:
-            features, residuals = self._whitened(x, y)
+            features, residuals = smooth(x, y)
             return jnp.sum(residuals**2, axis=1) / (1 - jnp.sum(features**2, axis=1)) ** 2
 
         return (
-            sum_over_samples(squared_errors, self.samples, len(self.whitening))
+            sum_over_samples(squared_errors, self.samples, self.system.space.width)
             / self.samples.y.size
         )
 
     def _window_errors(self, starts: Int[Array, " k"], length: int) -> Float[Array, "k length m"]:
+        smooth = self._smoother(self.whitening)
+
         @jax.checkpoint
         def errors(start: Array) -> Array:
             window = take(self.samples, start + jnp.arange(length, dtype=start.dtype))
-            features, residuals = self._whitened(window.x, window.y)
-            if length <= len(self.whitening):
+            features, residuals = smooth(window.x, window.y)
+            if length <= features.shape[1]:
                 return solve_positive(add_to_diagonal(-matmul(features, features.T), 1), residuals)
             others = add_to_diagonal(-matmul(features.T, features), 1)
             return residuals + matmul(
@@ -94,15 +114,16 @@ class BasisFactor(OwnFactor):
         return jax.lax.map(errors, starts)
 
     def _likelihood_terms(self) -> tuple[Scalar, Scalar]:
-        def squared_residuals(x: Array, y: Array) -> Array:
-            return jnp.sum(self._whitened(x, y)[1] ** 2, axis=1)
-
+        whitening = self.whitening
+        smooth, width = self._smoother(whitening), len(whitening)
         # Summing residuals avoids |y|² − yᵀHy, which cancels when the fit is close.
-        width = len(self.whitening)
-        misfit = sum_over_samples(squared_residuals, self.samples, width) / self.penalty
-        coordinates = matmul(self.whitening.T, matmul(self.whitening, self.system.right))
+        squares = sum_over_samples(
+            lambda x, y: jnp.sum(smooth(x, y)[1] ** 2, axis=1), self.samples, width
+        )
+        coordinates = matmul(whitening.T, matmul(whitening, self.system.right))
         outside = (len(self.samples.x) - width) * jnp.log(self.penalty)
-        return misfit + jnp.sum(coordinates**2), outside + log_determinant_of(self.whitening)
+        misfit = squares / self.penalty + jnp.sum(coordinates**2)
+        return misfit, outside + log_determinant_of(whitening)
 
     def _path(self, regularizations: Float[Array, " k"]) -> Path:
         return paths.basis_path(self.kernel, self.samples, self.system, regularizations)

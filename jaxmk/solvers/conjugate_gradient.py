@@ -6,7 +6,6 @@ from typing import ClassVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import lineax as lx
 from jaxtyping import Array, Float, Int
 
 from .._core import (
@@ -19,19 +18,24 @@ from .._core import (
     inverse_cholesky,
     largest,
     matmul,
+    only_if,
     require_memory,
-    results_are_traced,
-    safe_sqrt,
     without_gradient,
 )
 from ..kernels import Kernel
-from .base import Fit, Solver, Task, checked_tolerance
+from .base import Fit, Solver, checked_tolerance
 from .exact import DenseFactor, DenseSolution, dense_fit
 from .factor import Factor
+from .krylov import Iteration, conjugate_gradients
 from .landmarks import pool_size, spread_rows
 from .pivoting import pivot
 from .products import apply_kernel, map_rows
 from .samples import Samples, without_repeats
+from .task import Task, warn_if_slow
+
+Report = tuple[Int[Array, ""], Scalar]
+
+_USUAL_STEPS = 10
 
 
 class ConjugateGradient(Solver):
@@ -66,12 +70,10 @@ class ConjugateGradient(Solver):
             8 * self.max_rank + task.num_samples
         )
 
-    def _fit(
-        self, kernel: Kernel, samples: Samples, penalty: Float[Data, ""], may_vanish: bool
-    ) -> Fit:
-        if not results_are_traced(kernel, samples, penalty):
-            samples = without_repeats(samples)
-        return super()._fit(kernel, samples, penalty, False)
+    def _fit(self, task: Task, penalty: Float[Data, ""], may_vanish: bool) -> Fit:
+        samples = task.samples if task.is_traced else without_repeats(task.samples)
+        warn_if_slow(task.method, samples.x, _USUAL_STEPS * len(samples.x) ** 2)
+        return super()._fit(task._replace(samples=samples), penalty, False)
 
 
 class IterativeSolution(DenseSolution):
@@ -86,40 +88,66 @@ class IterativeSolution(DenseSolution):
 
 
 class IterativeFactor(DenseFactor):
-    """The system (I + S G S) u = S y with S = diag(√(weights / penalty)), which is never formed."""
+    """The system (I + D G) c = D y with D = diag(weights / penalty), which is never formed.
+
+    With S = √D and c = S u, it is solved in the symmetric form (I + S G S) u = S y.
+    """
 
     solver: ConjugateGradient
 
     def _solution(self, may_vanish: bool) -> Fit:
-        kernel, solver, x, y = self.kernel, self.solver, jnp.asarray(self.samples.x), self.samples.y
-        roots = safe_sqrt(self.samples.weights / self.penalty)[:, None]
+        solver, (x, y, given_weights, _) = self.solver, self.samples
+        x, shares = jnp.asarray(x), (self.samples.weights / self.penalty)[:, None]
         tolerance = solver.tolerance or (1e-7 if x.dtype == jnp.float64 else 1e-3)
+        kernel, centers, fixed_shares = without_gradient((self.kernel, x, shares))
+        # S cannot be inverted in rows of no weight, where a derivative still has something to say.
+        is_light = fixed_shares <= jnp.finfo(x.dtype).eps ** 1.5 * fixed_shares.max()
+        roots = jnp.sqrt(jnp.where(is_light, 0, fixed_shares))
+        inverse_roots = jnp.where(is_light, 0, 1 / roots)
+        precondition = _preconditioner(kernel, centers, roots, solver)
 
-        def system(kernel: Kernel, x: Array, roots: Array) -> Callable[[Array], Array]:
-            return lambda u: u + roots * apply_kernel(kernel, x, x, roots * u)
+        def gram_times(columns: Array) -> Array:
+            return apply_kernel(kernel, centers, centers, columns)
 
-        def as_operator(function: Callable[[Array], Array]) -> lx.AbstractLinearOperator:
-            structure = jax.ShapeDtypeStruct(y.shape, y.dtype)
-            return lx.FunctionLinearOperator(function, structure, lx.positive_semidefinite_tag)
+        def symmetric(u: Array) -> Array:
+            return u + roots * gram_times(roots * u)
 
-        fixed = without_gradient((kernel, x, roots))
-        operator = as_operator(system(*fixed))
-        options = {"preconditioner": as_operator(_preconditioner(*fixed, solver))}
-        # lineax tracks the residual by a recurrence, which drifts a little from the true one.
-        method = lx.CG(rtol=0, atol=tolerance / 2, max_steps=solver.max_steps, stabilise_every=None)
+        def unfinished(now: Iteration) -> Array:
+            # The recurrence drifts a little from the true residual.
+            return (now.num_steps < solver.max_steps) & (
+                jnp.abs(now.residual) > tolerance / 2
+            ).any()
 
-        def solve(_: object, right: Array) -> tuple[Array, tuple[Array, Array]]:
+        def invert(right: Array) -> tuple[Array, Report]:
             # Each column gets unit scale, so that one tolerance serves targets and gradients alike.
             scale = jnp.abs(right).max(axis=0, keepdims=True)
-            scale = jnp.where(scale > 0, scale, 1)
-            result = lx.linear_solve(operator, right / scale, method, options=options, throw=False)
-            residual = largest(jnp.abs(right / scale - operator.mv(result.value)))
-            return result.value * scale, (result.stats["num_steps"].astype(jnp.int32), residual)
+            right = right / jnp.where(scale > 0, scale, 1)
+            end = conjugate_gradients(symmetric, precondition, 0 * right, right, unfinished)
+            return end.solution * scale, (
+                end.num_steps,
+                largest(jnp.abs(right - symmetric(end.solution))),
+            )
 
-        solved, (steps, residual) = jax.lax.custom_linear_solve(
-            system(kernel, x, roots), roots * y, solve, symmetric=True, has_aux=True
+        def if_light(columns: Array) -> Array:
+            has_light = given_weights is not None and is_light.any()
+            return only_if(has_light, lambda: gram_times(columns), jnp.zeros_like(columns))
+
+        def solve(_: object, right: Array) -> tuple[Array, Report]:
+            light = jnp.where(is_light, right, 0)
+            u, report = invert(inverse_roots * right - roots * if_light(light))
+            return light + roots * u, report
+
+        def solve_transposed(_: object, right: Array) -> tuple[Array, Report]:
+            u, report = invert(roots * right)
+            return jnp.where(is_light, right - if_light(roots * u), inverse_roots * u), report
+
+        def system(c: Array) -> Array:
+            return c + shares * apply_kernel(self.kernel, x, x, c)
+
+        coefficients, (steps, residual) = jax.lax.custom_linear_solve(
+            system, shares * y, solve, solve_transposed, has_aux=True
         )
-        dense, status = dense_fit(kernel, self.samples, roots * solved)
+        dense, status = dense_fit(self.kernel, self.samples, coefficients)
         solution = IterativeSolution(**vars(dense), num_steps=steps, residual=residual)
         return solution, flag(status, residual > tolerance, Status.NOT_CONVERGED)
 

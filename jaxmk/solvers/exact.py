@@ -22,20 +22,24 @@ from .._core import (
     inverse_cholesky,
     log_determinant_of,
     require_memory,
-    results_are_traced,
     safe_sqrt,
     solve_positive,
 )
 from ..kernels import Kernel, kernel_diagonal, kernel_table
 from . import dense_scores, paths
-from .base import Fit, Method, Solver, Task
+from .base import Fit, Solver
 from .factor import OwnFactor, Path, PenalizedSolution
+from .landmarks import spread_rows
 from .posterior import Posterior
+from .products import map_rows
 from .refinement import solve_by_refinement
 from .samples import Samples, padded, without_repeats
-from .sizes import dense_size
-from .spaces import Buffer
+from .sizes import dense_size, round_up
+from .sketch import Sketch
+from .spaces import Buffer, Space
+from .task import Method, Task, warn_if_slow
 
+_LEAST_SKETCHED = 1500
 _LARGEST_ROUNDING_ERROR = 0.005  # of a prediction, as a share of the largest target
 
 
@@ -52,20 +56,36 @@ class Exact(Solver):
     def _working_numbers(self, task: Task) -> int:
         return super()._working_numbers(task) if task.method == "SGD" else 3 * task.num_samples**2
 
-    def _fit(
-        self, kernel: Kernel, samples: Samples, penalty: Float[Data, ""], may_vanish: bool
-    ) -> Fit:
-        if results_are_traced(kernel, samples, penalty):
-            return super()._fit(kernel, samples, penalty, may_vanish)
-        samples = without_repeats(samples)
-        require_dense_memory(samples.x, copies=5 if may_vanish else 2)
-        samples = padded(
-            samples._replace(given_weights=samples.weights), dense_size(len(samples.x))
+    def _sketch(self, task: Task) -> Solver | None:
+        if task.method != "ridge" or task.num_samples < _LEAST_SKETCHED:
+            return None
+        return Sketch(
+            task.x[spread_rows(len(task.x), min(round_up(len(task.x) // 8, 128), 1024))], self
         )
-        refined = solve_by_refinement(kernel, samples, np.asarray(penalty))
-        if refined is None:
-            return super()._fit(kernel, samples, penalty, may_vanish)
-        return dense_fit(kernel, samples, refined)
+
+    def _fit(self, task: Task, penalty: Float[Data, ""], may_vanish: bool) -> Fit:
+        samples = task.samples if task.is_traced else without_repeats(task.samples)
+        require_dense_memory(samples.x, copies=5 if may_vanish else 2)
+        self._warn_if_slow(task._replace(samples=samples))
+        if not task.is_traced:
+            samples = padded(
+                samples._replace(given_weights=samples.weights), dense_size(len(samples.x))
+            )
+            refined = solve_by_refinement(task.kernel, samples, np.asarray(penalty))
+            if refined is not None:
+                return dense_fit(task.kernel, samples, refined)
+        return super()._fit(task._replace(samples=samples), penalty, may_vanish)
+
+    def _space_for(self, task: Task) -> Space:
+        if task.method == "RLS":
+            require_dense_memory(task.samples.x, copies=5)
+        self._warn_if_slow(task)
+        return super()._space_for(task)
+
+    def _warn_if_slow(self, task: Task) -> None:
+        size = len(task.samples.x)
+        flops = {"ridge": 1 / 3, "RLS": 4 / 3, "SGD": 0}[task.method] * size**3
+        warn_if_slow(task.method, task.samples.x, size**2 / 2, flops)
 
 
 class DenseSolution(PenalizedSolution):
@@ -75,6 +95,15 @@ class DenseSolution(PenalizedSolution):
 
     def posterior(self, kernel: Kernel, penalty: Scalar) -> Posterior:
         return _posterior(kernel, self.space.centers, self.weights, penalty)
+
+    @compiled
+    def fitted_sums(self, kernel: Kernel, penalty: Scalar) -> tuple[Scalar, Scalar]:
+        centers = self.space.centers
+        variances = map_rows(
+            self.posterior(kernel, penalty).posterior_variance, centers, len(centers)
+        )
+        squares = jnp.sum(self.values(kernel, centers) ** 2, axis=1)
+        return jnp.sum(self.weights * squares), jnp.sum(self.weights * variances) / penalty
 
 
 class DenseFactor(OwnFactor):
@@ -125,7 +154,7 @@ def require_dense_memory(x: Float[Data, "n d"], copies: int) -> None:
     require_memory(
         copies * len(x) ** 2 * x.dtype.itemsize,
         f"A dense solve with {len(x):,} samples",
-        "Use solver=mk.solvers.LowRank(max_rank=...), or ConjugateGradient() to fit a ridge.",
+        "Use solver=mk.solvers.Nystrom() or LowRank(max_rank=...), or ConjugateGradient() to fit a ridge.",
     )
 
 

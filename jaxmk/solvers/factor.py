@@ -131,6 +131,10 @@ class PenalizedSolution(Solution):
     def posterior(self, kernel: Kernel, penalty: Scalar) -> Posterior | Factor:
         """The posterior, for a positive penalty."""
 
+    def fitted_sums(self, kernel: Kernel, penalty: Scalar) -> tuple[Scalar, Scalar]:
+        """Σ w |f(x)|² over the samples, and the sum of their leverages."""
+        raise ValueError("This model's solver gives no estimate of the sampling error.")
+
 
 class OwnFactor(Factor):
     """One of jaxmk's factors. It takes, for each question, the decomposition that costs least."""
@@ -154,8 +158,7 @@ class FactoredSolution(PenalizedSolution):
     factor: Factor
     function: Function
 
-    @property
-    def kernel_error(self) -> Scalar:
+    def kernel_error(self, kernel: Kernel) -> Scalar:
         return jnp.asarray(self.factor.kernel_error(), self.coordinates.dtype)
 
     def values(self, kernel: Kernel, points: Float[Array, "q d"]) -> Float[Array, "q m"]:

@@ -6,24 +6,29 @@ states. So each round pivots on a small pool, checks all samples, and adds viola
 
 import itertools
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
 from .._core import Data, compiled, is_traced, while_loop, without_gradient
 from ..kernels import Kernel
 from .pivoting import pivot
-from .samples import Samples, Tile, fold_tiles, inputs_only, padded, take
-from .sizes import padded_size, rows_per_tile
+from .samples import Samples, Tile, fold_tiles, inputs_only, padded, skipped_if, take
+from .sizes import padded_size, round_up, rows_per_tile
 from .spaces import Basis, kernel_errors, relative_errors
 
 FIRST_WIDTH = 64
 _MAX_ROUNDS = 16
 _NUM_VIOLATORS = 256
+_NUM_CELLS = 2**15
+_MOST_GRID_DIMENSIONS = 4
+
+# For each of some slots, the best score so far and its row.
+Leaders = tuple[Float[Array, " v"], Int[Array, " v"]]
 
 
 class Round(NamedTuple):
@@ -54,6 +59,14 @@ def padded_rank(rank: int) -> int:
     return padded_size(rank, least=8, steps_per_doubling=2 if rank <= 128 else 4)
 
 
+def _with_leaders(
+    leaders: Leaders, scores: Float[Array, "k v"], rows: Int[Array, " k*v"]
+) -> Leaders:
+    best, top = leaders[0], scores.max(axis=0)
+    found = jnp.where(scores == top[None], rows.reshape(scores.shape), 0).max(axis=0)
+    return jnp.maximum(top, best), jnp.where(top > best, found, leaders[1])
+
+
 @compiled
 def survey(kernel: Kernel, basis: Basis, samples: Samples, tolerance: float) -> Round:
     """Check the basis at every sample."""
@@ -62,18 +75,27 @@ def survey(kernel: Kernel, basis: Basis, samples: Samples, tolerance: float) -> 
     # Uneven weights stop one bad region from taking every slot, but any violator beats the rest.
     random_priority = jnp.asarray((1 - spread_fractions(length) / 2) ** 16, samples.x.dtype)
 
-    def inspect(carry: tuple[Basis, Array, Array], tile: Tile) -> tuple[Basis, Array, Array]:
-        seen, worst, rows = carry
-        seen, features = seen.observe(kernel, tile.x)
+    def inspect(carry: tuple[Basis, Leaders], tile: Tile) -> tuple[Basis, Leaders]:
+        seen, features = carry[0].observe(kernel, tile.x)
         errors = relative_errors(*kernel_errors(kernel, tile.x, features))
-        scores = (errors * jnp.where(errors > tolerance, random_priority, 1e-6)).reshape(-1, slots)
-        top = scores.max(axis=0)
-        leaders = jnp.where(scores == top[None], tile.rows.reshape(-1, slots), 0).max(axis=0)
-        return seen, jnp.maximum(top, worst), jnp.where(top > worst, leaders, rows)
+        scores = errors * jnp.where(errors > tolerance, random_priority, 1e-6)
+        return seen, _with_leaders(carry[1], scores.reshape(-1, slots), tile.rows)
 
-    start = basis, jnp.zeros(slots, samples.x.dtype), jnp.zeros(slots, jnp.int32)
-    seen, _, rows = fold_tiles(inspect, start, samples, length)
+    start = basis, (jnp.zeros(slots, samples.x.dtype), jnp.zeros(slots, jnp.int32))
+    seen, (_, rows) = fold_tiles(inspect, start, samples, length)
     return Round(seen, take(samples, rows).x)
+
+
+def count_outside(
+    kernel: Kernel, basis: Basis, samples: Samples, reach: ArrayLike
+) -> Int[Array, ""]:
+    """How many of the samples have a kernel error above this share of their K(x, x)."""
+
+    def add(total: Array, tile: Tile) -> Array:
+        errors = relative_errors(*kernel_errors(kernel, tile.x, basis.features(kernel, tile.x)))
+        return total + jnp.sum(tile.valid & (errors > reach), dtype=jnp.int32)
+
+    return fold_tiles(add, jnp.int32(0), samples, rows_per_tile(len(samples.x), basis.width))
 
 
 def _search(
@@ -91,7 +113,11 @@ def _search(
         return (last.number == 0) | (can_improve & (last.number < _MAX_ROUNDS))
 
     def improve(last: Round) -> Round:
-        found = survey(kernel, choose(last), samples, tolerance)._replace(number=last.number + 1)
+        basis, surveyed = choose(last), samples
+        if is_traced(basis):
+            # Landmarks that fill the room and still miss their own pool need no survey.
+            surveyed = skipped_if(basis.misses(tolerance) & (basis.rank >= max_rank), samples)
+        found = survey(kernel, basis, surveyed, tolerance)._replace(number=last.number + 1)
         return found if is_traced(found) else jax.device_get(found)
 
     return while_loop(unfinished, improve, start).basis
@@ -115,14 +141,46 @@ def cover(kernel: Kernel, old: Basis, samples: Samples, tolerance: float) -> Bas
     if len(samples.x) <= room:
         rows = jnp.arange(len(samples.x), dtype=jnp.int32)
         return pivot_on([old], take(samples, rows).x).differentiable(kernel)
-    rows = jnp.asarray(spread_fractions(room), jnp.float32) * jnp.float32(samples.size)
-    first, spread = jnp.split(take(samples, rows.astype(jnp.int32)).x, [_NUM_VIOLATORS])
+    rows = jnp.asarray(spread_fractions(room - _NUM_VIOLATORS), jnp.float32) * jnp.float32(
+        samples.size
+    )
+    first, spread = _outermost(samples), take(samples, rows.astype(jnp.int32)).x
 
     def choose(last: Round) -> Basis:
         return pivot_on([old, last.basis], spread, last.violators)
 
     start = Round(old, first, np.int32(0))
     return _search(fixed, samples, width, tolerance, start, choose).differentiable(kernel)
+
+
+def _outermost(samples: Samples) -> Float[Array, "v d"]:
+    """Likely violators: of interleaved parts of the samples, each one's farthest in a direction."""
+    dimension, dtype = samples.x.shape[1], samples.x.dtype
+    directions = np.random.default_rng(0).normal(size=(_NUM_VIOLATORS, dimension)).astype(dtype)
+
+    def keep_leaders(leaders: Leaders, tile: Tile) -> Leaders:
+        reaches = (tile.x.reshape(-1, _NUM_VIOLATORS, dimension) * directions[None]).sum(axis=2)
+        return _with_leaders(leaders, reaches, tile.rows)
+
+    start = jnp.full(_NUM_VIOLATORS, -jnp.inf, dtype), jnp.zeros(_NUM_VIOLATORS, jnp.int32)
+    length = round_up(rows_per_tile(len(samples.x), dimension), _NUM_VIOLATORS)
+    return take(samples, fold_tiles(keep_leaders, start, samples, length)[1]).x
+
+
+def _cell_representatives(x: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "c d"]:
+    """The outermost point of each occupied cell of a fine grid. The others fare little worse."""
+    bins = int((_NUM_CELLS if x.shape[1] > 1 else _NUM_CELLS / 8) ** (1 / x.shape[1]))
+    cells, distances = np.zeros(len(x), np.int32), np.zeros(len(x), np.float32)
+    for column in x.T:
+        low, high = column.min(), column.max()
+        places = ((column - low) * (bins / (high - low or 1))).astype(np.float32)
+        cells = cells * (bins + 1) + places.astype(np.int32)
+        distances += (places - places.mean()) ** 2
+    farthest = np.zeros((bins + 1) ** x.shape[1], np.float32)
+    np.maximum.at(farthest, cells, distances)
+    leaders, rows = np.flatnonzero(distances == farthest[cells]), np.full(len(farthest), -1)
+    rows[cells[leaders]] = leaders
+    return x[rows[rows >= 0]]
 
 
 def _extremes(x: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "e d"]:
@@ -158,24 +216,35 @@ def candidate_bases(
 ) -> Iterator[Basis]:
     """Narrow bases for concrete points: a guess, where one is likely to hold, then a checked one.
 
-    The last misses some of the points if `max_rank` is too small.
+    The pass that learns can check a guess. The last misses some points if `max_rank` is too small.
     """
-    widening = partial(_pivot_widening, kernel, x, max_rank, tolerance)
-    guess = widening(_extremes(x), 0)
-    is_hopeless = guess.rank >= max_rank and guess.misses(tolerance)
-    # On a line the guess seldom misses a sample, so the pass that learns can check it.
-    if is_hopeless or x.shape[1] == 1:
+
+    def covering(points: np.ndarray, guess: Basis, tolerance: float) -> Basis:
+        def choose(last: Round) -> Basis:
+            rank = int(last.basis.rank)
+            favoured = np.concatenate([last.basis.centers[:rank], last.violators])
+            return (
+                _pivot_widening(kernel, points, max_rank, tolerance, favoured, rank)
+                if last.number
+                else guess
+            )
+
+        samples = jax.device_put(padded(inputs_only(points), padded_size(len(points), least=1024)))
+        return _search(kernel, samples, max_rank, tolerance, Round(guess, x[:0]), choose)  # type: ignore[arg-type]
+
+    def is_hopeless(basis: Basis) -> bool:
+        return bool(basis.rank >= max_rank and basis.misses(tolerance))
+
+    guess = _pivot_widening(kernel, x, max_rank, tolerance, _extremes(x), 0)
+    # On a line, a guess of low rank seldom misses a sample.
+    is_likely = x.shape[1] == 1 and guess.rank < FIRST_WIDTH
+    has_grid = len(x) > 2 * _NUM_CELLS and x.shape[1] <= _MOST_GRID_DIMENSIONS
+    if has_grid and not is_likely and not is_hopeless(guess):
+        guess, is_likely = covering(_cell_representatives(x), guess, tolerance / 2), True
+    if is_likely or is_hopeless(guess):
         yield guess
-    if is_hopeless:
-        return
-
-    def choose(last: Round) -> Basis:
-        rank = int(last.basis.rank)
-        favoured = np.concatenate([last.basis.centers[:rank], last.violators])
-        return widening(favoured, rank) if last.number else guess
-
-    samples = jax.device_put(padded(inputs_only(x), padded_size(len(x), least=1024)))
-    yield _search(kernel, samples, max_rank, tolerance, Round(guess, x[:0]), choose)  # type: ignore[arg-type]
+    if not is_hopeless(guess):
+        yield covering(x, guess, tolerance)
 
 
 def exact_basis(

@@ -8,9 +8,9 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from .._core import Data, Scalar, Status, count, results_are_traced
+from .._core import Data, Scalar, Status, count
 from ..kernels import Kernel
-from .base import Fit, Method, Points, Solver, Task, checked_tolerance
+from .base import Fit, Solver, checked_tolerance
 from .basis_factor import BasisFactor
 from .factor import Factor
 from .landmarks import candidate_bases, cover, exact_basis
@@ -18,6 +18,7 @@ from .off_data import keeping_samples
 from .samples import Samples, padded
 from .sizes import padded_size
 from .spaces import Basis, Space, empty_basis
+from .task import Method, Task
 
 
 class LowRank(Solver):
@@ -44,25 +45,25 @@ class LowRank(Solver):
 
     def factorize(self, kernel: Kernel, samples: Samples, penalty: Scalar) -> Factor:
         basis = self._basis(kernel, samples, min(self.max_rank, len(samples.x)))
-        return BasisFactor(kernel, samples, penalty, basis, self._tolerance(samples.x.dtype))
+        return BasisFactor.on(basis, kernel, samples, penalty, self._tolerance(samples.x.dtype))
 
     def _basis(self, kernel: Kernel, samples: Samples, width: int) -> Basis:
         blank = empty_basis(samples.x[0], width)
         return cover(kernel, blank, samples, self._tolerance(samples.x.dtype))
 
-    def _plans(self, kernel: Kernel, x: Float[Data, "n d"], task: Task) -> Iterator[Solver]:
-        if results_are_traced(kernel, x, task):
+    def _plans(self, task: Task) -> Iterator[Solver]:
+        if task.is_traced:
             yield self
             return
         for basis in candidate_bases(
-            kernel, np.asarray(x), self.max_rank, self._tolerance(x.dtype)
+            task.kernel, task.x, self.max_rank, self._tolerance(task.dtype)
         ):
             # A stream keeps all its room.
             width = basis.width if task.method == "ridge" else self.max_rank
             yield OnLandmarks(basis.resized(width), self.tolerance)
 
-    def _falls_short(self, kernel: Kernel, x: Points, task: Task) -> bool:
-        return exact_basis(kernel, x, self.max_rank, self._tolerance(x.dtype)) is None
+    def _falls_short(self, task: Task) -> bool:
+        return exact_basis(task.kernel, task.x, self.max_rank, self._tolerance(task.dtype)) is None
 
     @property
     def _width(self) -> int:
@@ -71,16 +72,13 @@ class LowRank(Solver):
     def _tolerance(self, dtype: np.dtype) -> float:
         return self.tolerance or super()._tolerance(dtype)
 
-    def _working_numbers(self, task: Task) -> int:
-        return super()._working_numbers(task) + 8 * self.max_rank**2
-
     def _empty_space(self, point: Float[Data, " d"], capacity: int) -> Space:
         return empty_basis(point, self.max_rank)
 
-    def _space_for(self, kernel: Kernel, samples: Samples, task: Task) -> Space:
-        return self._basis(kernel, samples, self.max_rank)
+    def _space_for(self, task: Task) -> Space:
+        return self._basis(task.kernel, task.samples, self.max_rank)
 
-    def _larger_space(self, kernel: Kernel, space: Space, x: Points, task: Task) -> None:
+    def _larger_space(self, task: Task, space: Space) -> None:
         return None
 
 
@@ -96,21 +94,18 @@ class OnLandmarks(LowRank):
     def _basis(self, kernel: Kernel, samples: Samples, width: int) -> Basis:
         return self.basis
 
-    def _plans(self, kernel: Kernel, x: Float[Data, "n d"], task: Task) -> Iterator[Solver]:
+    def _plans(self, task: Task) -> Iterator[Solver]:
         yield self
 
     def _padded_to(self, width: int) -> Solver:
         return OnLandmarks(self.basis.resized(width), self.tolerance)
 
-    def _fit(
-        self, kernel: Kernel, samples: Samples, penalty: Float[Data, ""], may_vanish: bool
-    ) -> Fit:
-        if results_are_traced(kernel, samples, penalty):
-            return super()._fit(kernel, samples, penalty, may_vanish)
-        total = samples.size if samples.given_weights is None else samples.given_weights.sum()
-        samples = jax.device_put(padded(samples, padded_size(len(samples.x), least=1024)))
-        system, status = super()._fit(kernel, samples, penalty, may_vanish)
+    def _fit(self, task: Task, penalty: Float[Data, ""], may_vanish: bool) -> Fit:
+        if task.is_traced:
+            return super()._fit(task, penalty, may_vanish)
+        samples = jax.device_put(padded(task.samples, padded_size(len(task.x), least=1024)))
+        system, status = super()._fit(task._replace(samples=samples), penalty, may_vanish)
         if int(status) == Status.OK:
-            tolerance = self._tolerance(samples.x.dtype)
-            system = keeping_samples(system, samples, penalty, float(penalty / total), tolerance)  # type: ignore[arg-type]
+            settings = float(task.regularization), self._tolerance(task.dtype)  # type: ignore[arg-type]
+            system = keeping_samples(system, samples, penalty, *settings)  # type: ignore[arg-type]
         return system, status

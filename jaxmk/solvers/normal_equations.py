@@ -86,6 +86,11 @@ class NormalEquations(PenalizedSolution):
         centers, whitening = self.space.centers, self.space.whitening
         return Posterior(kernel, centers, whitening, remainder, log_determinant_of(remainder))
 
+    @compiled
+    def fitted_sums(self, kernel: Kernel, penalty: Scalar) -> tuple[Scalar, Scalar]:
+        squares = jnp.sum(self.coordinates * matmul(self.gram, self.coordinates))
+        return squares, jnp.trace(solve_positive(add_to_diagonal(self.gram, penalty), self.gram))
+
 
 def moments_of(
     features: Float[Array, "b r"], y: Float[Array, "b m"], weights: Float[Array, " b"]

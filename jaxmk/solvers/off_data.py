@@ -4,12 +4,23 @@ The landmarks reproduce the kernel among the samples only. Elsewhere the error i
 dual coefficients α = residuals / penalty, which are large when the regularization is small.
 """
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from .._core import Data, Scalar, compiled, is_traced, matmul, only_if
+from .._core import (
+    Data,
+    Scalar,
+    add_to_diagonal,
+    compiled,
+    is_traced,
+    matmul,
+    only_if,
+    solve_positive,
+)
 from ..kernels import Kernel
 from .normal_equations import NormalEquations
 from .products import apply_kernel, map_pieces, map_rows
@@ -85,6 +96,24 @@ def dual_coefficients(
 
     length = rows_per_tile(len(samples.x), system.space.width)
     return scan_tiles(on_tile, jnp.zeros_like(system.coordinates), samples, length)
+
+
+def exact_coefficients(
+    system: NormalEquations, kernel: Kernel, samples: Samples, penalty: Scalar
+) -> Float[Array, "n m"]:
+    """α, for solved normal equations whose landmarks reproduce the kernel."""
+    projection, dual = dual_coefficients(system, kernel, samples, penalty)
+    if dual.dtype == jnp.float64:
+        return dual
+    # Rounding in the coordinates comes back in α times 1 / λ, which one refinement takes out.
+    shift = solve_positive(add_to_diagonal(system.gram, penalty), projection - system.coordinates)
+    unfitted = samples._replace(y=jnp.zeros_like(dual))
+    return (
+        dual
+        + dual_coefficients(
+            replace(system, coordinates=shift * penalty), kernel, unfitted, penalty
+        )[1]
+    )
 
 
 @compiled

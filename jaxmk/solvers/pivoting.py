@@ -1,24 +1,117 @@
 """Pivoted Cholesky: the Nyström landmarks of a small pool of points."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .._core import compiled, matmul
 from ..kernels import Kernel, kernel_diagonal, kernel_table
 from .spaces import Basis, peaks_of, relative_errors
 
+_BLOCK = 64
+_WIDEST_UNBLOCKED = 256
+
 
 class _Partial(NamedTuple):
-    """A partial factorisation. Each row of the table is a feature on the pool, followed by its
-    row of the whitening."""
+    """A partial factorisation.
+
+    Attributes:
+        rows: The landmarks' places in the pool.
+        table: Each row is a feature on the pool, followed by its row of the whitening.
+        residuals: What the features leave of each K(x, x).
+    """
 
     rank: Int[Array, ""]
-    landmarks: Float[Array, "r d"]
+    rows: Int[Array, " r"]
     table: Float[Array, "r p+r"]
     residuals: Float[Array, " p"]
+
+
+def _factorize(
+    step: Callable[[_Partial], _Partial],
+    diagonal: Array,
+    width: int,
+    enough: float,
+    max_rank: Array | int,
+) -> _Partial:
+    def unfinished(state: _Partial) -> Array:
+        return (state.rank < max_rank) & (relative_errors(state.residuals, diagonal) > enough).any()
+
+    table = jnp.zeros((width, len(diagonal) + width), diagonal.dtype)
+    start = _Partial(jnp.int32(0), jnp.zeros(width, jnp.int32), table, diagonal)
+    return jax.lax.while_loop(unfinished, step, start)
+
+
+def _greedy(
+    gram_row: Callable[[Array], Array],
+    diagonal: Array,
+    width: int,
+    enough: float,
+    max_rank: Array | int,
+) -> _Partial:
+    """One pivot at a time: the point that is represented worst."""
+
+    def add_landmark(state: _Partial) -> _Partial:
+        rank, rows, table, residuals = state
+        # Among the worst, large K(x, x) goes first, which keeps its sums apart from small ones.
+        shares = relative_errors(residuals, diagonal)
+        best = jax.lax.argmax(jnp.where(shares >= shares.max() / 10, residuals, 0), 0, jnp.int32)
+        values = jnp.concatenate([gram_row(best), jax.nn.one_hot(rank, width, dtype=table.dtype)])
+        row = (values - matmul(table[:, best], table)) / jnp.sqrt(residuals[best])
+        residuals = (residuals - row[: len(diagonal)] ** 2).at[best].set(0)
+        return _Partial(rank + 1, rows.at[rank].set(best), table.at[rank].set(row), residuals)
+
+    return _factorize(add_landmark, diagonal, width, enough, max_rank)
+
+
+def _random(
+    gram_rows: Callable[[Array], Array],
+    diagonal: Array,
+    width: int,
+    enough: float,
+    max_rank: Array | int,
+    clocks: Float[Array, " p"],
+    least_share: float,
+) -> _Partial:
+    """A block at a time: candidates drawn in proportion to their residuals, less redundant ones.
+
+    The least of exponential `clocks` over the residuals is such a draw. Pivots below `least_share`
+    of the largest residual would magnify rounding errors.
+    """
+    size = min(_BLOCK, width, len(diagonal))
+    places = jnp.arange(size, dtype=jnp.int32)
+
+    def add_block(state: _Partial) -> _Partial:
+        rank, rows, table, residuals = state
+        shares = relative_errors(residuals, diagonal)
+        is_open = (shares > enough) & (shares >= least_share * shares.max())
+        priorities = jnp.where(is_open, residuals / jnp.roll(clocks, 613 * rank), 0)
+        priorities, drawn = jax.lax.top_k(priorities, size)
+        values = jnp.pad(gram_rows(drawn), ((0, 0), (0, width))) - matmul(table[:, drawn].T, table)
+        block = values[:, drawn]
+        own = jnp.where(priorities > 0, residuals[drawn], 0)
+        kept = _greedy(lambda row: block[row], own, size, 0.25, jnp.minimum(size, max_rank - rank))
+        identity = jax.nn.one_hot(len(diagonal) + rank + places, table.shape[1], dtype=table.dtype)
+        added = matmul(kept.table[:, size:], values[kept.rows] + identity)
+        slots, chosen = jnp.where(places < kept.rank, rank + places, width), drawn[kept.rows]
+        residuals = residuals - jnp.sum(added[:, : len(diagonal)] ** 2, axis=0)
+        return _Partial(
+            rank + kept.rank,
+            rows.at[slots].set(chosen, mode="drop"),
+            table.at[slots].set(added, mode="drop"),
+            residuals.at[jnp.where(places < kept.rank, chosen, len(diagonal))].set(0, mode="drop"),
+        )
+
+    return _factorize(add_block, diagonal, width, enough, max_rank)
+
+
+def exponential_clocks(size: int, seed: int, dtype: np.dtype) -> Float[np.ndarray, " size"]:
+    """The randomness of `pivot` on a pool of this size."""
+    return (1e-9 + np.random.default_rng(seed).exponential(size=size)).astype(dtype)
 
 
 @compiled
@@ -29,35 +122,33 @@ def pivot(
     width: int,
     tolerance: float,
     max_rank: Int[Array, ""] | int,
+    clocks: Float[Array, " p"] | None = None,
 ) -> Basis:
-    """Take the pool's worst-represented point as a landmark until all are within the tolerance.
+    """Landmarks from the pool's eligible points, until all of those are within the tolerance.
 
-    Not differentiable. The basis has the peaks of the pool's eligible points.
+    Greedy pivots lower the largest error. With `clocks` they are random, which lowers the mean
+    error and spends less on outliers. The basis has the pool's peaks, and is not differentiable.
     """
     columns = pool.T
     diagonal = jnp.where(eligible, kernel_diagonal(kernel, pool), 0)
     # Points between those of the pool fare a little worse, so aim below the tolerance.
-    enough = max(tolerance / 4, 8 * float(jnp.finfo(pool.dtype).eps))
+    limits = diagonal, width, max(tolerance / 4, 8 * float(jnp.finfo(pool.dtype).eps)), max_rank
 
-    def unfinished(state: _Partial) -> Array:
-        return (state.rank < max_rank) & (relative_errors(state.residuals, diagonal) > enough).any()
+    def gram_rows(rows: Array) -> Array:
+        return kernel_table(kernel, pool[rows], columns)
 
-    def add_landmark(state: _Partial) -> _Partial:
-        rank, landmarks, table, residuals = state
-        # Among the worst, large K(x, x) goes first, which keeps its sums apart from small ones.
-        shares = relative_errors(residuals, diagonal)
-        best = jnp.argmax(jnp.where(shares >= shares.max() / 10, residuals, 0))
-        values = kernel_table(kernel, pool[best][None], columns)[0]
-        values = jnp.concatenate([values, jax.nn.one_hot(rank, width, dtype=pool.dtype)])
-        row = (values - matmul(table[:, best], table)) / jnp.sqrt(residuals[best])
-        residuals = (residuals - row[: len(pool)] ** 2).at[best].set(0)
-        landmarks, table = landmarks.at[rank].set(pool[best]), table.at[rank].set(row)
-        return _Partial(rank + 1, landmarks, table, residuals)
-
-    table = jnp.zeros((width, len(pool) + width), pool.dtype)
-    unused = jnp.broadcast_to(pool[jnp.argmax(eligible)], (width, pool.shape[1]))
-    start = _Partial(jnp.int32(0), unused, table, diagonal)
-    rank, landmarks, table, residuals = jax.lax.while_loop(unfinished, add_landmark, start)
-    return Basis(
-        landmarks, table[:, len(pool) :], rank, peaks_of(jnp.maximum(residuals, 0), diagonal)
+    if clocks is not None:
+        found = _random(gram_rows, *limits, clocks, least_share=1e-3)
+    elif width > _WIDEST_UNBLOCKED:
+        # Single pivots would each read the whole table from memory. These are nearly as greedy.
+        clocks = jnp.asarray(exponential_clocks(len(pool), 0, pool.dtype))
+        found = _random(gram_rows, *limits, clocks, least_share=0.1)
+    else:
+        found = _greedy(lambda row: gram_rows(row[None])[0], *limits)
+    rows = jnp.where(
+        jnp.arange(width, dtype=jnp.int32) < found.rank,
+        found.rows,
+        eligible.argmax().astype(jnp.int32),
     )
+    peaks = peaks_of(jnp.maximum(found.residuals, 0), diagonal)
+    return Basis(pool[rows], found.table[:, len(pool) :], found.rank, peaks)

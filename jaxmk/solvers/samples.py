@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.ad_checkpoint import checkpoint_name
+from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
 from .._core import Data, namespace, only_if
@@ -76,6 +77,18 @@ def rows_between(samples: Samples, start: int, stop: int) -> Samples:
     return Samples(x, y, weights, len(x))  # type: ignore[arg-type]
 
 
+def repeated_to(samples: Samples, size: int) -> Samples:
+    """The first `size` concrete samples, going round again if there are fewer."""
+    rows = np.arange(size) % len(samples.x)
+    x, y, weights = (None if array is None else np.asarray(array)[rows] for array in samples[:3])
+    return Samples(x, y, weights, size)  # type: ignore[arg-type]
+
+
+def skipped_if(condition: ArrayLike, samples: Samples) -> Samples:
+    """The samples, or where the condition holds none of them, so that loops skip every tile."""
+    return samples._replace(size=jnp.where(condition, 0, jnp.int32(samples.size)))
+
+
 def padded(samples: Samples, num_rows: int) -> Samples:
     """A copy of concrete samples in `num_rows` rows, whose size is no longer static."""
     x, y, weights = (None if array is None else pad_rows(array, num_rows) for array in samples[:3])
@@ -86,6 +99,14 @@ def pieces(samples: Samples) -> Iterator[Samples]:
     """Concrete samples in order, in pieces of a few shapes."""
     for start, stop, num_rows in piece_bounds(len(samples.x), _PIECE_LENGTHS):
         yield padded(rows_between(samples, start, stop), num_rows)
+
+
+def count_distinct(x: Float[np.ndarray, "n d"], at_most: int) -> int:
+    """The number of distinct rows, or `at_most` if there are more."""
+    # Sorting rows is slow, and one column's first entries often settle it.
+    if len(np.unique(x[: 2 * at_most, 0])) >= at_most:
+        return at_most
+    return min(len(np.unique(x, axis=0)), at_most)
 
 
 def without_repeats(samples: Samples) -> Samples:

@@ -16,8 +16,7 @@ class Solution(Module):
     space: Space
     coordinates: Coordinates
 
-    @property
-    def kernel_error(self) -> Scalar:
+    def kernel_error(self, kernel: Kernel) -> Scalar:
         """The largest error in an entry of the Gram matrix that was used."""
         return self.space.error
 

@@ -16,6 +16,22 @@ from .sizes import rows_per_tile
 Coordinates: TypeAlias = Float[Array, "width m"]
 
 
+class Estimates(NamedTuple):
+    """What is known of landmarks that approximate the kernel, as of the fit that chose them.
+
+    Attributes:
+        solver_error: The root mean square distance from the exact fit.
+        sampling_error: The same from noise.
+        suffices: Whether the first is well inside the second.
+        reach: The kernel error, as a share of K(x, x), past which a sample has left the landmarks.
+    """
+
+    solver_error: Scalar
+    sampling_error: Scalar
+    suffices: Bool[Array, ""]
+    reach: Scalar
+
+
 class Buffer(NamedTuple):
     """The span of K(x_i, ·) over the first `rank` centres, with coefficients as coordinates."""
 
@@ -26,6 +42,11 @@ class Buffer(NamedTuple):
     def width(self) -> int:
         """The room for centres."""
         return self.centers.shape[-2]
+
+    @property
+    def estimates(self) -> None:
+        """A buffer approximates nothing."""
+        return None
 
     @property
     def error(self) -> Scalar:
@@ -80,12 +101,14 @@ class Basis(NamedTuple):
         whitening: The inverse Cholesky factor of their Gram matrix, and 0 for the others.
         peaks: Over the samples seen, the largest kernel error |K(x, x) − |φ(x)|²|, the largest
             such error as a share of its own K(x, x), and the largest K(x, x).
+        estimates: Only landmarks that are meant to approximate have them.
     """
 
     centers: Float[Array, "width d"]
     whitening: Float[Array, "width width"]
     rank: Int[Array, ""]
     peaks: Float[Array, " 3"]
+    estimates: Estimates | None = None
 
     @property
     def width(self) -> int:
@@ -107,8 +130,10 @@ class Basis(NamedTuple):
         return True
 
     def misses(self, tolerance: float) -> Bool[Array, ""]:
-        """Whether the kernel error is above the tolerance."""
-        return self.peaks[..., 1] > tolerance
+        """Whether the kernel error is above the tolerance, or an approximation too rough."""
+        return (
+            self.peaks[..., 1] > tolerance if self.estimates is None else ~self.estimates.suffices
+        )
 
     def coefficients(self, coordinates: Coordinates) -> Coordinates:
         """The function as an expansion on the landmarks."""
@@ -134,10 +159,10 @@ class Basis(NamedTuple):
 
     def resized(self, width: int) -> "Basis":
         """The same concrete basis in NumPy arrays, with other room, which must hold its rank."""
-        centers, whitening, rank, peaks = jax.device_get(self)
+        centers, whitening, *rest = jax.device_get(self)
         kept = min(width, self.width)
         whitening = np.pad(whitening[:kept, :kept], (0, width - kept))
-        return Basis(pad_rows(centers[:kept], width), whitening, rank, peaks)  # type: ignore[arg-type]
+        return Basis(pad_rows(centers[:kept], width), whitening, *rest)  # type: ignore[arg-type]
 
     def differentiable(self, kernel: Kernel) -> "Basis":
         """The same basis, with a whitening that follows the kernel's parameters."""

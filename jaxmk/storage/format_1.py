@@ -82,6 +82,7 @@ _RENAMED = {
 }
 # Format 1 left these to the code.
 _CONSTANTS: dict[str, dict[str, Any]] = {
+    "basis": {"estimates": None},
     "blend": {"penalties": 10.0 ** np.array([-8, -6, -4.5, -3, -2, -1, 0, 1])},
     "predictor": {"margin": 0.1},
     "spread": {"rates": np.array([0.4, 0.08]), "largest_shock": 20.0},
@@ -135,6 +136,8 @@ def _model(name: str, fields: dict[str, Node], arrays: Arrays) -> Node:
     names = ["learner", "status", "num_samples", "input_shape", "target_shape", "_dtype"]
     names += ["_penalty"] if name == "learners.RidgeModel" else []
     entries = {key.lstrip("_"): translate(fields[key], arrays) for key in names}
+    if name == "learners.RidgeModel":
+        entries |= {"target_squares": None, "effective_size": None}
     return _record(_MODELS[name], function=function, **entries)
 
 

@@ -104,6 +104,7 @@ KINDS: dict[str, Kind] = {
     "conjugate gradient": _kind(
         "solvers.ConjugateGradient", **_positive("max_rank", "tolerance", "max_steps")
     ),
+    "nystrom": _kind("solvers.Nystrom", "seed", **_positive("max_rank", "rank")),
     "power decay": _kind(
         "learners.PowerDecay", **_not_negative("initial", "power"), **_positive("offset")
     ),
@@ -113,7 +114,12 @@ KINDS: dict[str, Kind] = {
         "learners.KernelSGD", "step_size", "regularization", "initial_function", "average"
     ),
     # Models
-    "ridge model": _model("learners.RidgeModel", penalty=Entry("_penalty", rule="not negative")),
+    "ridge model": _model(
+        "learners.RidgeModel",
+        penalty=Entry("_penalty", rule="not negative"),
+        target_squares=Entry("_target_squares", rule="any"),
+        effective_size="_effective_size",
+    ),
     "coupled ridge model": _model("learners.ridge_coupled.CoupledRidgeModel"),
     "rls model": _model("learners.RLSModel"),
     "sgd model": _model("learners.SGDModel"),
@@ -124,9 +130,13 @@ KINDS: dict[str, Kind] = {
     ),
     "basis": _kind(
         "solvers.spaces.Basis",
+        "estimates",
         landmarks=Entry("centers", "n d"),
         whitening=Entry("whitening", "n n"),
         **_not_negative("rank", "peaks"),
+    ),
+    "estimates": _kind(
+        "solvers.spaces.Estimates", "solver_error", "sampling_error", "suffices", "reach"
     ),
     "samples": _kind(
         "solvers.Samples",
@@ -142,6 +152,12 @@ KINDS: dict[str, Kind] = {
     "normal equations": _kind("solvers.normal_equations.NormalEquations", **_SYSTEM),
     "normal equations with samples": _kind(
         "solvers.off_data.SystemWithSamples", "samples", "penalty", "threshold", **_SYSTEM
+    ),
+    "nystrom fit": _kind(
+        "solvers.nystrom_search.NystromSolution",
+        inputs=Entry("x", "rows d"),
+        weights=Entry("weights", "rows", "not negative"),
+        **_FUNCTION,
     ),
     "own solver's fit": _kind("solvers.factor.FactoredSolution", "factor", "function", **_FUNCTION),
     "exact rls": _kind(

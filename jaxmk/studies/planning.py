@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 from .._core import default_float, require_memory, with_fields
 from ..chains import decorrelation_lag, simulate
 from ..learners import KernelLearner, Learner
-from ..solvers import Solver
+from ..solvers import Solver, inputs_only
 from ..theory import Problem
 from .design import SCHEME_OPTIONS, Scheme, Study
 from .members import Dataset, root_key, runs_seeds_together
@@ -90,7 +90,7 @@ def _planned(
         if isinstance(learner, KernelLearner):
             with blaming(f"Learner {name!r} on chain {chain!r}"):
                 learner.kernel.check_domain(inputs)
-                solver = learner.solver._shared(*learner._problem(inputs, size))
+                solver = learner.solver._shared(learner._task(inputs_only(inputs), size))
             alike.setdefault(jax.tree.structure(learner), {})[name] = solver
     # Learners that differ only in their numbers get one width, and so one compilation.
     for solvers in alike.values():
@@ -118,7 +118,7 @@ def _seeds_per_device(cell: Cell, budget: float, mesh: Mesh) -> int:
     item = default_float().itemsize
     columns = problem.points[0].size + problem.mean[0].size + math.prod(problem.chain.noise_shape)
     samples = 3 * item * size * columns
-    fitting = item * max(_working_numbers(each, size) for each in cell.learners.values())
+    fitting = item * max(_working_numbers(each, problem, size) for each in cell.learners.values())
     together = runs_seeds_together(mesh)
     require_memory(
         (samples + fitting) * (1 if together else mesh.size),
@@ -130,8 +130,9 @@ def _seeds_per_device(cell: Cell, budget: float, mesh: Mesh) -> int:
     return max(1, min(_SEEDS_PER_CPU, int((budget - fitting) // samples)))
 
 
-def _working_numbers(learner: Learner, size: int) -> int:
+def _working_numbers(learner: Learner, problem: Problem, size: int) -> int:
     """About how many numbers one fit holds at once. A user's learner may well compare all pairs."""
     if isinstance(learner, KernelLearner):
-        return learner.solver._working_numbers(learner._task(size))
+        inputs = inputs_only(np.asarray(problem.points).reshape(len(problem.points), -1))
+        return learner.solver._working_numbers(learner._task(inputs, size))
     return size * min(size, 1024)

@@ -131,7 +131,8 @@ def from_factor(
             )
         return _ask(question, plan, learner.kernel, samples, penalty, settings)
 
-    return first_success(learner._plans(samples.x), attempt)
+    task = learner._task(samples, len(samples.x))._replace(is_scored=True)
+    return first_success(learner.solver._plans(task), attempt)
 
 
 @compiled
@@ -144,7 +145,9 @@ def _ask(
     settings: tuple[object, ...],
 ) -> tuple[Tree, ArrayLike]:
     factor = plan.factorize(kernel, samples, jnp.asarray(penalty, samples.x.dtype))
-    return question(factor, *settings), factor._misses()
+    answer, misses = question(factor, *settings), factor._misses()
+    # A plan that is chosen at run time skips the samples if its landmarks miss.
+    return inf_if_failed(answer, misses) if plan._is_chosen_at_run_time else answer, misses
 
 
 def _leave_one_out(factor: Factor) -> Scalar:

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import equinox as eqx
 import jax
 import numpy as np
 import optax
@@ -23,13 +24,13 @@ from .._core import (
     with_fields,
 )
 from ..learners import KernelLearner, KernelRidge, Learner, OnlineLearner, training_samples
-from ..solvers import Solver
+from ..solvers import Samples, Solver, inputs_only
 from . import objectives
 from .coordinates import Box, kernel_peak, parametrize, peak_inputs
-from .evaluation import Landscape
+from .evaluation import Landscape, search_from
 from .result import TuningResult
 from .scoring import as_given, couples_outputs, kernel_of, require_learner, warn_if_approximate
-from .search import Run, Search, lbfgs_search, optax_search, run_together, spread_starts
+from .search import Run, Search, lbfgs_search, optax_search, spread_starts
 from .selection import hyperparameters, select, with_values
 
 
@@ -84,7 +85,8 @@ def tune(
     """
     if results_are_traced(require_learner(learner), x, y):
         raise ValueError("tune is eager. Under jit, vmap or grad, use mk.objectives with optax.")
-    rows, data = _checked_data(learner, x, y, objective)
+    samples, data = _checked_data(learner, x, y, objective)
+    rows = None if samples is None else np.asarray(samples.x)
     if tolerance is None:
         tolerance = min(1e-4, 0.2 / len(data[0])) if data else 1e-4
     start_search = _searcher(optimizer, max_steps, tolerance)
@@ -92,18 +94,19 @@ def tune(
     inputs = peak_inputs(kernel_of(learner), rows)
     template, names = select(learner, trainable, float(kernel_peak(kernel_of(learner), inputs)))
     kernel_moves = any(name.startswith("kernel.") for name in names)
-    solver, num_evaluations = _next_solver(learner, rows, None, kernel_moves), 0
+    solver, num_evaluations = _next_solver(learner, samples, None, kernel_moves), 0
+    size, region = 1 if rows is None else len(rows), bool(theorem_region)
     while True:
-        size = 1 if rows is None else len(rows)
         scored = _with_solver(template, solver)
-        coordinates, box = parametrize(scored, names, inputs, size, bool(theorem_region))
+        coordinates, box = parametrize(scored, names, inputs, size, region)
         landscape = Landscape(objective or _default_objective(scored), data, coordinates)
-        searches = [start_search(landscape, each) for each in spread_starts(box, num_starts)]
-        runs, spent = run_together(searches, landscape.trials)
+        sketch = None if objective else _sketch(scored, samples, landscape)
+        starts = spread_starts(box, num_starts)
+        runs, spent = search_from(starts, landscape, start_search, sketch, 10 * tolerance)
         num_evaluations += spent
         run = min(runs, key=lambda each: each.best.loss)
         tuned = with_values(template, {name: value[()] for name, value in run.best.values.items()})
-        if (following := _next_solver(tuned, rows, solver, kernel_moves)) is solver:
+        if (following := _next_solver(tuned, samples, solver, kernel_moves)) is solver:
             break
         solver = following
 
@@ -119,7 +122,7 @@ def tune(
         path={name: np.array([trial.values[name] for trial in run.trials]) for name in names},
         stop_reason=run.stop_reason,
         at_limit=tuple(np.array(coordinates.names())[at_limit & improved].tolist()),
-        solver=solver,
+        solver=getattr(solver, "stands_for", solver),
         num_evaluations=num_evaluations,
     )
     _warn_of_doubts(result, rows)
@@ -131,8 +134,8 @@ def _checked_data(
     x: ArrayLike | None,
     y: ArrayLike | None,
     objective: Callable[..., Scalar] | None,
-) -> tuple[np.ndarray | None, tuple[Array, ...]]:
-    """The inputs as rows, and the objective's arguments after the learner."""
+) -> tuple[Samples | None, tuple[Array, ...]]:
+    """The samples, which may lack targets, and the objective's arguments after the learner."""
     if y is not None and x is None:
         raise ValueError("y was given without x: pass both.")
     if y is None and objective is None:
@@ -141,14 +144,14 @@ def _checked_data(
         _require_callable_with(objective, ["learner"] if y is None else ["learner", "x", "y"])
     if y is not None:
         samples, shapes = training_samples(kernel_of(learner), x, y)
-        return np.asarray(samples.x), jax.device_put(as_given(samples, shapes))
+        return samples, jax.device_put(as_given(samples, shapes))
     if x is None:
         return None, ()
     rows = np.asarray(as_rows(x, "x"))
     require_finite(rows, "x")
     if (kernel := kernel_of(learner)) is not None:
         kernel.check_domain(rows)
-    return (rows if len(rows) else None), ()
+    return (inputs_only(rows) if len(rows) else None), ()
 
 
 def _require_callable_with(objective: Callable[..., Scalar], arguments: list[str]) -> None:
@@ -162,14 +165,22 @@ def _require_callable_with(objective: Callable[..., Scalar], arguments: list[str
 
 
 def _next_solver(
-    learner: Learner, x: np.ndarray | None, used: Solver | None, kernel_moves: bool
+    learner: Learner, samples: Samples | None, used: Solver | None, kernel_moves: bool
 ) -> Solver | None:
     """The solver to search with. It is the one that was used, if that serves the learner too."""
     if not isinstance(learner, KernelLearner):
         return None
-    if x is None:
+    if samples is None:
         return learner.solver
-    return learner.solver._for_search(*learner._problem(x, len(x)), used, kernel_moves)
+    return learner.solver._for_search(learner._task(samples, len(samples.x)), used, kernel_moves)
+
+
+def _sketch(learner: Learner, samples: Samples | None, landscape: Landscape) -> Landscape | None:
+    """The same landscape on a much cheaper solver, if there is one."""
+    if samples is None or landscape.objective is not objectives.leave_one_out:
+        return None
+    solver = learner.solver._sketch(learner._task(samples, len(samples.x)))  # type: ignore[attr-defined]
+    return solver and eqx.tree_at(lambda old: old.coordinates.learner.solver, landscape, solver)
 
 
 def _with_solver(learner: Learner, solver: Solver | None) -> Learner:

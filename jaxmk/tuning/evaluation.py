@@ -16,7 +16,7 @@ from ..learners import Learner
 from .coordinates import Box, Coordinates, Vector
 from .in_order import prequential
 from .scoring import inf_if_failed
-from .search import Trial
+from .search import Run, Search, Trial, run_together
 from .selection import with_values
 
 
@@ -101,3 +101,37 @@ def _optax_update(
         return optax.with_extra_args_support(optimizer).update(
             gradient, state, point, value=loss, grad=gradient, value_fn=loss_inside
         )
+
+
+def search_from(
+    starts: list[Box],
+    landscape: Landscape,
+    start_search: Callable[[Landscape, Box], Search],
+    sketch: Landscape | None,
+    agreement: float,
+) -> tuple[list[Run], int]:
+    """A run from each start, and the number of evaluations.
+
+    With a sketch, the search runs on that, and its ends are scored on the landscape itself. It
+    goes on there unless the two agree at its best point, to within that share of the loss.
+    """
+    surface = sketch or landscape
+    runs, spent = run_together([start_search(surface, box) for box in starts], surface.trials)
+    if sketch is None:
+        return runs, spent
+
+    def rescored(trial: Trial) -> Trial:
+        learner = with_values(landscape.coordinates.learner, trial.values)
+        return trial._replace(loss=float(landscape.score(learner)))
+
+    run = min(runs, key=lambda each: each.best.loss)
+    first, last = rescored(runs[0].trials[0]), rescored(run.best)
+    if run.stop_reason == "not_finite" or not abs(last.loss - run.best.loss) <= agreement * abs(
+        last.loss
+    ):
+        start = run.best.point if last.loss < first.loss else first.point
+        (run,), further = run_together(
+            [start_search(landscape, starts[0]._replace(start=start))], landscape.trials
+        )
+        return [run._replace(trials=[first, *run.trials])], spent + further
+    return [run._replace(trials=[first, last])], spent

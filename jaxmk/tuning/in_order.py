@@ -8,8 +8,8 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
-from .._core import Data, Scalar, compiled, count, has_failed, namespace
-from ..learners import KernelRidge, Learner, OnlineLearner, Predictor, status_of
+from .._core import Data, Scalar, compiled, count, has_failed, namespace, with_fields
+from ..learners import KernelLearner, KernelRidge, Learner, OnlineLearner, Predictor, status_of
 from .scoring import as_given, checked_samples, inf_if_failed
 
 
@@ -64,9 +64,9 @@ def forward_chaining(
             f"{size} samples are too few for num_folds={num_folds} and gap={gap}. Lower either."
         )
     starts = tuple(range(size - num_folds * length, size, length))
-    return _forward_chaining(
-        learner.resolve_solver(samples.x), *as_given(samples, shapes), starts, gap
-    )
+    if isinstance(learner, KernelLearner) and not (task := learner._task(samples, size)).is_traced:
+        learner = with_fields(learner, solver=learner.solver._resolved(task))
+    return _forward_chaining(learner, *as_given(samples, shapes), starts, gap)
 
 
 @compiled

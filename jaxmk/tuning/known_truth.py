@@ -14,6 +14,7 @@ from .. import sampling as schemes
 from .._core import Scalar, compiled, count, has_failed, has_missed, is_traced, with_fields
 from ..chains import AbstractChain, FiniteChain
 from ..learners import KernelLearner, KernelSGD, Learner, status_of
+from ..solvers import inputs_only
 from ..theory import Problem, as_problem, require_scheme
 from .scoring import inf_if_failed, require_learner
 
@@ -32,7 +33,7 @@ def simulated_risk(
     """The true excess risk ‖f − f_ρ‖²_π of the fitted model, averaged over simulated data sets.
 
     The same key gives every learner the same data, so the score is smooth in the learner. The
-    fits are traced: `Auto` means `Exact`, except on a finite chain, whose states are landmarks.
+    fits are traced. On a finite chain, `Auto` and `Nystrom` take the states as landmarks.
 
     Args:
         learner: Learner learner.
@@ -73,7 +74,7 @@ def _planned(learner: KernelLearner, problem: Problem, num_samples: int) -> Kern
     learner.kernel.check_domain(states)
     if not isinstance(problem.chain, FiniteChain):
         return learner
-    solver = learner.solver._on_states(*learner._problem(states, num_samples))
+    solver = learner.solver._on_states(learner._task(inputs_only(states), num_samples))
     return with_fields(learner, solver=solver)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from .._core import parameter, with_fields
+from .._core import parameter, results_are_traced, with_fields
 from ..kernels import require_kernel
 from ..learners import KernelRidge
 from ..solvers import Expansion, Factor
@@ -65,6 +65,9 @@ def ridge_path(
     values = parameter(regularizations, "regularizations", above=0, max_ndim=1).reshape(-1)
     hardest = with_fields(learner, regularization=values.min())
     samples, shapes = penalized_samples("ridge_path", hardest, x, y)
+    if results_are_traced(hardest, samples):
+        # The fits of different plans have different shapes.
+        hardest = hardest.resolve_solver(samples.x)
     return from_factor(_ridge_path, hardest, samples, len(samples.x), values, shapes.target_shape)
 
 

@@ -20,7 +20,8 @@ class TuningResult:
             better, it is the learner that was passed in.
         loss: Its score, never above `initial_loss`.
         initial_loss: The score of the learner that was passed in.
-        history: The loss where the search began, and after each step.
+        history: The loss where the search began, and after each step. Steps that were taken on
+            landmarks in place of the exact solver count as one.
         path: The value of each tuned hyperparameter at those points, by name.
         stop_reason: `"converged"`; `"max_steps"`; `"stalled"` if no step along the gradient
             lowers the loss, as at a kink or at rounding level; `"flat"` if the gradient is 0 at

@@ -17,7 +17,7 @@ from ..learners import (
     Shapes,
     training_samples,
 )
-from ..solvers import Samples
+from ..solvers import Samples, inputs_only
 
 
 def require_learner(learner: object) -> Learner:
@@ -57,7 +57,7 @@ def couples_outputs(learner: Learner) -> bool:
 def warn_if_approximate(learner: Learner, x: Float[np.ndarray, "n d"]) -> None:
     """Warn if the learner's solver has too few landmarks for its tolerance at the inputs."""
     if isinstance(learner, KernelLearner) and learner.solver._falls_short(
-        *learner._problem(x, len(x))
+        learner._task(inputs_only(x), len(x))
     ):
         warnings.warn(
             f"With max_rank={learner.solver._width} the landmarks do not reproduce this kernel, "

@@ -7,9 +7,7 @@ Several searches advance together on one batched evaluation.
 from collections.abc import Callable, Generator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-import jax
 import numpy as np
-import optax
 
 from .coordinates import Box, Vector
 from .result import StopReason
@@ -20,15 +18,6 @@ _MOST_TRIALS = 12
 _PATIENCE = 10
 _LEAST_DRIFT = 0.2
 _SPREAD = 3.5
-
-_lbfgs = optax.scale_by_lbfgs(_MEMORY)
-_empty_memory = jax.jit(_lbfgs.init)
-
-
-@jax.jit
-def _remember(gradient: Any, memory: Any, point: Any) -> tuple[Any, Any]:
-    with jax.numpy_dtype_promotion("standard"):
-        return _lbfgs.update(gradient, memory, point)
 
 
 class Trial(NamedTuple):
@@ -126,16 +115,22 @@ def _direction(trials: list[Trial], box: Box) -> tuple[Vector, bool]:
     convex = np.sum(moves * turns, axis=1) > 1e-6 * np.sum(np.abs(moves * turns), axis=1)
     if not convex.any():
         return -gradient / scale, False
-    # The free coordinates change from step to step, so optax is told their history afresh.
-    point, slope = -moves[convex].sum(axis=0), gradient / scale - turns[convex].sum(axis=0)
-    uphill, memory = _remember(slope, _empty_memory(point), point)
-    for move, turn in zip(moves[convex], turns[convex], strict=True):
-        point, slope = point + move, slope + turn
-        uphill, memory = _remember(slope, memory, point)
-    direction = -np.asarray(uphill, np.float64)
+    direction = -_inverse_hessian_times(gradient / scale, moves[convex], turns[convex])
     if not gradient @ direction < 0:
         return -gradient / scale, False
     return direction / max(1, np.abs(direction).max() / _LONGEST_MOVE), True
+
+
+def _inverse_hessian_times(gradient: Vector, moves: np.ndarray, turns: np.ndarray) -> Vector:
+    """The L-BFGS recursion. optax's would compile, which takes longer than a whole small search."""
+    curvatures, shares = np.sum(moves * turns, axis=1), []
+    for move, turn, curvature in zip(moves[::-1], turns[::-1], curvatures[::-1], strict=True):
+        shares.append(move @ gradient / curvature)
+        gradient = gradient - shares[-1] * turn
+    product = gradient * curvatures[-1] / (turns[-1] @ turns[-1])
+    for move, turn, curvature in zip(moves, turns, curvatures, strict=True):
+        product = product + (shares.pop() - turn @ product / curvature) * move
+    return product
 
 
 def _line_search(

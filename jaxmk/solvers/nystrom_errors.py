@@ -1,0 +1,153 @@
+"""How far a fit on landmarks is from the exact fit, beside how far noise puts that from the truth.
+
+The first half of the landmarks is a basis too. The fits on both differ by more than the larger
+differs from the exact one, as long as the error falls with the rank.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from .._core import (
+    Scalar,
+    Square,
+    add_to_diagonal,
+    compiled,
+    inverse_cholesky,
+    matmul,
+    namespace,
+    safe_sqrt,
+)
+from ..kernels import kernel_diagonal
+from .normal_equations import NormalEquations
+from .products import apply_kernel
+from .spaces import Basis, Estimates
+from .task import Task
+
+
+class Pilot(NamedTuple):
+    """Ridge on some of the samples, with sums turned into means.
+
+    Attributes:
+        covariance: C, the mean of φφᵀ.
+        right: The mean of φyᵀ.
+        whitening: The inverse Cholesky factor of C + λ. A leading block serves the first landmarks.
+        step_size: Of SGD, whose last steps leave noise of their own. Else 0.
+        memory: How many equally weighted samples would be as noisy as all of the task's.
+    """
+
+    basis: Basis
+    covariance: Square
+    right: Float[Array, "r m"]
+    whitening: Square
+    mean_diagonal: Scalar
+    regularization: Scalar
+    step_size: Scalar
+    memory: Scalar
+
+    def effective_dimensions(self) -> Float[Array, " r"]:
+        """tr C(C + λ)⁻¹ on the first 1, 2, … landmarks."""
+        return (1 - self.regularization * (self.whitening**2).sum(axis=1)).cumsum()
+
+    def mean_kernel_errors(self) -> Float[Array, " r"]:
+        """The mean of K(x, x) − |φ(x)|², likewise."""
+        return self.mean_diagonal - self.covariance.diagonal().cumsum()
+
+    def is_fine_enough(self) -> Bool[Array, " r"]:
+        """Likewise, whether the dimensions that are left out, ε / λ at most, are the fewer."""
+        return self.mean_kernel_errors() <= self.regularization * self.effective_dimensions()
+
+    def leading(self, width: int) -> "Pilot":
+        """A concrete pilot on its first landmarks."""
+        basis = self.basis._replace(rank=self.basis.rank.clip(max=width)).resized(width)
+        blocks = self.covariance[:width, :width], self.right[:width], self.whitening[:width, :width]
+        return Pilot(basis, *blocks, *self[4:])
+
+    def solve(self, right: Float[Array, "r 2*m"]) -> Float[Array, "r 2*m"]:
+        """(C + λ)⁻¹ right, on all landmarks for half the columns, and on half for the others."""
+        return matmul(self.whitening.T, self.masks(right.shape[1]) * matmul(self.whitening, right))
+
+    def masks(self, num_columns: int) -> Float[Array, "r 2*m"]:
+        """1 where a landmark counts for a column of `solve`, and 0 elsewhere."""
+        xp, rank = namespace(self), self.basis.rank
+        ranks = xp.repeat(xp.stack([rank, rank // 2]), num_columns // 2)
+        counts = xp.arange(self.basis.width, dtype=np.int32)[:, None] < ranks[None]
+        return counts.astype(self.right.dtype)
+
+    def fits(self) -> Float[Array, "r 2*m"]:
+        """The pilot's own fits on all landmarks and on half of them."""
+        return self.solve(jnp.tile(self.right, 2))
+
+
+def effective_size(task: Task) -> Scalar:
+    """Kish's effective number of samples, under weights or forgetting."""
+    xp = namespace(task)
+    size = xp.asarray(task.num_samples, task.dtype)
+    if task.forgetting is not None:
+        return xp.minimum(size, xp.asarray(2 / (1 - task.forgetting), task.dtype))
+    if task.samples.given_weights is None:
+        return size
+    shares = task.samples.weights / task.samples.weights.sum()
+    return 1 / xp.sum(shares**2)
+
+
+def pilot_of(task: Task, system: NormalEquations, memory: Scalar) -> Pilot:
+    """From the normal equations of the task's samples."""
+    samples, weights = task.samples, task.samples.weights
+    total = weights.sum()
+    mean_diagonal = jnp.sum(weights * kernel_diagonal(task.kernel, jnp.asarray(samples.x))) / total
+    found = (task.regularization, 0) if task.as_ridge is None else task.as_ridge(mean_diagonal)
+    regularization, step_size = (jnp.asarray(each, task.dtype) for each in found)
+    covariance = system.gram / total
+    whitening = inverse_cholesky(add_to_diagonal(covariance, regularization))
+    sums = covariance, system.right / total, whitening
+    return Pilot(system.space, *sums, mean_diagonal, regularization, step_size, memory)
+
+
+def noise_per_variance(pilot: Pilot) -> Scalar:
+    """The squared sampling error for noise of variance 1."""
+    dimension = pilot.effective_dimensions()[-1]
+    resolved = jnp.trace(pilot.covariance) - pilot.regularization * dimension
+    return dimension / pilot.memory + pilot.step_size * resolved / 2
+
+
+@compiled
+def noise_variances(
+    task: Task, pilot: Pilot, fits: Float[Array, "r 2*m"], num_fitted: Scalar
+) -> Float[Array, " m"]:
+    """Each output's mean squared residual on the task's samples, allowing for the fit to them."""
+    samples, basis = task.samples, pilot.basis
+    coefficients = basis.coefficients(jnp.split(fits, 2, axis=1)[0])
+    residuals = samples.y - apply_kernel(
+        task.kernel, jnp.asarray(samples.x), basis.centers, coefficients
+    )
+    squares = matmul(samples.weights, residuals**2) / samples.weights.sum()
+    return squares / jnp.maximum(1 - pilot.effective_dimensions()[-1] / num_fitted, 0.01)
+
+
+@compiled
+def assessed(
+    pilot: Pilot,
+    fits: Float[Array, "r 2*m"],
+    variances: Float[Array, " m"],
+    unconverged: Array,
+    tolerance: float,
+) -> Basis:
+    """The pilot's basis with its estimates, from the fits to all samples.
+
+    `unconverged` is each output's squared distance from the solution on these landmarks.
+    """
+    difference = jnp.subtract(*jnp.split(fits, 2, axis=1))
+    halving = jnp.sum(difference * matmul(pilot.covariance, difference), axis=0)
+    # A kernel error ε moves the fit by at most ε / λ times the residuals.
+    error = jnp.maximum(pilot.mean_kernel_errors()[-1], 0)
+    squared = jnp.minimum(halving, variances * (error / pilot.regularization) ** 2) + unconverged
+    noise = variances * noise_per_variance(pilot)
+    basis, peak = pilot.basis, pilot.basis.peaks[1]
+    is_complete = (basis.rank < basis.width) | (peak <= tolerance)
+    suffices = (pilot.is_fine_enough()[-1] & jnp.all(squared <= noise)) | is_complete
+    reach = jnp.maximum(jnp.minimum(10 * peak, (1 + peak) / 2), 100 * tolerance)
+    errors = safe_sqrt(squared.sum()), safe_sqrt(noise.sum())
+    return basis._replace(estimates=Estimates(*errors, suffices, reach))

@@ -1,0 +1,228 @@
+"""The search for a Nyström rank on concrete data, and the ridge fits that it makes on the way.
+
+A pilot on a subsample forms the normal equations. They rule out small ranks, and precondition
+conjugate gradients on all rows, whose passes cost n · r kernel values and not n · r² products.
+"""
+
+from collections.abc import Iterator
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from .._core import Data, Scalar, compiled, matmul, namespace, platform, require_memory
+from ..kernels import Kernel, kernel_table
+from .factor import PenalizedSolution
+from .krylov import Iteration, conjugate_gradients
+from .landmarks import spread_fractions, survey
+from .normal_equations import NormalEquations
+from .nystrom_errors import (
+    Pilot,
+    assessed,
+    effective_size,
+    noise_per_variance,
+    noise_variances,
+    pilot_of,
+)
+from .pivoting import exponential_clocks, pivot
+from .posterior import Posterior
+from .samples import Samples, Tile, fold_tiles, inputs_only, padded, pieces
+from .sizes import padded_size, rows_per_tile
+from .spaces import Basis, Coordinates
+from .task import Task
+
+_LEAST_RANK = 32
+_FIRST_WIDTH = 256
+_POOL_PER_LANDMARK = 8
+_WIDEST_DIRECT = 64
+_MAX_PASSES = 40
+_UNCONVERGED = 0.02  # the squared distance that the passes may leave, over the sampling error's
+
+
+class NystromSolution(PenalizedSolution):
+    """A fit that has kept its inputs, for what costs n · r²: the posterior and the kernel error."""
+
+    space: Basis
+    x: Float[Array, "n d"]
+    weights: Float[Array, " n"] | None
+
+    @property
+    def samples(self) -> Samples:
+        """The inputs and their weights."""
+        return inputs_only(self.x)._replace(given_weights=self.weights)
+
+    def kernel_error(self, kernel: Kernel) -> Scalar:
+        return survey(kernel, self.space, self.samples, 1.0).basis.error
+
+    @compiled
+    def posterior(self, kernel: Kernel, penalty: Scalar) -> Posterior:
+        system = NormalEquations.empty(self.space, 0).with_samples(kernel, self.samples)
+        return system.posterior(kernel, penalty)
+
+
+def subsample(samples: Samples, size: int, seed: int) -> Samples:
+    """Evenly spread rows, drawn in proportion to their weights, and so without any."""
+    x, y, weights, _ = samples
+    xp = namespace(samples)
+    fractions = (spread_fractions(size) + np.random.default_rng(seed).random()) % 1
+    if weights is None:
+        rows = (fractions * len(x)).astype(int)
+    else:
+        totals = xp.cumsum(weights, dtype=float if xp is np else weights.dtype)
+        rows = xp.searchsorted(
+            totals[:-1], fractions.astype(totals.dtype) * totals[-1], side="right"
+        )
+    return Samples(xp.asarray(x)[rows], xp.asarray(y)[rows], None, size)
+
+
+def random_landmarks(
+    kernel: Kernel, samples: Samples, width: int, seed: int, tolerance: float
+) -> Basis:
+    """By randomly pivoted Cholesky on a pool. Every leading part of them is a basis too."""
+    size, dtype = max(_POOL_PER_LANDMARK * width, 1024), samples.x.dtype
+    require_memory(
+        3 * width * (size + width) * dtype.itemsize,
+        f"Choosing {width:,} landmarks",
+        "Lower Nystrom's rank or max_rank.",
+    )
+    if len(samples.x) > size:
+        pool, eligible = subsample(samples, size, seed).x, np.ones(size, bool)
+    else:
+        xp = namespace(samples)
+        size = len(samples.x) if xp is jnp else padded_size(len(samples.x), 1024, 2)
+        rows = np.minimum(np.arange(size), len(samples.x) - 1)
+        pool = xp.asarray(samples.x)[rows]
+        eligible = (np.arange(size) < len(samples.x)) & (xp.asarray(samples.weights)[rows] > 0)
+    return pivot(
+        kernel, pool, eligible, width, tolerance, width, exponential_clocks(size, seed, dtype)
+    )
+
+
+@compiled
+def assess_directly(
+    task: Task, system: NormalEquations, tolerance: float
+) -> tuple[Basis, Coordinates]:
+    """The assessed basis and the ridge fit, from the normal equations of all samples."""
+    return _assess_pilot(task, pilot_of(task, system, effective_size(task)), tolerance)
+
+
+@compiled
+def _assess_pilot(task: Task, pilot: Pilot, tolerance: float) -> tuple[Basis, Coordinates]:
+    fits = pilot.fits()
+    variances = noise_variances(task, pilot, fits, effective_size(task._replace(forgetting=None)))
+    basis = assessed(pilot, fits, variances, jnp.zeros_like(variances), tolerance)
+    return basis, jnp.split(fits, 2, axis=1)[0]
+
+
+@compiled
+def _pilot(task: Task, basis: Basis, memory: Scalar) -> Pilot:
+    system = NormalEquations.empty(basis, task.samples.y.shape[1])
+    return pilot_of(task, system.with_samples(task.kernel, task.samples), memory)
+
+
+def _on(task: Task, samples: Samples) -> Task:
+    """The task on other samples, in shapes and with numbers that nearby sizes share."""
+    rows = padded(samples, padded_size(len(samples.x), 1024, 4))
+    return task._replace(samples=jax.device_put(rows), num_samples=np.int32(task.num_samples))  # type: ignore[arg-type]
+
+
+def _pilots(
+    task: Task, least: int, most: int, seed: int, tolerance: float
+) -> Iterator[tuple[Pilot, Task]]:
+    """Pilots of doubling rank that are fine enough or the last, each with its own samples."""
+    size, rank = len(task.x), min(max(least, _LEAST_RANK), most)
+    memory = effective_size(task)
+    while True:
+        width = min(max(rank, _FIRST_WIDTH), most)
+        rows = min(32 * width, max(32_768, 16 * width))
+        part = _on(
+            task, task.samples if size <= 2 * rows else subsample(task.samples, rows, seed + 1)
+        )
+        basis = random_landmarks(task.kernel, task.samples, width, seed, tolerance)
+        pilot = jax.device_get(_pilot(part, basis, memory))
+        is_fine = pilot.is_fine_enough()
+        while rank <= width:
+            is_last = rank >= most or rank > pilot.basis.rank
+            if is_last or is_fine[rank - 1]:
+                yield pilot.leading(rank), part
+            if is_last:
+                return
+            rank = min(2 * rank, most)
+
+
+def search(
+    task: Task, least: int, most: int, seed: int, tolerance: float
+) -> tuple[Basis, Coordinates]:
+    """The first basis that suffices, or else the largest, and the ridge fit on it."""
+    most, everything = min(most, padded_size(len(task.x), _LEAST_RANK, 4)), None
+    for pilot, part in _pilots(task, min(least, most), most, seed, tolerance):
+        if int(part.samples.size) == len(task.x):
+            found = _assess_pilot(part, pilot, tolerance)
+        elif pilot.basis.width <= _WIDEST_DIRECT or not platform().iterates:
+            everything = everything or _on(task, task.samples)
+            found = _assess_pilot(
+                everything, _pilot(everything, pilot.basis, pilot.memory), tolerance
+            )
+        else:
+            found = _iterate(task, part, pilot, tolerance)
+        basis, coordinates = jax.device_get(found)
+        if not basis.misses(tolerance) or not np.isfinite(coordinates).all():
+            break
+    return basis, coordinates
+
+
+@compiled
+def _residual_moments(
+    kernel: Kernel, landmarks: Array, coefficients: Array, samples: Samples, share: Scalar
+) -> Array:
+    """Σ w K(landmarks, x) (share · y − f(x)), for each column of the coefficients of f."""
+
+    def add(total: Array, tile: Tile) -> Array:
+        table = kernel_table(kernel, tile.x, landmarks.T)
+        residuals = share * jnp.tile(tile.y, 2) - matmul(table, coefficients)
+        return total + matmul((tile.weights[:, None] * residuals).T, table)
+
+    length = rows_per_tile(len(samples.x), len(landmarks))
+    return fold_tiles(add, jnp.zeros_like(coefficients.T), samples, length).T
+
+
+def _iterate(task: Task, part: Task, pilot: Pilot, tolerance: float) -> tuple[Basis, Coordinates]:
+    """Conjugate gradients on all rows, for the whole basis and its first half in the same passes."""
+    basis, fits, noise = pilot.basis, *jax.device_get(_start(part, pilot))
+    masks = pilot.masks(fits.shape[1])
+    total = np.sum(task.samples.weights, dtype=float)
+
+    def residual(coordinates: Data, share: float) -> np.ndarray:
+        operands = task.kernel, basis.centers, basis.whitening.T @ coordinates.astype(task.dtype)
+        sums = [
+            _residual_moments(*operands, piece, task.dtype.type(share))
+            for piece in pieces(task.samples)
+        ]
+        moments = np.sum(jax.device_get(sums), axis=0, dtype=float) / total
+        return masks * (basis.whitening @ moments - pilot.regularization * coordinates)
+
+    def precondition(columns: Data) -> np.ndarray:
+        return pilot.whitening.T @ (masks * (pilot.whitening @ columns))
+
+    def unfinished(now: Iteration) -> bool:
+        return now.num_steps < _MAX_PASSES and bool(
+            (now.energy > _UNCONVERGED * np.tile(noise, 2)).any()
+        )
+
+    end = conjugate_gradients(
+        lambda c: -residual(c, 0), precondition, fits, residual(fits, 1), unfinished
+    )
+    fits, unconverged = (
+        end.solution.astype(task.dtype),
+        end.energy[0, : len(noise)].astype(task.dtype),
+    )
+    variances = noise_variances(part, pilot, fits, pilot.memory.dtype.type(len(task.x)))
+    return assessed(pilot, fits, variances, unconverged, tolerance), np.split(fits, 2, axis=1)[0]
+
+
+@compiled
+def _start(part: Task, pilot: Pilot) -> tuple[Float[Array, "r 2*m"], Float[Array, " m"]]:
+    """The pilot's fits, and each output's squared sampling error as far as those tell."""
+    fits, size = pilot.fits(), jnp.asarray(part.samples.size, part.dtype)
+    return fits, noise_variances(part, pilot, fits, size) * noise_per_variance(pilot)

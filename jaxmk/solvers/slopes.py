@@ -1,0 +1,89 @@
+"""Derivatives that the plain formulas get wrong: in a weight of 0, and in inputs on landmarks."""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.custom_derivatives import SymbolicZero
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float
+
+from .._core import Data, without_gradient
+from ..kernels import Kernel
+from .samples import Samples, Tile, fold_tiles
+from .sizes import rows_per_tile
+from .spaces import Basis
+
+_LARGEST_SLOPE_ERROR = 1e-4  # of the squared RKHS norm of ∂K(x, ·), so a hundredth of the norm
+_EXACT = {
+    4: 1e-4,
+    8: 1e-10,
+}  # by the size of a float, the kernel error of landmarks that pass as exact
+
+
+@jax.custom_jvp
+def differentiable_at_zero(weights: Float[Array, " n"]) -> Float[Array, " n"]:
+    """The weights. Where they are differentiated, 0 becomes too small to count, but has a root."""
+    return weights
+
+
+@differentiable_at_zero.defjvp
+def _weights_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (weights,) = primals
+    tiny = jnp.finfo(weights.dtype).eps ** 2 * jax.lax.stop_gradient(weights).max()
+    return weights + jnp.where(weights == 0, tiny, 0), tangents[0]
+
+
+def _misses_slopes(x: Array, kernel: Kernel, basis: Basis, size: ArrayLike) -> Bool[Array, ""]:
+    """Whether the landmarks reproduce K(x, ·) at the samples, but not its derivative in x."""
+    x, kernel, basis = without_gradient((x, kernel, basis))
+
+    def along(direction: Array, rows: Array) -> Array:
+        def slope(x: Array, z: Array) -> Array:
+            return jax.jvp(lambda x: kernel.evaluate(x, z), (x,), (direction,))[1]
+
+        def curvature(x: Array) -> Array:
+            return jax.jvp(lambda z: slope(x, z), (x,), (direction,))[1]
+
+        tangent = jnp.broadcast_to(direction, rows.shape)
+        slopes = jax.jvp(lambda rows: basis.features(kernel, rows), (rows,), (tangent,))[1]
+        whole, kept = jax.vmap(curvature)(rows), jnp.sum(slopes**2, axis=1)
+        return jnp.any(jnp.abs(whole - kept) > _LARGEST_SLOPE_ERROR * jnp.maximum(whole, kept))
+
+    def inspect(found: tuple[Basis, Array], tile: Tile) -> tuple[Basis, Array]:
+        misses = jax.lax.map(lambda row: along(row, tile.x), jnp.eye(x.shape[1], dtype=x.dtype))
+        return found[0].observe(kernel, tile.x)[0], found[1] | misses.any()
+
+    samples, length = Samples(x, x[:, :0], None, size), rows_per_tile(len(x), basis.width)  # type: ignore[arg-type]
+    seen, misses = fold_tiles(inspect, (basis, jnp.bool(False)), samples, length)
+    return misses & (seen.peaks[1] <= _EXACT[x.dtype.itemsize])
+
+
+@eqx.filter_custom_jvp
+def lacks_slopes(x: Data, kernel: Kernel, basis: Basis, size: ArrayLike) -> Float[Array, ""]:
+    """1 if x is being differentiated and the landmarks would give a wrong derivative. Else 0."""
+    return jnp.zeros((), x.dtype)
+
+
+@lacks_slopes.def_jvp
+def _lacks_slopes_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:  # type: ignore[type-arg]
+    zero = jnp.zeros((), primals[0].dtype)
+    return zero if tangents[0] is None else _misses_slopes(*primals).astype(zero.dtype), zero
+
+
+@eqx.filter_custom_jvp
+def guarded_inputs(x: Data, kernel: Kernel, basis: Basis, size: ArrayLike) -> Data:
+    """x, whose derivative is refused where the landmarks would get it wrong."""
+    return x
+
+
+@guarded_inputs.def_jvp
+def _guarded_inputs_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array | None]:  # type: ignore[type-arg]
+    x = primals[0]
+    if tangents[0] is None:
+        return x, SymbolicZero(jax.typeof(x).to_tangent_aval())
+    message = (
+        "The landmarks do not span the kernel's slopes at these inputs, as on a finite chain, so a "
+        "gradient in the training inputs would be wrong. Use solver=mk.solvers.Exact() or Auto()."
+    )
+    one = eqx.error_if(jnp.ones((), x.dtype), _misses_slopes(*primals), message)
+    return x, one * tangents[0]
