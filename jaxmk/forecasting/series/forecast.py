@@ -143,7 +143,7 @@ def make_forecast(
             -1
         ]
     shocks = as_shocks(model.spread.scaled_errors, model.spread.largest_shock)
-    num_errors = len(model.spread.scaled_errors, model.spread.largest_shock)
+    num_errors = len(model.spread.scaled_errors)
     warn_of_few_errors(level, num_errors)
     x = windows(values, np.full(num_paths, origin), model.lags)
     random = np.random.default_rng(seed)
