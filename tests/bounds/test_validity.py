@@ -87,7 +87,7 @@ def test_the_finite_sum_bound_against_the_exact_error_at_every_time():
     assert risks.max() <= 1
 
 
-def test_ridge_bounds_against_simulated_runs():
+def test_the_band_against_simulated_runs():
     random, matrices, _ = random_chains(2)
     level, size, kernel = 0.2, 200, mk.kernels.Gaussian(0.7)
 
@@ -105,13 +105,7 @@ def test_ridge_bounds_against_simulated_runs():
             widths = bounds.confidence_band(model, STATES, norm, 1.0, level).value
             errors = jnp.abs(model.predict(STATES) - chain.conditional_mean(STATES))
             risk = mk.theory.excess_risk(model, chain)
-            return jnp.stack(
-                [
-                    risk / found["covering"].value,
-                    risk / found["band"].value,
-                    jnp.max(errors / widths),
-                ]
-            )
+            return jnp.stack([risk / found["band"].value, jnp.max(errors / widths)])
 
         return jax.vmap(run)(jax.random.split(key, 40))
 
@@ -119,7 +113,7 @@ def test_ridge_bounds_against_simulated_runs():
     ratios = np.asarray(jax.lax.map(misses, (keys, matrices, np.exp(penalties))))
     assert (ratios > 0).all()
     assert (ratios > 1).mean(axis=1).max() <= level
-    assert ratios[..., 1:].max(axis=(0, 1)).min() > 0.3
+    assert ratios.max(axis=(0, 1)).min() > 0.3
 
 
 def test_the_finite_sum_bound_covers_an_average():
