@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from .._core.extremes import max_or_nan, min_or_nan
 from .._core.linalg import safe_sqrt
 from ..chains import FiniteChain
 from ..kernels.base import Kernel, kernel_diagonal
@@ -57,6 +58,11 @@ def _extreme_points(problem: Problem) -> tuple[Array, Array]:
     return jnp.append(problem.points, span[0]), span[1]
 
 
+def _supremum(values: Array) -> Array:
+    """The maximum. What is NaN at some state has no bound."""
+    return jnp.where(jnp.isnan(values), jnp.inf, values).max()
+
+
 def _row_sums(values: Array) -> Array:
     return values.reshape(len(values), -1).sum(axis=1)
 
@@ -69,7 +75,7 @@ def kernel_bound(kernel: Kernel, problem: Problem) -> Known:
     """k = sup √K(x, x), which a built-in kernel attains at an end of the support."""
     points, bounded = _extreme_points(problem)
     constant = has_constant_diagonal(kernel)
-    value = jnp.where(bounded | constant, jnp.sqrt(_peaks(kernel, points).max()), jnp.inf)
+    value = jnp.where(bounded | constant, jnp.sqrt(_supremum(_peaks(kernel, points))), jnp.inf)
     return Known(value, is_finite(problem) or constant or holder_exponent(kernel) is not None)
 
 
@@ -84,7 +90,7 @@ def diagonal_is_constant(kernel: Kernel, problem: Problem) -> Array:
 def noise_scale(problem: Problem) -> Array:
     """The sub-Gaussian scale of one output's noise. Uniform noise has its standard deviation."""
     scale = problem.chain.noise_scale() if problem.target is None else problem.noise_scale
-    return jnp.max(jnp.asarray(scale, problem.mean.dtype))
+    return max_or_nan(jnp.asarray(scale, problem.mean.dtype))
 
 
 def noise_bound(problem: Problem) -> Array:
@@ -92,7 +98,8 @@ def noise_bound(problem: Problem) -> Array:
     scale = noise_scale(problem)
     if problem.target is None:
         points, bounded = _extreme_points(problem)
-        return jnp.where(bounded, jnp.max(jnp.ptp(points, axis=0)), jnp.inf)
+        widths = max_or_nan(points, axis=0) - min_or_nan(points, axis=0)
+        return jnp.where(bounded, max_or_nan(widths), jnp.inf)
     return math.sqrt(3) * scale if problem.noise == "uniform" else jnp.where(scale > 0, jnp.inf, 0)
 
 
@@ -102,7 +109,7 @@ def _largest_output(problem: Problem, noise: Array) -> Known:
         squares = points**2
     else:
         squares = (jnp.abs(jnp.asarray(problem.target(points), points.dtype)) + noise) ** 2
-    value = jnp.where(bounded, safe_sqrt(_row_sums(squares).max()), jnp.inf)
+    value = jnp.where(bounded, safe_sqrt(_supremum(_row_sums(squares))), jnp.inf)
     return Known(value, is_finite(problem) or problem.target is None)
 
 
@@ -115,7 +122,7 @@ def moment_bound(problem: Problem) -> Known:
     """An upper value of sup √E[|y|² | x], which is finite under Gaussian noise too."""
     if not is_finite(problem):
         return _largest_output(problem, noise_scale(problem))
-    return Known(safe_sqrt(_row_sums(problem.mean**2 + problem.variance).max()), True)
+    return Known(safe_sqrt(_supremum(_row_sums(problem.mean**2 + problem.variance))), True)
 
 
 def dimension(kernel: Kernel, problem: Problem) -> int | None:

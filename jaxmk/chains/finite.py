@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from .._core.arrays import Data, as_float, namespace
+from .._core.extremes import max_or_nan, min_or_nan
 from .._core.linalg import matmul
 from .._core.parameters import count, parameter
 from .._core.tracing import is_traced
@@ -68,7 +69,11 @@ class FiniteChain(AbstractChain):
     @property
     def support(self) -> tuple[Any, Any] | None:
         values = as_float(self.states, "states")
-        return (values.min(), values.max()) if values.ndim == 1 else None
+        if values.ndim > 1:
+            return None
+        if is_traced(values):
+            return min_or_nan(jnp.asarray(values)), max_or_nan(jnp.asarray(values))
+        return values.min(), values.max()
 
     @property
     def _matrix(self) -> Float[Array, "N N"]:
@@ -263,8 +268,9 @@ def _variances(matrix: Array, values: Array) -> Array:
 @jax.jit
 def _half_range(matrix: Array, values: Array) -> Scalar:
     successors, possible = values.reshape(1, len(values), -1), matrix[:, :, None] > 0
-    highest = jnp.where(possible, successors, -jnp.inf).max(axis=1)
-    return jnp.max(highest - jnp.where(possible, successors, jnp.inf).min(axis=1)) / 2
+    highest = max_or_nan(jnp.where(possible, successors, -jnp.inf), axis=1)
+    lowest = min_or_nan(jnp.where(possible, successors, jnp.inf), axis=1)
+    return max_or_nan(highest - lowest) / 2
 
 
 @jax.jit
@@ -273,4 +279,4 @@ def _wasserstein_contraction(matrix: Array, values: Array) -> Scalar:
     order = jnp.argsort(values)
     spacing = jnp.diff(values[order])
     cumulative = jnp.cumsum(matrix[order][:, order], axis=1)[:, :-1]
-    return jnp.max(matmul(jnp.abs(jnp.diff(cumulative, axis=0)), spacing) / spacing, initial=0)
+    return max_or_nan(matmul(jnp.abs(jnp.diff(cumulative, axis=0)), spacing) / spacing, initial=0)

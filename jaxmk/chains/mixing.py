@@ -14,6 +14,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._core.arrays import Data, namespace
+from .._core.extremes import max_or_nan, min_or_nan
 from .._core.linalg import matmul
 from .._core.tracing import compiled, is_traced
 from .base import GeometricRate, Scalar, as_steps
@@ -27,7 +28,7 @@ _LEAST_RATE = 1e-6
 
 
 def worst_distance(deviation: Matrix, law: Law) -> Scalar:
-    return jnp.minimum(jnp.abs(deviation).sum(axis=1).max() / 2, 1)
+    return jnp.minimum(max_or_nan(jnp.abs(deviation).sum(axis=1)) / 2, 1)
 
 
 def distance_from(deviation: Matrix, law: Law, start: Law) -> Scalar:
@@ -51,7 +52,7 @@ def _row_diameter(rows: Matrix) -> Scalar:
 
 
 def doeblin_mass(deviation: Matrix, law: Law) -> Scalar:
-    return jnp.maximum(deviation.min(axis=0) + law, 0).sum()
+    return jnp.maximum(min_or_nan(deviation, axis=0) + law, 0).sum()
 
 
 def beta_mixing(deviation: Matrix, law: Law) -> Scalar:
@@ -69,7 +70,7 @@ def alpha_mixing(deviation: Matrix, law: Law) -> Scalar:
     codes = jnp.arange(2 ** (size - 1), dtype=jnp.int32)
     subsets = (codes[:, None] >> jnp.arange(size, dtype=jnp.int32)[None, :]) & 1
     excess = matmul(subsets.astype(law.dtype), law[:, None] * deviation)
-    return jnp.maximum(excess, 0).sum(axis=1).max()
+    return max_or_nan(jnp.maximum(excess, 0).sum(axis=1))
 
 
 MIXING_COEFFICIENTS: dict[str, Measure] = {
@@ -158,7 +159,8 @@ def mixing_time(
     most_squarings = jnp.where(ergodic, jnp.finfo(matrix.dtype).maxexp - 1, 64)
 
     def too_far(transition: Matrix) -> Array:
-        return measure(transition - law[None, :], law) > tolerance
+        # A NaN is not within the tolerance.
+        return ~(measure(transition - law[None, :], law) <= tolerance)
 
     def squared(transition: Matrix) -> Matrix:
         return _stochastic_product(transition, transition)

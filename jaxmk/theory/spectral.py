@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from .._core.extremes import max_or_nan
 from .._core.linalg import Square, eigh, matmul
 
 Values = Float[Array, " n"]
@@ -74,4 +75,4 @@ def _apply_power_jvp(primals: tuple, tangents: tuple) -> tuple[Columns, Columns]
 def negligible(residual: Array, reference: Array) -> Bool[Array, ""]:
     """Whether a residual is within what rounding leaves after a solve with a singular matrix."""
     tolerance = 10 * jnp.finfo(reference.dtype).eps ** 0.5
-    return jnp.max(jnp.abs(residual)) <= tolerance * jnp.max(jnp.abs(reference))
+    return jnp.all(jnp.abs(residual) <= tolerance * max_or_nan(jnp.abs(reference)))

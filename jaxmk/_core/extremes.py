@@ -1,0 +1,14 @@
+"""Maxima and minima that keep a NaN, which some releases of jaxlib drop from a long reduction."""
+
+import jax.numpy as jnp
+from jaxtyping import Array
+
+
+def max_or_nan(values: Array, axis: int | None = None, initial: float | None = None) -> Array:
+    """`jnp.max`, and NaN wherever one of the values is."""
+    return jnp.where(jnp.isnan(values).any(axis), jnp.nan, jnp.max(values, axis, initial=initial))
+
+
+def min_or_nan(values: Array, axis: int | None = None) -> Array:
+    """`jnp.min`, and NaN wherever one of the values is."""
+    return jnp.where(jnp.isnan(values).any(axis), jnp.nan, jnp.min(values, axis))
