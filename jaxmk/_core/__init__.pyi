@@ -6,6 +6,9 @@ from .arrays import default_float as default_float
 from .arrays import namespace as namespace
 from .arrays import on_host as on_host
 from .arrays import require_finite as require_finite
+from .extremes import largest as largest
+from .extremes import max_or_nan as max_or_nan
+from .extremes import min_or_nan as min_or_nan
 from .files import atomic_write as atomic_write
 from .linalg import Scalar as Scalar
 from .linalg import Square as Square
@@ -13,7 +16,6 @@ from .linalg import add_to_diagonal as add_to_diagonal
 from .linalg import cholesky as cholesky
 from .linalg import eigh as eigh
 from .linalg import inverse_cholesky as inverse_cholesky
-from .linalg import largest as largest
 from .linalg import log_determinant_of as log_determinant_of
 from .linalg import matmul as matmul
 from .linalg import safe_sqrt as safe_sqrt

@@ -61,11 +61,6 @@ def safe_sqrt(value: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     return jnp.where(vanishes, 0, jnp.sqrt(jnp.where(vanishes, 1, value)))
 
 
-def largest(values: Array, axis: int | None = None) -> Array:
-    """The maximum, with NaN counted as inf. Some releases of jaxlib drop NaN from a long `max`."""
-    return jnp.where(jnp.isnan(values), jnp.inf, values).max(axis)
-
-
 @sequential_vmap
 def cholesky(matrix: Square) -> Square:
     """The lower factor of a symmetric matrix, NaN unless it is definite. Not differentiable."""

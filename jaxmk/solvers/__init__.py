@@ -20,7 +20,6 @@ from .factor import PenalizedSolution as PenalizedSolution
 from .landmarks import count_outside as count_outside
 from .landmarks import cover as cover
 from .landmarks import padded_rank as padded_rank
-from .landmarks import survey as survey
 from .low_rank import LowRank
 from .normal_equations import NormalEquations as NormalEquations
 from .normal_equations import moments_of as moments_of

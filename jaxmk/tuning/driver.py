@@ -171,7 +171,7 @@ def _next_solver(
     if not isinstance(learner, KernelLearner):
         return None
     if samples is None:
-        return learner.solver
+        return used or learner.solver
     return learner.solver._for_search(learner._task(samples, len(samples.x)), used, kernel_moves)
 
 
