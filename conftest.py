@@ -10,9 +10,12 @@ from hypothesis import HealthCheck, settings
 
 import jaxmk
 
-# The tests are small, so most of their time is compilation. This flag halves that.
+# The tests are small, so most of their time is compilation. These flags cut that to a third.
 # Set XLA_FLAGS, even to nothing, to test fully optimised code instead.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+QUICK_COMPILATION = ["--xla_backend_optimization_level=0"]
+if jax.__version_info__ < (0, 11):
+    QUICK_COMPILATION.append("--xla_cpu_use_fusion_emitters=false")
+os.environ.setdefault("XLA_FLAGS", " ".join(QUICK_COMPILATION))
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")

@@ -18,6 +18,7 @@ from .linalg import eigh as eigh
 from .linalg import inverse_cholesky as inverse_cholesky
 from .linalg import log_determinant_of as log_determinant_of
 from .linalg import matmul as matmul
+from .linalg import row_sums as row_sums
 from .linalg import safe_sqrt as safe_sqrt
 from .linalg import solve_lower as solve_lower
 from .linalg import solve_positive as solve_positive

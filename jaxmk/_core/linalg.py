@@ -1,12 +1,13 @@
 """Matrix products and factorisations that stay accurate on GPUs and safe under `vmap(grad(...))`.
 
 Batched LAPACK calls inside one compiled program can wait on each other for ever when there are
-few cores. So factorisations run one batch member at a time, and their derivatives are matrix
+few cores. So on CPUs factorisations run one batch member at a time, and their derivatives are matrix
 products.
 """
 
-from functools import partial, reduce
-from typing import Any
+from collections.abc import Callable
+from functools import partial, reduce, wraps
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +16,10 @@ from jax.custom_derivatives import SymbolicZero
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
+from .platforms import platform
 from .tracing import only_if
 
+Function = TypeVar("Function", bound=Callable[..., object])
 Scalar = Float[Array, ""]
 Square = Float[Array, "n n"]
 
@@ -37,7 +40,7 @@ def _fenced_product(left: Any, right: Any) -> Array:
 def matmul(left: Any, right: Any) -> Array:
     """`left @ right`, for every matrix product in compiled code. The plain one fails in two ways.
 
-    GPUs round float32 factors to 10 bits by default. And on CPUs, jaxlib 0.10.2 and 0.11 return
+    GPUs round float32 factors to 10 bits by default. And on CPUs, some releases of jaxlib return
     wrong numbers for some products that they fuse with a later sum, so none is left to fuse.
     """
     return _fenced_product(left, right)
@@ -55,26 +58,44 @@ def _matmul_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tupl
     return matmul(left, right), reduce(jnp.add, terms)
 
 
+def row_sums(values: Float[Array, "n k"], weights: Float[Array, " k"] | None = None) -> Array:
+    """Σ_j values[:, j] · weights[j]. CPUs do not vectorise the plain sum."""
+    weights = jnp.ones(values.shape[1], values.dtype) if weights is None else weights
+    return (
+        (values * weights[None]).sum(axis=1) if platform().fuses_sums else matmul(values, weights)
+    )
+
+
+def _factorization(function: Function) -> Function:
+    one_at_a_time = sequential_vmap(function)
+
+    @wraps(function)
+    def call(*arrays: Array) -> object:
+        return (function if platform().batches_factorizations else one_at_a_time)(*arrays)
+
+    return call  # type: ignore[return-value]
+
+
 def safe_sqrt(value: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """The square root of the positive part, with derivative 0 at 0, where `sqrt` gives NaN."""
     vanishes = value <= 0
     return jnp.where(vanishes, 0, jnp.sqrt(jnp.where(vanishes, 1, value)))
 
 
-@sequential_vmap
+@_factorization
 def cholesky(matrix: Square) -> Square:
     """The lower factor of a symmetric matrix, NaN unless it is definite. Not differentiable."""
     # LAPACK is column-major, and for a symmetric matrix the transpose saves a reordering.
     return jax.lax.linalg.cholesky(matrix.T, symmetrize_input=False)
 
 
-@sequential_vmap
+@_factorization
 def solve_lower(factor: Square, right: Float[Array, "n m"]) -> Float[Array, "n m"]:
     """L⁻¹ right for a lower triangular L. Not differentiable."""
     return jax.scipy.linalg.solve_triangular(factor, right, lower=True)
 
 
-@sequential_vmap
+@_factorization
 def solve_factored(factor: Square, right: Float[Array, "n m"]) -> Float[Array, "n m"]:
     """(L Lᵀ)⁻¹ right for a lower triangular L. Not differentiable."""
     return jax.scipy.linalg.cho_solve((factor, True), right)
@@ -124,7 +145,7 @@ def _pseudo_solve(matrix: Square, right: Float[Array, "n m"]) -> Float[Array, "n
     return matmul(vectors, inverse[:, None] * matmul(vectors.T, right))
 
 
-@sequential_vmap
+@_factorization
 def eigh(matrix: Square) -> tuple[Float[Array, " n"], Square]:
     """Ascending eigenvalues, and eigenvectors, of a symmetric matrix. Not differentiable."""
     values, vectors = jnp.linalg.eigh(matrix)

@@ -13,6 +13,10 @@ class Platform(NamedTuple):
             fills a GPU.
         refines: Whether a large float64 system is factorised in float32, on the host.
         iterates: Whether a few passes of kernel values cost less than one with matrix products.
+        fuses_sums: Whether a sum along rows is faster than a product with a vector.
+        batches_factorizations: Whether `vmap` may factorise many matrices in one call.
+        unroll: Steps of a tiny loop to compile as one. On a GPU each launch costs microseconds.
+        block_length: Samples that SGD takes at once, by a triangular solve. 0 is one at a time.
         kernel_rate: Kernel values a second in one dimension, on the `reference` machine.
         flop_rate: Likewise, operations a second in a factorisation.
     """
@@ -21,6 +25,10 @@ class Platform(NamedTuple):
     tile_columns: int
     refines: bool
     iterates: bool
+    fuses_sums: bool
+    batches_factorizations: bool
+    unroll: int
+    block_length: int
     kernel_rate: float
     flop_rate: float
     reference: str
@@ -31,6 +39,10 @@ CPU = Platform(
     tile_columns=1024,
     refines=True,
     iterates=True,
+    fuses_sums=False,
+    batches_factorizations=False,
+    unroll=1,
+    block_length=0,
     kernel_rate=7e8,
     flop_rate=5e10,
     reference="two CPU cores",
@@ -40,6 +52,10 @@ ACCELERATOR = Platform(
     tile_columns=16384,
     refines=False,
     iterates=False,
+    fuses_sums=True,
+    batches_factorizations=True,
+    unroll=32,
+    block_length=256,
     kernel_rate=5e10,
     flop_rate=5e12,
     reference="a large GPU",

@@ -11,6 +11,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from .._core.arrays import default_float
 from .._core.parameters import as_pytree_function, count
+from .._core.platforms import platform
 from .._core.tracing import compiled
 from .base import AbstractChain, is_stationary
 from .draws import draw, next_index, open_uniform, search_levels
@@ -97,7 +98,8 @@ class Walker:
             return self.advance(current, u), current
 
         # One spare step is cheaper than copying the path to join its first state to it.
-        return jax.lax.scan(record, position, self.noise(key, num_steps + 1, position))[1]
+        noise = self.noise(key, num_steps + 1, position)
+        return jax.lax.scan(record, position, noise, unroll=platform().unroll)[1]
 
     def values(self, positions: Array) -> Array:
         if isinstance(self.chain, FiniteChain):

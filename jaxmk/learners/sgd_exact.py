@@ -14,7 +14,7 @@ from .._core import Scalar, largest, matmul, platform
 from ..kernels import Kernel, MatrixKernel, kernel_peaks, kernel_table
 from ..solvers import Buffer, apply_kernel, keep_for_gradient
 from .sgd_low_rank import InBasis
-from .sgd_steps import Stack, Steps, advanced_stack, move
+from .sgd_steps import Stack, Steps, advanced_stack, errors_by_substitution, move
 
 
 def _block_errors(
@@ -30,6 +30,8 @@ def _block_errors(
         return move(values, push, shrink, blend), errors
 
     gram = kernel_table(kernel, steps.x, steps.x.T)
+    if platform().block_length:
+        return errors_by_substitution(gram, keep_for_gradient(values), steps)
     rows = jnp.arange(len(gram)), gram, steps.y, steps.size, steps.shrink, steps.blend
     return jax.lax.scan(step, keep_for_gradient(values).T, rows)[1]
 
@@ -66,7 +68,7 @@ class InBuffer(NamedTuple):
     space: Buffer
 
     def tile_size(self, num_rows: int) -> int:
-        return min(num_rows, platform().tile_rows)
+        return min(num_rows, platform().block_length or platform().tile_rows)
 
     def carried(self) -> Int[Array, ""]:
         return self.space.rank
@@ -104,7 +106,9 @@ class ThroughBasis(NamedTuple):
 
     def tile_size(self, num_rows: int) -> int:
         # Each tile rewrites the whole buffer, so there are few of them.
-        return max(self.low_rank.tile_size(num_rows), num_rows // 128)
+        return max(
+            self.low_rank.tile_size(num_rows), 0 if platform().block_length else num_rows // 128
+        )
 
     def carried(self) -> tuple[Array, Stack]:
         return self.exact.carried(), self.start

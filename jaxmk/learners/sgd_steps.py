@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from .._core import matmul, platform
+
 Stack = Float[Array, "n k"]
 
 
@@ -49,7 +51,9 @@ def start_shares(shares: Float[Array, " k"], steps: Steps) -> tuple[Array, Float
             fall = jnp.concatenate([fall, blend * (now[:1] + fall - now[1:])])
         return change + fall, now
 
-    change, before = jax.lax.scan(step, jnp.zeros_like(shares), (steps.shrink, steps.blend))
+    change, before = jax.lax.scan(
+        step, jnp.zeros_like(shares), (steps.shrink, steps.blend), unroll=platform().unroll
+    )
     return shares + change, before
 
 
@@ -72,7 +76,9 @@ def advanced_stack(stack: Stack, steps: Steps, errors: Float[Array, "b m"]) -> t
 
     zero = jnp.zeros_like(steps.shrink[0])
     rows = steps.shrink, jnp.zeros_like(steps.size) if steps.blend is None else steps.blend
-    old_shares, (new_lost, new_gained) = jax.lax.scan(step_back, (zero,) * 3, rows, reverse=True)
+    old_shares, (new_lost, new_gained) = jax.lax.scan(
+        step_back, (zero,) * 3, rows, reverse=True, unroll=platform().unroll
+    )
     lost, gained, faded = (share[None] for share in old_shares)
     pushes = steps.size[:, None] * errors
     old, average = jnp.split(stack, [errors.shape[1]], axis=1)
@@ -81,3 +87,36 @@ def advanced_stack(stack: Stack, steps: Steps, errors: Float[Array, "b m"]) -> t
         return kept, added
     average = average + (gained * old - faded * average)
     return jnp.hstack([kept, average]), jnp.hstack([added, new_gained * pushes])
+
+
+def errors_by_substitution(
+    gram: Float[Array, "b b"], values: Float[Array, "b k*m"], steps: Steps
+) -> Float[Array, "b k m"]:
+    """A block's errors, from the old iterate's and average's values at its points, with no loop.
+
+    Each error depends linearly on the earlier ones, so together they solve a triangular system.
+    """
+    num_rows, num_outputs = steps.y.shape
+    times, terms = jnp.arange(num_rows)[:, None], jnp.arange(-1, num_rows)[None]
+
+    def for_output(y: Array, shrink: Array, old: Array) -> Array:
+        # The share that is left, at each time, of the old iterate and of each step's new term.
+        factors = jnp.where(times > terms + 1, 1 - jnp.roll(shrink, 1)[:, None], 1)
+        shares = jnp.where(times > terms, jnp.cumprod(factors, axis=0), 0)
+        pushes = gram * steps.size[None]
+        errors = jax.scipy.linalg.solve_triangular(
+            shares[:, 1:] * pushes, y - shares[:, 0] * old[0], lower=True, unit_diagonal=True
+        )
+        if steps.blend is None:
+            return errors[None]
+        sums = jnp.cumsum(jnp.where(times > 0, shares, 0), axis=0)
+        before = 1 / jnp.where(steps.valid[0], steps.blend[0], 1) - 1
+        total = before * old[1] + sums[:, 0] * old[0] + matmul(sums[:, 1:] * pushes, errors)
+        counts = before + times[:, 0].astype(y.dtype)
+        return jnp.stack(
+            [errors, y - jnp.where(counts > 0, total / jnp.maximum(counts, 1), old[1])]
+        )
+
+    shrinks = jnp.broadcast_to(steps.shrink, steps.y.shape)
+    by_output = values.reshape(num_rows, -1, num_outputs).T
+    return jax.vmap(for_output)(steps.y.T, shrinks.T, by_output).T

@@ -16,6 +16,7 @@ from .._core import (
     inverse_cholesky,
     log_determinant_of,
     matmul,
+    row_sums,
     solve_positive,
 )
 from ..kernels import Kernel, kernel_table
@@ -90,7 +91,7 @@ class BasisFactor(OwnFactor):
 
         def squared_errors(x: Array, y: Array) -> Array:
             features, residuals = smooth(x, y)
-            return jnp.sum(residuals**2, axis=1) / (1 - jnp.sum(features**2, axis=1)) ** 2
+            return jnp.sum(residuals**2, axis=1) / (1 - row_sums(features**2)) ** 2
 
         return (
             sum_over_samples(squared_errors, self.samples, self.system.space.width)

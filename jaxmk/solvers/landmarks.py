@@ -56,7 +56,7 @@ def spread_rows(size: int, count: int) -> Int[np.ndarray, " count"]:
 
 def padded_rank(rank: int) -> int:
     """The least of a few widths that holds so many landmarks."""
-    return padded_size(rank, least=8, steps_per_doubling=2 if rank <= 128 else 4)
+    return padded_size(rank, least=8, steps_per_doubling=2 if rank <= 128 else 8)
 
 
 def _with_leaders(

@@ -96,7 +96,7 @@ def moments_of(
     features: Float[Array, "b r"], y: Float[Array, "b m"], weights: Float[Array, " b"]
 ) -> Moments:
     """What weighted samples add to the moments."""
-    # Written as a square, the product needs no transposed copy of the features.
-    roots = safe_sqrt(weights)[:, None]
-    scaled = features * roots
-    return jnp.concatenate([matmul(scaled.T, scaled), matmul((y * roots).T, scaled).T], axis=1)
+    # Written as a square, the product needs no second copy of the features.
+    roots = safe_sqrt(weights)[None]
+    scaled = features.T * roots
+    return jnp.concatenate([matmul(scaled, scaled.T), matmul(scaled, (y.T * roots).T)], axis=1)

@@ -41,7 +41,8 @@ def map_pieces(
     if results_are_traced(operands, points) or not len(points):
         return function(operands, points)
     # Padding costs as much as points do, so long pieces pay only against few columns.
-    lengths = (8, 1024, 16384) if width <= 1024 else (8, 256)
+    tile = platform()
+    lengths = (8, 1024, 64 * tile.tile_rows) if width <= tile.tile_columns else (8, tile.tile_rows)
     results = [
         function(operands, pad_rows(points[start:stop], length))
         for start, stop, length in piece_bounds(len(points), lengths)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from equinox.internal import unvmap_all
 from jaxtyping import Array, Float
 
-from .._core import matmul
+from .._core import matmul, platform, row_sums
 from ..kernels import Gaussian, MatrixKernel, PairFunction, Separable, kernel_table
 
 _LEAST_DIMENSION_FOR_PRODUCTS = 4
@@ -13,10 +13,7 @@ _LARGEST_SQUARED_REACH = 100  # in lengthscales; an exponent is then off by abou
 
 
 def _weighted_sum(table: Float[Array, "b t"], weights: Float[Array, "m t"]) -> Float[Array, "b m"]:
-    if len(weights) == 1:
-        # A multiply and a sum fuse with the kernel's formula; a matrix product stores the tile.
-        return (table * weights).sum(axis=1, keepdims=True)
-    return matmul(table, weights.T)
+    return row_sums(table, weights[0])[:, None] if len(weights) == 1 else matmul(table, weights.T)
 
 
 def _gaussian_product(kernel: Gaussian, rows: Array, columns: Array, weights: Array) -> Array:
@@ -52,6 +49,7 @@ def tile_product(
     if isinstance(kernel, MatrixKernel):
         return (kernel_table(kernel, rows, columns) * weights.T[None, :, None, :]).sum(axis=(1, 3))
     is_wide = len(columns) >= _LEAST_DIMENSION_FOR_PRODUCTS and len(rows) >= 64
-    if type(kernel) is Gaussian and is_wide and rows.dtype == jnp.float64:
-        return _gaussian_product(kernel, rows, columns, weights)
+    is_gaussian = type(kernel) is Gaussian and rows.dtype == jnp.float64
+    if is_gaussian and is_wide and not platform().fuses_sums:
+        return _gaussian_product(kernel, rows, columns, weights)  # type: ignore[arg-type]
     return _weighted_sum(kernel_table(kernel, rows, columns), weights)
