@@ -32,6 +32,7 @@ from .parameters import as_pytree_function as as_pytree_function
 from .parameters import count as count
 from .parameters import parameter as parameter
 from .platforms import platform as platform
+from .raising import raise_if as raise_if
 from .status import FitError as FitError
 from .status import Status as Status
 from .status import flag as flag

@@ -20,7 +20,7 @@ _LARGEST_CAST_ERROR = 1e-3  # as a share of the data's spread
 
 def namespace(*arrays: Any) -> ModuleType:
     """`jax.numpy` if any array is traced, and otherwise `numpy`."""
-    return jnp if is_traced(arrays) else np
+    return jnp if is_traced(*arrays) else np
 
 
 def default_float() -> np.dtype:
@@ -33,6 +33,8 @@ def as_float(values: Any, name: str, dtype: DTypeLike | None = None) -> Data:
 
     Without `dtype`, floats keep theirs (at least float32) and integers get JAX's default one.
     """
+    if type(values) is np.ndarray and dtype is not None and values.dtype == dtype:
+        return values
     array = jnp.asarray(values) if is_traced(values) else _as_numbers(values, name)
     if jnp.issubdtype(array.dtype, jnp.complexfloating):
         raise ValueError(f"{name} must hold real numbers, but has dtype {array.dtype}.")
@@ -54,7 +56,7 @@ def as_float_beside(values: Any, name: str, known: Float[Data, "n d"], size: Any
     A few rows may well lie close together, so rounding is judged by the spread of all, and only
     where the numbers are as large as timestamps.
     """
-    if is_traced(values):
+    if known.dtype == np.float64 or is_traced(values):
         return as_float(values, name, known.dtype)
     exact = np.asarray(as_float(values, name, np.float64))
     with np.errstate(over="ignore"):
@@ -107,10 +109,8 @@ def as_rows(values: Any, name: str, dtype: DTypeLike | None = None) -> Float[Dat
 
 def require_finite(array: Data, name: str) -> None:
     """Raise an error naming the first row with a NaN or an infinity. Tracers pass."""
-    if is_traced(array):
-        return
-    finite = np.atleast_1d(np.isfinite(np.asarray(array)))
-    if not finite.all():
+    if not is_traced(array) and not (finite := np.isfinite(np.asarray(array))).all():
+        finite = np.atleast_1d(finite)
         rows = np.flatnonzero(~finite.reshape(len(finite), -1).all(axis=1))
         raise ValueError(
             f"{name} has a NaN or infinite value in row {rows[0]} ({len(rows)} of {len(finite)} "

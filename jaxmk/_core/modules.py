@@ -3,6 +3,7 @@
 from typing import TypeVar
 
 import equinox as eqx
+import jax
 
 AnyModule = TypeVar("AnyModule", bound=eqx.Module)
 
@@ -17,10 +18,9 @@ class Module(eqx.Module):
 
 
 def with_fields(module: AnyModule, **changes: object) -> AnyModule:
-    """`dataclasses.replace` for a module whose constructor does not take its fields as they are."""
-    return eqx.tree_at(
-        lambda old: [getattr(old, name) for name in changes],
-        module,
-        list(changes.values()),
-        is_leaf=lambda node: node is None,
-    )
+    """A copy with some fields changed, by the pytree's own rule and so at little cost."""
+    fields, structure = jax.tree.flatten_with_path(module, is_leaf=lambda node: node is not module)
+    values = [changes.pop(path[0].name, value) for path, value in fields]
+    if changes:
+        raise TypeError(f"{type(module).__name__} has no dynamic field {', '.join(changes)}.")
+    return structure.unflatten(values)

@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 Tree = TypeVar("Tree")
 Option = TypeVar("Option")
 
+_Tracer = jax.core.Tracer
 _ARRAYS = (np.generic, np.ndarray, jax.Array)
 
 
@@ -67,7 +68,10 @@ def compiled(function: Callable[..., Tree]) -> Callable[..., Tree]:
 
 def is_traced(*trees: object) -> bool:
     """Whether any leaf of the pytrees is a tracer."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    # Most calls are about one NumPy array, and small fits make dozens of them.
+    if len(trees) == 1 and type(trees[0]) is np.ndarray:
+        return False
+    return any(issubclass(kind, _Tracer) for kind in set(map(type, jax.tree.leaves(trees))))
 
 
 @jax.jit

@@ -52,6 +52,9 @@ def _radius(
     else:
         unweighted = samples * jnp.asarray(model.learner.regularization, samples.dtype)
         weighted = ~jnp.isclose(penalty, unweighted, atol=0)
+        if model._effective_size is not None:
+            # Unequal weights are worth fewer samples, whatever their sum.
+            weighted |= jnp.asarray(model._effective_size, samples.dtype) < (1 - 1e-5) * samples
         counts_once = assume("the fit has no sample weights", unless=weighted)
     return terms, [
         assume(IN_RKHS, unless=jnp.isinf(target_norm)),

@@ -4,7 +4,9 @@ from .base import Kernel, Product, Scaled, Sum
 from .base import PairFunction as PairFunction
 from .base import kernel_diagonal as kernel_diagonal
 from .base import kernel_table as kernel_table
+from .base import require_domain as require_domain
 from .base import require_kernel as require_kernel
+from .base import require_resolved as require_resolved
 from .custom import FromFeatures, FromFunction
 from .dot_product import GeometricSeries, Linear, Polynomial
 from .matrix_valued import EntryKernel as EntryKernel

@@ -1,20 +1,32 @@
 """What every kernel can do: batching, sums, products and scaling."""
 
 import abc
+from functools import reduce
 from typing import Any, ClassVar, TypeAlias
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from .._core import Data, Parameter, as_float, as_rows, compiled, parameter, require_finite
+from .._core import (
+    Data,
+    Parameter,
+    as_float,
+    as_rows,
+    compiled,
+    is_traced,
+    parameter,
+    require_finite,
+)
 
 Point: TypeAlias = Float[Array, " d"]
 Scalar: TypeAlias = Float[Array, ""]
 
 _LONGEST_UNROLLED_SUM = 32
+_LARGEST_ROUNDING = 5e-3  # of an input, as a share of the lengthscale
 
 
 class PairFunction(eqx.Module):
@@ -26,6 +38,13 @@ class PairFunction(eqx.Module):
 
     def check_domain(self, points: Float[Data, "n d"]) -> None:
         """Raise `ValueError` if the kernel is not defined at some of the points."""
+
+    def _resolution(self) -> Parameter:
+        """The shortest distance over which the kernel varies, in each input. inf if unknown."""
+        parts = [
+            part._resolution() for part in vars(self).values() if isinstance(part, PairFunction)
+        ]
+        return reduce(np.minimum, parts, np.float64(np.inf))
 
     def __call__(self, point: ArrayLike, other_point: ArrayLike) -> Scalar:
         """K(point, other_point), for two numbers or two vectors of shape (d,)."""
@@ -106,6 +125,26 @@ def sum_over_inputs(term: Any, *vectors: Point) -> Scalar:
         return jnp.sum(term(*vectors))
     first, *others = (term(*entries) for entries in zip(*vectors, strict=True))
     return sum(others, first)
+
+
+def require_domain(kernel: PairFunction, points: Float[Data, "n d"]) -> None:
+    """`kernel.check_domain(points)`, without the bound method that Equinox is slow to build."""
+    type(kernel).check_domain(kernel, points)
+
+
+def require_resolved(kernel: PairFunction, given: ArrayLike, cast: Float[Data, "n d"]) -> None:
+    """Refuse inputs whose cast to float32 moved them by a distance that the kernel can see."""
+    if cast.dtype != np.float32 or getattr(given, "dtype", None) == np.float32 or not cast.size:
+        return
+    if is_traced(kernel, given) or not np.isfinite(resolution := kernel._resolution()).any():
+        return
+    moves = np.abs(np.asarray(given, np.float64).reshape(cast.shape) - cast).max(axis=0)
+    if np.size(resolution) in (1, len(moves)) and (moves > _LARGEST_ROUNDING * resolution).any():
+        raise ValueError(
+            f"x does not fit float32: rounding moves values by {moves.max():.3g}, and the kernel "
+            f"varies over {np.min(resolution):.3g}. Centre the inputs, or compute in float64 with "
+            "jax.config.update('jax_enable_x64', True)."
+        )
 
 
 def require_kernel(kernel: Any) -> Kernel:

@@ -3,6 +3,7 @@
 import math
 
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from .._core import Parameter, parameter, safe_sqrt
@@ -23,6 +24,9 @@ class _Radial(Kernel):
 
     def __init__(self, lengthscale: ArrayLike = 1.0) -> None:
         self.lengthscale = parameter(lengthscale, "lengthscale", above=0, max_ndim=1)
+
+    def _resolution(self) -> Parameter:
+        return np.asarray(self.lengthscale)
 
     def _inverse_lengthscales(self, like: Point) -> Point:
         return _reciprocal_per_input(self.lengthscale, "lengthscale", like)
@@ -104,6 +108,9 @@ class Periodic(Kernel):
     def __init__(self, period: ArrayLike = 1.0, lengthscale: ArrayLike = 1.0) -> None:
         self.period = parameter(period, "period", above=0, max_ndim=1)
         self.lengthscale = parameter(lengthscale, "lengthscale", above=0, max_ndim=1)
+
+    def _resolution(self) -> Parameter:
+        return np.asarray(self.period) * np.minimum(self.lengthscale, 1) / (2 * np.pi)
 
     def evaluate(self, x: Point, z: Point) -> Scalar:
         frequency = jnp.pi * _reciprocal_per_input(self.period, "period", x)

@@ -7,7 +7,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from .._core import Data, as_float, as_rows, default_float, is_traced, require_finite
-from ..kernels import PairFunction, require_outputs
+from ..kernels import PairFunction, require_domain, require_outputs, require_resolved
 from ..solvers import Samples
 
 
@@ -47,12 +47,13 @@ def read_samples(
     return Samples(*rows, None, len(inputs)), Shapes(inputs.shape[1:], targets.shape[1:])
 
 
-def check_values(kernel: PairFunction | None, samples: Samples) -> None:
+def check_values(kernel: PairFunction | None, samples: Samples, given_x: ArrayLike) -> None:
     """Refuse concrete samples that are not finite, or are outside the kernel's domain."""
     require_finite(samples.x, "x")
     require_finite(samples.y, "y")
     if kernel is not None:
-        kernel.check_domain(samples.x)
+        require_resolved(kernel, given_x, samples.x)
+        require_domain(kernel, samples.x)
         require_outputs(kernel, samples.y.shape[1])
 
 
@@ -63,7 +64,7 @@ def training_samples(
     samples, shapes = read_samples(x, y)
     if not samples.size:
         raise ValueError("x and y are empty: fitting needs at least one sample.")
-    check_values(kernel, samples)
+    check_values(kernel, samples, x)
     if weights is not None:
         samples = samples._replace(given_weights=_checked_weights(weights, samples))
     return samples, shapes

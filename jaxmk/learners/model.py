@@ -1,7 +1,6 @@
 """What fitted kernel models have in common, and how their status reaches the user."""
 
 import warnings
-from dataclasses import replace
 from typing import Self
 
 import equinox as eqx
@@ -11,7 +10,18 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
-from .._core import Data, FitError, Module, Scalar, Status, Tree, is_traced, results_are_traced
+from .._core import (
+    Data,
+    FitError,
+    Module,
+    Scalar,
+    Status,
+    Tree,
+    compiled,
+    is_traced,
+    raise_if,
+    with_fields,
+)
 from ..kernels import Kernel
 from ..solvers import Auto, Expansion, Solution, Solver, checked_points, require_precision
 from .base import KernelLearner
@@ -47,14 +57,25 @@ class Model(Module):
     def predict(self, x: ArrayLike) -> Float[Array, "q *m"]:
         """The estimate of E[y | x] at inputs of shape (q,) or (q, d), computed in tiles."""
         points = self._checked(x)
+        if len(points) == 1:
+            return _predict_one(self, points)
         return jax.device_put(self._predict(points).reshape(len(points), *self.target_shape))
 
     @property
     def expansion(self) -> Expansion:
         """The function as Σ c_i K(x_i, ·), over the samples or the landmarks."""
         self._require_usable()
-        kernel, centers, coefficients, size = vars(self._state.expansion(self.kernel)).values()
-        return Expansion(kernel, centers, coefficients.reshape(-1, *self.target_shape), size)
+        return self._shaped(self._state.whole_expansion(self._solved_kernel))
+
+    @property
+    def _short_expansion(self) -> Expansion:
+        """The same, but on the landmarks alone even if that is less exact away from the samples."""
+        self._require_usable()
+        return self._shaped(self._state.expansion(self._solved_kernel))
+
+    def _shaped(self, columns: Expansion) -> Expansion:
+        coefficients = columns.coefficients.reshape(-1, *self.target_shape)
+        return Expansion(self.kernel, columns.centers, coefficients, columns.size)
 
     def rkhs_norm(self) -> Scalar:
         """‖f‖_K, with the squares summed over the outputs."""
@@ -140,19 +161,22 @@ class Model(Module):
         dtype = np.dtype(self._dtype)
         is_approximate = self.learner.solver._width or self._state.space.estimates is not None
         least = Status.CAPACITY_EXCEEDED if is_approximate else Status.RANK_EXHAUSTED
-        if not results_are_traced(self.status):
+        if not is_traced(self.status):
             status = Status(int(self.status))
+            if status == Status.OK and before is not None:
+                return self, extra
             if throw and status >= least:
                 raise FitError(self.learner._explain(status, dtype))
             if doubt := self._doubt(throw and status == Status.RANK_EXHAUSTED, before):
                 warnings.warn(doubt, stacklevel=3)
         elif throw:
-            messages = [self.learner._explain(status, dtype) for status in Status]
-            guarded = self._state, self.status, extra
-            state, checked, extra = eqx.branched_error_if(
-                guarded, self.status >= int(least), self.status, messages
+            messages = [
+                self.learner._explain(each, dtype) if each >= least else None for each in Status
+            ]
+            state, checked, extra = raise_if(
+                (self._state, self.status, extra), self.status, messages
             )
-            return replace(self, _state=state, status=checked), extra
+            return with_fields(self, _state=state, status=checked), extra
         return self, extra
 
     def _doubt(self, has_missed: bool, before: "Model | None") -> str | None:
@@ -184,3 +208,9 @@ class Model(Module):
             f"No exact solver is practical on {int(self.num_samples):,} samples, so this fit is "
             f"approximate: {errors}.{advice} To accept that, pass solver=mk.solvers.Nystrom()."
         )
+
+
+@compiled
+def _predict_one(model: Model, point: Float[Array, "1 d"]) -> Float[Array, "1 *m"]:
+    """A stream's prediction in one call, with no padding to add or remove."""
+    return model._predict(point).reshape(1, *model.target_shape)

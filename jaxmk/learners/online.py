@@ -27,6 +27,7 @@ from .._core import (
     has_missed,
     namespace,
     results_are_traced,
+    with_fields,
 )
 from ..solvers import Basis, Samples, Solver, Space, rows_between
 from .base import KernelLearner
@@ -109,8 +110,9 @@ class OnlineLearner(KernelLearner):
     def _check_stream(self, model: "OnlineModel", num_further: int) -> None:
         """Warn if so many further samples take a concrete model past what its solver promises."""
 
-    def _model(self, run: Run, shapes: Shapes) -> "OnlineModel":
-        return self._model_type(self, *run, *shapes, run.state.coordinates.dtype.name)
+    def _model(self, run: Run, shapes: Shapes, is_final: bool = True) -> "OnlineModel":
+        status, dtype = run.final_status if is_final else run.status, run.state.coordinates.dtype
+        return self._model_type(self, run.state, status, run.num_samples, *shapes, dtype.name)
 
     def _learn(
         self, samples: Samples, shapes: Shapes, stops: list[int], with_errors: bool
@@ -127,7 +129,11 @@ class OnlineLearner(KernelLearner):
             for start, stop in itertools.pairwise([0, *stops]):
                 if stop > start:
                     stretch = rows_between(samples, start, stop)
-                    run, errors = self._model(run, shapes)._run(step, stretch, with_errors)
+                    model = self._model(run, shapes, is_final=False)
+                    learn = (
+                        partial(step, model) if task.is_traced else partial(model._in_pieces, step)
+                    )
+                    run, errors = learn(stretch, with_errors)
                 runs.append(run)
             return (runs, errors), has_missed(run.status)
 
@@ -140,7 +146,8 @@ def _empty_run(
     learner: OnlineLearner, space: Space, num_outputs: int, is_lean: bool = False
 ) -> Run:
     state = learner._empty_state(space, num_outputs)
-    return Run(state.lean() if is_lean else state, jnp.int32(Status.OK), jnp.zeros((), int))
+    status = jnp.int32(Status.OK)
+    return Run(state.lean() if is_lean else state, status, jnp.zeros((), int), status)
 
 
 class OnlineModel(Model):
@@ -167,8 +174,9 @@ class OnlineModel(Model):
         model, errors = self._after(run)._reported(throw, self, errors)
         return jax.device_put((samples.y - errors).reshape(samples.size, *self.target_shape)), model
 
-    def _after(self, run: Run) -> Self:
-        return type(self)(self.learner, *run, self.input_shape, self.target_shape, self._dtype)
+    def _after(self, run: Run, is_final: bool = True) -> Self:
+        status = run.final_status if is_final else run.status
+        return with_fields(self, _state=run.state, status=status, num_samples=run.num_samples)
 
     def _checked_samples(self, x: ArrayLike, y: ArrayLike) -> Samples:
         self._require_usable()
@@ -184,19 +192,19 @@ class OnlineModel(Model):
                     f"{name} has shape {(samples.size, *got)}, but the model learns from shape "
                     f"{layout}. A single sample needs a leading axis too."
                 )
-        check_values(self.kernel, samples)
+        check_values(self.kernel, samples, x)
         return samples
 
     def _learn(self, samples: Samples, with_errors: bool) -> tuple[Run, Errors | None]:
         """The run after further samples. If they are concrete, it makes room for them."""
         if not samples.size:
-            return Run(self._state, self.status, self.num_samples), samples.y
+            return Run(self._state, self.status, self.num_samples, self.status), samples.y
         if results_are_traced(self, samples):
             return follow(self, samples, with_errors)
         space, run = self._state.space, None
         if space.has_room(len(samples.x)):
-            run = self._run(follow, samples, with_errors)
-            if not (has_missed(run[0].status) and int(self.status) == Status.OK):
+            run = self._in_pieces(follow, samples, with_errors)
+            if int(run[0].final_status) != Status.RANK_EXHAUSTED or int(self.status) != Status.OK:
                 self.learner._check_stream(self, len(samples.x))
                 return run
         task = self.learner._task(samples, int(self.num_samples) + len(samples.x))
@@ -207,15 +215,18 @@ class OnlineModel(Model):
             if isinstance(larger, Basis)
             else self._state.moved_to(self, larger)
         )
-        roomier = self._after(Run(state, self.status, self.num_samples))
-        return roomier._run(partial(advance, None), samples, with_errors)
+        return with_fields(self, _state=state)._in_pieces(
+            partial(advance, None), samples, with_errors
+        )
 
-    def _run(self, step: Step, samples: Samples, with_errors: bool) -> tuple[Run, Errors | None]:
-        """A compiled step on traced samples, or on each piece of concrete ones."""
-        if results_are_traced(self, samples):
-            return step(self, samples, with_errors)
+    def _in_pieces(
+        self, step: Step, samples: Samples, with_errors: bool
+    ) -> tuple[Run, Errors | None]:
+        """A compiled step on each piece of concrete samples."""
         run, parts = None, []
         for piece in self._state.pieces(samples):
-            run, errors = step(self if run is None else self._after(run), piece, with_errors)
+            run, errors = step(
+                self if run is None else self._after(run, is_final=False), piece, with_errors
+            )
             parts.append(errors)
         return run, np.concatenate(parts)[: samples.size] if with_errors else None  # type: ignore[return-value]

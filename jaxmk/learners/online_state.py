@@ -2,9 +2,11 @@
 
 import abc
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
 from .._core import Data, Status, compiled, flag, only_if, without_gradient
@@ -20,6 +22,7 @@ from ..solvers import (
     is_invalid,
     pieces,
     skipped_if,
+    take,
 )
 
 if TYPE_CHECKING:
@@ -47,6 +50,10 @@ class OnlineState(Solution):
         """`absorb` for a state in a buffer, at the cost of one in a basis that covers all samples."""
         return self.absorb(model, samples, with_errors)
 
+    def final_status(self, model: "OnlineModel", last_input: Float[Array, "1 d"]) -> ArrayLike:
+        """A failure that counts if the run ends here, but from which later samples may recover."""
+        return Status.OK
+
     def lean(self) -> Self:
         """Without what only speeds up later updates, and `absorb_through` could not supply."""
         return self
@@ -57,11 +64,12 @@ class OnlineState(Solution):
 
 
 class Run(NamedTuple):
-    """The fields of a model that learning changes."""
+    """The fields of a model that learning changes, and its status if it were to stop now."""
 
     state: OnlineState
     status: Int[Array, ""]
     num_samples: Int[Array, ""]
+    final_status: Int[Array, ""]
 
 
 @compiled
@@ -91,7 +99,9 @@ def advance(
     )
     status = flag(status, taken < offered, Status.CAPACITY_EXCEEDED)
     status = flag(status, is_invalid(model.kernel, samples), Status.INVALID_INPUT)
-    return Run(state, status, seen + taken), errors if with_errors else None
+    last_input = take(samples, jnp.int32(samples.size)[None] - 1).x
+    final_status = jnp.maximum(status, jnp.int32(state.final_status(model, last_input)))
+    return Run(state, status, seen + taken, final_status), errors if with_errors else None
 
 
 @compiled
@@ -106,14 +116,15 @@ def follow(model: "OnlineModel", samples: Samples, with_errors: bool) -> tuple[R
         reach = tolerance if old.estimates is None else old.estimates.reach
         num_outside = count_outside(*without_gradient((kernel, old, samples, reach)))
         if old.estimates is None:
+            aim = model.learner.solver._aim(model.learner._task(samples, 1).method)
             needed = (num_outside > 0) & (old.rank < old.width)
             state = only_if(
-                needed, lambda: rebase(model, cover(kernel, old, samples, tolerance)), state
+                needed, lambda: rebase(model, cover(kernel, old, samples, tolerance, aim)), state
             )
         else:
             # Landmarks that approximate stay as they are. A few samples in the tails are no news.
             status = flag(status, num_outside > samples.size // 100, Status.RANK_EXHAUSTED)
-    return advance(None, model._after(Run(state, status, model.num_samples)), samples, with_errors)
+    return advance(None, replace(model, _state=state, status=status), samples, with_errors)
 
 
 @compiled

@@ -65,5 +65,6 @@ def explain_ill_conditioned(name: str, value: Parameter, dtype: np.dtype) -> str
     wider = ", or compute in float64" if dtype == np.float32 else ""
     return (
         f"The Gram matrix is too near singular for the {name} {quoted(value)} in {dtype}, or the "
-        f"kernel is not positive semi-definite. Raise the {name}{wider}."
+        f"kernel is not positive semi-definite. Raise the {name}, centre and scale the "
+        f"inputs{wider}."
     )

@@ -24,6 +24,7 @@ from ..kernels import Kernel, MatrixKernel, require_any_kernel
 from ..solvers import Fit, Samples, Solver, Task, differentiable_at_zero, effective_size, is_invalid
 from .base import KernelLearner, quoted, require_solver
 from .checks import require_one_for_each_output, training_samples
+from .least_squares import has_lost_directions
 from .model import Model
 from .penalized import PenalizedModel, explain_ill_conditioned
 from .ridge_coupled import CoupledRidgeModel, entry_kernel, entry_samples, pooled
@@ -90,6 +91,12 @@ class KernelRidge(KernelLearner):
             return fit, has_missed(fit[1])
 
         state, status = first_success(self.solver._plans(task), attempt)
+        if may_vanish and not is_traced(task.regularization):
+            status = flag(
+                status,
+                has_lost_directions(task.kernel, task.samples, state),
+                Status.ILL_CONDITIONED,
+            )
         # Concrete values have been checked, but the kernel may overflow at them.
         if results_are_traced(status) or int(status) != Status.OK:
             status = _with_input_check(status, task.kernel, task.samples, penalty)

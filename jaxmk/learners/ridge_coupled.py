@@ -55,11 +55,7 @@ class CoupledRidgeModel(Model):
     Each of its landmarks or centres serves one output.
     """
 
-    @property
-    def expansion(self) -> Expansion:
-        """The function as Σ K(·, x_i) c_i."""
-        self._require_usable()
-        inner = self._state.expansion(self._solved_kernel)
+    def _shaped(self, inner: Expansion) -> Expansion:
         outputs = inner.centers[:, -1].astype(jnp.int32)
         masks = jax.nn.one_hot(outputs, math.prod(self.target_shape), dtype=self._dtype)
         coefficients = (masks * inner.coefficients).reshape(-1, *self.target_shape)

@@ -35,7 +35,10 @@ class SGDModel(OnlineModel):
     @property
     def expansion(self) -> Expansion:
         """The function as Σ c_i K(x_i, ·). An initial function must be such a sum itself."""
-        learnt, start = super().expansion, self.learner.initial_function
+        return super().expansion
+
+    def _shaped(self, columns: Expansion) -> Expansion:
+        learnt, start = super()._shaped(columns), self.learner.initial_function
         if start is None:
             return learnt
         if not isinstance(start, Expansion) or not _may_be_equal(start.kernel, self.kernel):
@@ -179,7 +182,7 @@ def _as_function(start: Function | Model | None) -> Function | None:
     if not isinstance(start, Model):
         return start
     try:
-        return start.expansion
+        return start._short_expansion
     except ValueError:
         return jax.tree_util.Partial(Model.predict, start)
 

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
 from .._core import Scalar, Status, flag
@@ -19,7 +20,8 @@ if TYPE_CHECKING:
 
 Carried = TypeVar("Carried")
 
-_LARGEST_ERROR = 1e4  # as a multiple of the largest target
+# As multiples of the largest target: an error on the way, and the value at the last input.
+_LARGEST_ERROR, _LARGEST_VALUE = 1e4, 5
 
 
 class Progress(NamedTuple):
@@ -122,6 +124,15 @@ class Iterate(OnlineState):
         )
         latest, coordinates = (None, stack) if self.latest is None else jnp.split(stack, 2, axis=1)
         return type(self)(descent.space_at(carried), coordinates, latest, progress), status, errors
+
+    def final_status(self, model: "SGDModel", last_input: Float[Array, "1 d"]) -> ArrayLike:
+        if model.learner.step_size is None:
+            return Status.OK
+        progress = self.progress
+        is_far = (
+            jnp.abs(self.values(model.kernel, last_input)) > _LARGEST_VALUE * progress.target_peak
+        )
+        return flag(Status.OK, progress.has_expanded & is_far.any(), Status.DIVERGED)
 
     def moved_to(self, model: "SGDModel", space: Space) -> Self:
         def moved(coordinates: Array) -> Array:

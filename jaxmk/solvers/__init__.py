@@ -20,6 +20,7 @@ from .factor import PenalizedSolution as PenalizedSolution
 from .landmarks import count_outside as count_outside
 from .landmarks import cover as cover
 from .landmarks import padded_rank as padded_rank
+from .landmarks import spread_rows as spread_rows
 from .low_rank import LowRank
 from .normal_equations import NormalEquations as NormalEquations
 from .normal_equations import moments_of as moments_of

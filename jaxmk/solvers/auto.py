@@ -58,8 +58,12 @@ class Auto(Solver):
         if task.is_traced:
             yield from _traced_plans(task)
             return
-        tolerance, budget = self._tolerance(task.dtype), _rank_budget(task)
-        for basis in candidate_bases(task.kernel, task.x, budget, tolerance) if budget else ():
+        tolerance, aim, budget = (
+            self._tolerance(task.dtype),
+            self._aim(task.method),
+            _rank_budget(task),
+        )
+        for basis in candidate_bases(task.kernel, task.x, budget, tolerance, aim) if budget else ():
             if basis.misses(tolerance) or not _is_safe(basis, task):
                 break
             yield OnLandmarks(basis if task.method == "ridge" else _with_headroom(basis))
@@ -112,11 +116,18 @@ class Auto(Solver):
         inputs = np.concatenate([np.asarray(space.centers)[: int(space.rank)], task.x])
         if isinstance(space, Basis) and task.method == "RLS":
             # The samples are gone, so there is no exact model to go back to.
-            basis = exact_basis(task.kernel, inputs, _LARGEST_RANK, self._tolerance(task.dtype))
+            basis = exact_basis(
+                task.kernel, inputs, _LARGEST_RANK, self._tolerance(task.dtype), self._aim("RLS")
+            )
             return None if basis is None else _with_headroom(basis)
         size = len(inputs) if isinstance(space, Buffer) else task.num_samples
         found = self._safe_basis(task._replace(samples=inputs_only(inputs), num_samples=size))
         return found or super()._larger_space(task, space)
+
+    def _aim(self, method: Method) -> float | None:
+        # RLS cannot look at its samples again, and what their features left out shows in new
+        # territory, at the square root of the kernel error.
+        return 5e-15 if method == "RLS" else None
 
     def _in_use(self, solution: Solution) -> Solver:
         if solution.space.estimates is not None:
@@ -126,7 +137,13 @@ class Auto(Solver):
         return Exact() if solution.iterations is None else ConjugateGradient()
 
     def _safe_basis(self, task: Task) -> Basis | None:
-        basis = exact_basis(task.kernel, task.x, _rank_budget(task), self._tolerance(task.dtype))
+        basis = exact_basis(
+            task.kernel,
+            task.x,
+            _rank_budget(task),
+            self._tolerance(task.dtype),
+            self._aim(task.method),
+        )
         return _with_headroom(basis) if basis is not None and _is_safe(basis, task) else None
 
 

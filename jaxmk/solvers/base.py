@@ -79,6 +79,10 @@ class Solver(Module):
         """The kernel error that is allowed, as a share of each sample's K(x, x)."""
         return 1e-12 if dtype == np.float64 else 1e-5
 
+    def _aim(self, method: Method) -> float | None:
+        """The kernel error that pivoting should reach if it has room, where that is unusual."""
+        return None
+
     def _working_numbers(self, task: Task) -> int:
         """About how many numbers one fit holds at once."""
         return 2**19 + 8 * task.num_samples + 8 * self._width**2

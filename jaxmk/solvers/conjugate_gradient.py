@@ -163,7 +163,9 @@ def _preconditioner(
         "Lower ConjugateGradient's max_rank.",
     )
     pool = x[spread_rows(len(x), min(pool_size(width), len(x)))]
-    basis = pivot(kernel, pool, jnp.ones(len(pool), bool), width, solver._tolerance(x.dtype), width)
+    basis = pivot(
+        kernel, pool, jnp.ones(len(pool), bool), width, solver._tolerance(x.dtype) / 4, width
+    )
     features = roots * map_rows(lambda rows: basis.features(kernel, rows), x, width)
     whitening = inverse_cholesky(add_to_diagonal(matmul(features.T, features), 1))
 

@@ -17,7 +17,14 @@ from .._core import (
     require_finite,
     safe_sqrt,
 )
-from ..kernels import Kernel, MatrixKernel, require_any_kernel, require_outputs
+from ..kernels import (
+    Kernel,
+    MatrixKernel,
+    require_any_kernel,
+    require_domain,
+    require_outputs,
+    require_resolved,
+)
 from .products import apply_kernel, map_pieces
 
 
@@ -45,7 +52,8 @@ def checked_points(
             "sample in each row."
         )
     require_finite(points, "x")
-    kernel.check_domain(points)
+    require_resolved(kernel, x, points)
+    require_domain(kernel, points)
     return points
 
 

@@ -124,7 +124,9 @@ def _search(
 
 
 @compiled
-def cover(kernel: Kernel, old: Basis, samples: Samples, tolerance: float) -> Basis:
+def cover(
+    kernel: Kernel, old: Basis, samples: Samples, tolerance: float, aim: float | None = None
+) -> Basis:
     """A basis as wide as `old` for its landmarks and the samples, chosen afresh.
 
     Gradients reach the kernel's parameters, but not the choice or the place of the landmarks.
@@ -136,7 +138,7 @@ def cover(kernel: Kernel, old: Basis, samples: Samples, tolerance: float) -> Bas
         pool = jnp.concatenate([*(basis.centers for basis in bases), *points])
         in_use = [jnp.arange(width, dtype=jnp.int32) < basis.rank for basis in bases]
         eligible = jnp.concatenate([*in_use, jnp.ones(sum(map(len, points)), bool)])
-        return pivot(fixed, pool, eligible, width, tolerance, width)
+        return pivot(fixed, pool, eligible, width, aim or tolerance / 4, width)
 
     if len(samples.x) <= room:
         rows = jnp.arange(len(samples.x), dtype=jnp.int32)
@@ -193,7 +195,7 @@ def _extremes(x: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "e d"]:
 
 
 def _pivot_widening(
-    kernel: Kernel, x: np.ndarray, max_rank: int, tolerance: float, favoured: np.ndarray, rank: int
+    kernel: Kernel, x: np.ndarray, max_rank: int, aim: float, favoured: np.ndarray, rank: int
 ) -> Basis:
     """The narrowest basis for the favoured points and a pool of others, of at least this rank."""
     # All small ranks share one width, and so one compilation.
@@ -205,14 +207,18 @@ def _pivot_widening(
             pool = np.concatenate(
                 [favoured, x[spread_rows(len(x), pool_size(width) - len(favoured))]]
             )
-            basis = pivot(kernel, pool, np.ones(len(pool), bool), width, tolerance, np.int32(limit))
+            basis = pivot(kernel, pool, np.ones(len(pool), bool), width, aim, np.int32(limit))
             if (rank := int(basis.rank)) < limit or limit == max_rank:
                 return basis.resized(min(padded_rank(rank), max_rank))
         width *= 4
 
 
 def candidate_bases(
-    kernel: Kernel, x: Float[np.ndarray, "n d"], max_rank: int, tolerance: float
+    kernel: Kernel,
+    x: Float[np.ndarray, "n d"],
+    max_rank: int,
+    tolerance: float,
+    aim: float | None = None,
 ) -> Iterator[Basis]:
     """Narrow bases for concrete points: a guess, where one is likely to hold, then a checked one.
 
@@ -224,7 +230,7 @@ def candidate_bases(
             rank = int(last.basis.rank)
             favoured = np.concatenate([last.basis.centers[:rank], last.violators])
             return (
-                _pivot_widening(kernel, points, max_rank, tolerance, favoured, rank)
+                _pivot_widening(kernel, points, max_rank, aim or tolerance / 4, favoured, rank)
                 if last.number
                 else guess
             )
@@ -235,7 +241,7 @@ def candidate_bases(
     def is_hopeless(basis: Basis) -> bool:
         return bool(basis.rank >= max_rank and basis.misses(tolerance))
 
-    guess = _pivot_widening(kernel, x, max_rank, tolerance, _extremes(x), 0)
+    guess = _pivot_widening(kernel, x, max_rank, aim or tolerance / 4, _extremes(x), 0)
     # On a line, a guess of low rank seldom misses a sample.
     is_likely = x.shape[1] == 1 and guess.rank < FIRST_WIDTH
     has_grid = len(x) > 2 * _NUM_CELLS and x.shape[1] <= _MOST_GRID_DIMENSIONS
@@ -248,10 +254,14 @@ def candidate_bases(
 
 
 def exact_basis(
-    kernel: Kernel, x: Float[np.ndarray, "n d"], max_rank: int, tolerance: float
+    kernel: Kernel,
+    x: Float[np.ndarray, "n d"],
+    max_rank: int,
+    tolerance: float,
+    aim: float | None = None,
 ) -> Basis | None:
     """A narrow basis that reproduces the kernel at all the points, if `max_rank` allows one."""
     if not max_rank:
         return None
-    *_, basis = candidate_bases(kernel, x, max_rank, tolerance)
+    *_, basis = candidate_bases(kernel, x, max_rank, tolerance, aim)
     return None if basis.misses(tolerance) else basis

@@ -95,7 +95,7 @@ def random_landmarks(
         pool = xp.asarray(samples.x)[rows]
         eligible = (np.arange(size) < len(samples.x)) & (xp.asarray(samples.weights)[rows] > 0)
     return pivot(
-        kernel, pool, eligible, width, tolerance, width, exponential_clocks(size, seed, dtype)
+        kernel, pool, eligible, width, tolerance / 4, width, exponential_clocks(size, seed, dtype)
     )
 
 

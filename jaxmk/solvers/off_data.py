@@ -22,6 +22,7 @@ from .._core import (
     solve_positive,
 )
 from ..kernels import Kernel
+from .expansion import Expansion
 from .normal_equations import NormalEquations
 from .products import apply_kernel, map_pieces, map_rows
 from .samples import Samples, Tile, scan_tiles
@@ -58,6 +59,22 @@ class SystemWithSamples(NormalEquations):
             values[is_far] += correction(points[is_far])
         return values
 
+    def whole_expansion(self, kernel: Kernel) -> Expansion:
+        projection, dual = dual_coefficients(self, kernel, self.samples, self.penalty)
+        if not is_traced(dual):
+            # What the landmarks leave out is a sum of terms of random sign.
+            omitted = 3 * np.sqrt(float(self.space.error) * np.square(dual).sum())
+            if omitted <= _allowed_error(dual.dtype) * np.abs(self.samples.y).max():
+                return self.expansion(kernel)
+        centers = jnp.concatenate([self.space.centers, self.samples.x])
+        inside = self.space.coefficients(self.coordinates - projection)
+        size = self.space.width + jnp.asarray(self.samples.size)
+        return Expansion(kernel, centers, jnp.concatenate([inside, dual]), size)
+
+
+def _allowed_error(dtype: np.dtype) -> float:
+    return 5e-7 if dtype == np.float64 else 1e-3
+
 
 def keeping_samples(
     system: NormalEquations,
@@ -74,7 +91,7 @@ def keeping_samples(
     # A query with kernel error e is off by at most √(e · error) · Σ|α|, and Σ|α| is at most the
     # targets' scale over the regularization.
     precision = np.finfo(samples.x.dtype)
-    allowed = (5e-7 if precision.bits == 64 else 1e-3) * regularization
+    allowed = _allowed_error(precision.dtype) * regularization
     threshold = max(
         allowed**2 / max(error, float(precision.eps) * scale, 1e-300), tolerance * scale
     )

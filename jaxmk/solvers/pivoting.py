@@ -120,19 +120,18 @@ def pivot(
     pool: Float[Array, "p d"],
     eligible: Bool[Array, " p"],
     width: int,
-    tolerance: float,
+    aim: float,
     max_rank: Int[Array, ""] | int,
     clocks: Float[Array, " p"] | None = None,
 ) -> Basis:
-    """Landmarks from the pool's eligible points, until all of those are within the tolerance.
+    """Landmarks from the pool's eligible points, until all of those are within the aim.
 
     Greedy pivots lower the largest error. With `clocks` they are random, which lowers the mean
     error and spends less on outliers. The basis has the pool's peaks, and is not differentiable.
     """
     columns = pool.T
     diagonal = jnp.where(eligible, kernel_diagonal(kernel, pool), 0)
-    # Points between those of the pool fare a little worse, so aim below the tolerance.
-    limits = diagonal, width, max(tolerance / 4, 8 * float(jnp.finfo(pool.dtype).eps)), max_rank
+    limits = diagonal, width, max(aim, 8 * float(jnp.finfo(pool.dtype).eps)), max_rank
 
     def gram_rows(rows: Array) -> Array:
         return kernel_table(kernel, pool[rows], columns)

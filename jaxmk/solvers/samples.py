@@ -97,6 +97,9 @@ def padded(samples: Samples, num_rows: int) -> Samples:
 
 def pieces(samples: Samples) -> Iterator[Samples]:
     """Concrete samples in order, in pieces of a few shapes."""
+    if len(samples.x) == 1:
+        yield samples
+        return
     for start, stop, num_rows in piece_bounds(len(samples.x), _PIECE_LENGTHS):
         yield padded(rows_between(samples, start, stop), num_rows)
 

@@ -7,7 +7,7 @@ from jax.custom_derivatives import SymbolicZero
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
-from .._core import Data, without_gradient
+from .._core import Data, raise_if, without_gradient
 from ..kernels import Kernel
 from .samples import Samples, Tile, fold_tiles
 from .sizes import rows_per_tile
@@ -85,5 +85,7 @@ def _guarded_inputs_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array |
         "The landmarks do not span the kernel's slopes at these inputs, as on a finite chain, so a "
         "gradient in the training inputs would be wrong. Use solver=mk.solvers.Exact() or Auto()."
     )
-    one = eqx.error_if(jnp.ones((), x.dtype), _misses_slopes(*primals), message)
+    one = raise_if(
+        jnp.ones((), x.dtype), _misses_slopes(*primals).astype(jnp.int32), [None, message]
+    )
     return x, one * tangents[0]

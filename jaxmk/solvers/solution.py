@@ -39,6 +39,10 @@ class Solution(Module):
         space = self.space
         return Expansion(kernel, space.centers, space.coefficients(self.coordinates), space.rank)
 
+    def whole_expansion(self, kernel: Kernel) -> Expansion:
+        """The same, and equal to `predict` away from the samples too, if need be at O(n) a point."""
+        return self.expansion(kernel)
+
     def norm(self, kernel: Kernel) -> Scalar:
         """The function's RKHS norm."""
         return self.space.norm(kernel, self.coordinates)

@@ -1,5 +1,6 @@
 """The output folder: what it belongs to, and the chunks that are finished."""
 
+import hashlib
 import io
 import json
 import os
@@ -39,21 +40,21 @@ class Folder:
         self.path = Path(path)
         if self.path.exists() and not self.path.is_dir():
             raise ValueError(f"{path} is a file, so it cannot be the output folder.")
-        if (self.path / RECORD).exists():
-            self.record = self._stored_record(record)
-        else:
-            self._require_unused()
-            self.path.mkdir(parents=True, exist_ok=True)
-            self._write_record({"format": FORMAT_VERSION} | record)
-        (self.path / CHUNKS).mkdir(exist_ok=True)
+        is_on_record = (self.path / RECORD).exists()
+        stored = self._stored_record(record) if is_on_record else self._require_unused()
+        self.record = stored or {"format": FORMAT_VERSION} | record
+        self._identity = _identity(self.record)
+        (self.path / CHUNKS).mkdir(parents=True, exist_ok=True)
+        if stored is None:
+            self._write_record(self.record)
 
     def _require_unused(self) -> None:
         for name in (CHUNKS, RESULTS, SUMMARY, BOUNDS, FIGURE, REPORT):
             if (self.path / name).exists():
                 raise self._refusal(f"already has {name}, of no study that is on record there")
 
-    def _stored_record(self, record: dict[str, Any]) -> dict[str, Any]:
-        """The folder's own record, if it is of the same study."""
+    def _stored_record(self, record: dict[str, Any]) -> dict[str, Any] | None:
+        """The folder's own record if it is of the same study, or None if that did not get going."""
         try:
             stored = json.loads((self.path / RECORD).read_bytes())
             is_newer = stored["format"] > FORMAT_VERSION
@@ -65,6 +66,11 @@ class Folder:
         if is_newer:
             raise self._refusal(f"has format {stored['format']}, which needs a newer jaxmk")
         if difference := first_difference(before, now):
+            if (
+                not any(self.path.glob(f"{CHUNKS}/[0-9]*.npz"))
+                and not (self.path / RESULTS).exists()
+            ):
+                return None
             raise self._refusal(f"holds a different study ({difference})")
         return stored
 
@@ -84,7 +90,8 @@ class Folder:
 
     def _write_record(self, record: dict[str, Any]) -> None:
         self.record = record
-        self.write(RECORD, json.dumps(record, indent=2, ensure_ascii=False).encode())
+        with atomic_write(self.path / RECORD) as file:
+            file.write(json.dumps(record, indent=2, ensure_ascii=False).encode())
 
     def _refusal(self, reason: str) -> ValueError:
         return ValueError(
@@ -92,12 +99,24 @@ class Folder:
         )
 
     def write(self, name: str, data: bytes) -> None:
+        try:
+            is_ours = _identity(json.loads((self.path / RECORD).read_bytes())) == self._identity
+        except (OSError, ValueError, KeyError, TypeError):
+            is_ours = False
+        if not is_ours:
+            raise ValueError(
+                f"{self.path} was removed or given to another study while this one ran, so it has "
+                "stopped. Run it again with an output folder of its own."
+            )
         with atomic_write(self.path / name) as file:
             file.write(data)
 
     def save_chunk(self, arrays: Arrays) -> None:
         seeds = arrays["seeds"]
-        self.write(f"{CHUNKS}/{arrays['cell']}-{seeds[0]}-{seeds[-1]}.npz", pack(arrays))
+        self.write(
+            f"{CHUNKS}/{arrays['cell']}-{seeds[0]}-{seeds[-1]}.npz",
+            pack(arrays | {"study": np.array(self._identity)}),
+        )
 
     def chunks(self) -> list[Arrays]:
         found = []
@@ -106,7 +125,12 @@ class Folder:
                 found.append(unpack(file.read_bytes()))
             except (ValueError, EOFError, zipfile.BadZipFile):
                 raise ValueError(f"{file} is damaged. Remove it, and it is run again.") from None
-        return found
+        # A chunk of format 1 does not name its study.
+        return [chunk for chunk in found if chunk.get("study", self._identity) == self._identity]
+
+
+def _identity(record: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(record["configuration"]).encode()).hexdigest()[:16]
 
 
 def _has_comparable_digests(stored: dict[str, Any], record: dict[str, Any]) -> bool:

@@ -64,7 +64,7 @@ def stationary_distance(model: Any, other_model: Any, problem: Problem | Abstrac
 
 
 def _expansion(model: Any) -> Expansion:
-    expansion = getattr(model, "expansion", model)
+    expansion = getattr(model, "_short_expansion", model)
     if not isinstance(expansion, Expansion):
         raise ValueError(
             f"An RKHS norm needs a fitted model or an Expansion, but got a {type(model).__name__}."
