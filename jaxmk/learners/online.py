@@ -38,6 +38,9 @@ from .online_state import Errors, OnlineState, Run, advance, follow, rebase
 Step = Callable[["OnlineModel", Samples, bool], tuple[Run, Errors | None]]
 
 
+_advance = partial(advance, None)
+
+
 class OnlineLearner(KernelLearner):
     """A learner that takes its samples in order, and whose models can go on learning."""
 
@@ -203,10 +206,13 @@ class OnlineModel(Model):
             return follow(self, samples, with_errors)
         space, run = self._state.space, None
         if space.has_room(len(samples.x)):
-            run = self._in_pieces(follow, samples, with_errors)
-            if int(run[0].final_status) != Status.RANK_EXHAUSTED or int(self.status) != Status.OK:
-                self.learner._check_stream(self, len(samples.x))
-                return run
+            was_ok = int(self.status) == Status.OK
+            # New territory is rare, and looking for it first would cost as much as a small update.
+            for step in (_advance, follow) if was_ok and space.estimates is None else (follow,):
+                run = self._in_pieces(step, samples, with_errors)
+                if not was_ok or int(run[0].final_status) != Status.RANK_EXHAUSTED:
+                    self.learner._check_stream(self, len(samples.x))
+                    return run
         task = self.learner._task(samples, int(self.num_samples) + len(samples.x))
         if (larger := self.learner.solver._larger_space(task, space)) is None:
             return run  # type: ignore[return-value]
@@ -215,8 +221,7 @@ class OnlineModel(Model):
             if isinstance(larger, Basis)
             else self._state.moved_to(self, larger)
         )
-        return with_fields(self, _state=state)._in_pieces(
-            partial(advance, None), samples, with_errors
+        return with_fields(self, _state=state)._in_pieces(_advance, samples, with_errors
         )
 
     def _in_pieces(

@@ -141,9 +141,7 @@ class Auto(Solver):
             task.kernel,
             task.x,
             _rank_budget(task),
-            self._tolerance(task.dtype),
-            self._aim(task.method),
-        )
+            self._tolerance(task.dtype), self._aim(task.method))
         return _with_headroom(basis) if basis is not None and _is_safe(basis, task) else None
 
 

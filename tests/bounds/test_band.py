@@ -69,3 +69,10 @@ def test_the_band_is_differentiable_through_the_fit_under_vmap():
 def test_only_ridge_models_have_a_band():
     with pytest.raises(ValueError, match="KernelRidge or"):
         band(mk.KernelRidge(KERNEL))
+
+
+def test_unequal_weights_make_a_band_invalid_whatever_their_sum():
+    x, ridge = np.linspace(0, 1, 20), mk.KernelRidge(mk.kernels.Gaussian(), 0.1)
+    for pair, is_valid in ([0.01, 1.99], False), ([1.0, 1.0], True):
+        model = ridge.fit(x, x, weights=np.tile(pair, 10))
+        assert mk.bounds.confidence_band(model, [0.5], 1.0, 1.0).valid == is_valid

@@ -155,6 +155,18 @@ def test_a_float32_stream_takes_close_values_and_refuses_timestamps():
             model.update([1_700_000_010], [1.0])
 
 
+@every_kind
+def test_a_cast_is_judged_against_the_lengthscale(kind):
+    steps = 0.7 * np.arange(1429)
+    with jax.enable_x64(False):
+        with pytest.raises(ValueError, match="float32"):
+            kind(mk.kernels.Gaussian()).fit(1e7 + steps, np.sin(steps))
+        model = kind(mk.kernels.Gaussian()).fit([1e7, 0.0], [1.0, 2.0])
+        with pytest.raises(ValueError, match="float32"):
+            model.predict([1e7 + 0.4])
+        assert kind(mk.kernels.Gaussian(500.0)).fit(1e7 + 20 * steps[:99], steps[:99]).status == 0
+
+
 def test_large_integers_widen_float32_targets():
     model = mk.KernelRidge(KERNEL, 0.0).fit(1_700_000_000 + np.arange(3), np.arange(3, dtype="f4"))
     assert_allclose(model.predict([1_700_000_002]), 2)

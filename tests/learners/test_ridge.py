@@ -115,3 +115,30 @@ def test_the_posterior_is_that_of_a_gaussian_process(learner):
 def test_bad_weights_are_named(weights, message):
     with pytest.raises(ValueError, match=message):
         mk.KernelRidge(UNIT).fit([0, 1], [0, 1], weights=weights)
+
+
+def test_least_squares_that_rounding_truncates_is_refused():
+    years, ridge = np.arange(2000.0, 2021), mk.KernelRidge(mk.kernels.Polynomial(2), 0.0)
+    with pytest.raises(mk.FitError, match="centre and scale"):
+        ridge.fit(years, (years - 2010) ** 2)
+    centred = ridge.fit(years - 2010, (years - 2010) ** 2)
+    assert_allclose(centred.predict([-10, 0, 10]), [100, 0, 100], atol=1e-8)
+
+
+def test_collinear_inputs_are_no_truncation():
+    x = np.arange(10.0)[:, None] * [[1.0, 2.0]]
+    y = np.cos(np.arange(10.0))
+    model = mk.KernelRidge(mk.kernels.Linear(), 0.0).fit(x, y)
+    assert_allclose(model.predict(x), x @ np.linalg.pinv(x) @ y, atol=1e-12)
+
+
+@pytest.mark.parametrize("solver", [Exact(), LowRank(16)], ids=repr)
+def test_the_sampling_error_of_an_exact_fit(solver):
+    x, y = noisy_path(40)
+    x[20:] = x[:20]
+    gram = gaussian_gram(x, x, 0.5)
+    hat = np.linalg.solve(gram + 0.4 * np.eye(40), gram)
+    variance = np.sum((y - hat @ y) ** 2) / (40 - np.trace(hat))
+    model = mk.KernelRidge(KERNEL, 0.01, solver=solver).fit(x, y)
+    assert model.solver_error == 0
+    assert_allclose(model.sampling_error, np.sqrt(variance * np.trace(hat) / 40))

@@ -188,6 +188,7 @@ def test_a_negative_schedule_is_refused():
         mk.KernelSGD(KERNEL, lambda t: 1.0 - t).fit(np.zeros(5), np.ones(5))
 
 
+@pytest.mark.filterwarnings("ignore:SGD on")
 @pytest.mark.parametrize(("solver", "growth"), [(Exact(), 12), (LowRank(16), 1.01)])
 def test_scratch_memory_is_linear_when_exact_and_flat_with_landmarks(solver, growth):
     def scratch(length):
@@ -196,3 +197,17 @@ def test_scratch_memory_is_linear_when_exact_and_flat_with_landmarks(solver, gro
         return fit.lower(data, data).compile().memory_analysis().temp_size_in_bytes
 
     assert scratch(10**7) <= growth * scratch(10**6)
+
+
+@both_solvers
+@pytest.mark.parametrize("length", [4, 10])
+def test_a_short_run_that_ends_far_off_is_divergence(solver, length):
+    with pytest.raises(mk.FitError, match="step size"):
+        mk.KernelSGD(KERNEL, 3.0, solver=solver).fit(np.zeros(length), np.ones(length))
+
+
+def test_a_run_that_recovers_from_its_first_steps_is_not():
+    sgd = mk.KernelSGD(KERNEL, mk.PowerDecay(5.0, 0.5), 0.0)
+    early, late = sgd.snapshots(np.zeros(30), np.ones(30), [6, 30], throw=False)
+    assert (early.status, late.status) == (mk.Status.DIVERGED, mk.Status.OK)
+    assert_allclose(late.predict([0.0]), 1, atol=1e-6)

@@ -1,3 +1,5 @@
+import warnings
+
 import jax
 import numpy as np
 import pytest
@@ -5,7 +7,7 @@ from numpy.testing import assert_allclose
 
 import jaxmk as mk
 from jaxmk._core import memory
-from jaxmk.solvers import ConjugateGradient, Exact, LowRank
+from jaxmk.solvers import ConjugateGradient, Exact, LowRank, Nystrom
 from tests.references import noisy_path, ridge_solve
 
 KERNEL = mk.kernels.Gaussian(0.5)
@@ -18,11 +20,6 @@ def test_resolving_follows_the_kernel_and_the_data(kind):
     assert kind(KERNEL).resolve_solver(x[:100]).solver == Exact()
     assert kind(mk.kernels.Laplacian(0.5)).resolve_solver(x).solver == Exact()
     assert kind(KERNEL, solver=LowRank(3)).resolve_solver(x).solver == LowRank(3)
-
-
-def test_under_a_trace_auto_is_exact():
-    x, y = noisy_path(5000)
-    assert jax.eval_shape(mk.KernelSGD(KERNEL).fit, x, y).solver == Exact()
 
 
 def test_a_regularization_that_would_magnify_the_kernel_error_goes_exact():
@@ -79,7 +76,7 @@ def test_an_exact_problem_beyond_memory_is_refused(kind):
     with pytest.raises(ValueError, match=r"GB.*LowRank"):
         kind(KERNEL, solver=Exact()).fit(x, x)
     with pytest.raises(ValueError, match=r"GB.*LowRank"):
-        jax.jit(kind(KERNEL).fit)(x, x)
+        jax.jit(kind(KERNEL, solver=Exact()).fit)(x, x)
 
 
 def test_auto_says_when_sgd_will_be_slow():
@@ -87,7 +84,65 @@ def test_auto_says_when_sgd_will_be_slow():
         assert mk.KernelSGD(KERNEL).resolve_solver(np.arange(300_001.0)).solver == Exact()
 
 
-def test_auto_does_not_start_hours_of_work():
-    x = np.arange(300_000.0)
-    with pytest.raises(ValueError, match="could take hours"):
-        mk.KernelRidge(KERNEL).fit(x, x)
+@pytest.mark.parametrize(
+    "learner",
+    [mk.KernelSGD(KERNEL, solver=Exact()), mk.KernelRidge(KERNEL, solver=ConjugateGradient(8))],
+)
+def test_a_slow_exact_fit_says_so_before_it_starts(learner):
+    x = np.arange(400_000.0)
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match=r"min.*Nystrom"):
+        learner.fit(x, x)
+
+
+@pytest.mark.parametrize(("kind", "size"), [(mk.KernelRidge, 210_000), (mk.KernelRLS, 100_000)])
+def test_where_nothing_exact_is_practical_auto_approximates_with_one_warning(kind, size):
+    x, y = noisy_path(size)
+    with pytest.warns(UserWarning, match=r"solver error of \d.*sampling error of \d") as caught:
+        model = kind(mk.kernels.Matern32(0.5)).fit(x, y)
+    assert len(caught) == 1
+    assert (model.status, model.solver) == (mk.Status.OK, Nystrom(rank=int(model.rank)))
+    assert_allclose(model.predict(x[:100]), np.sin(3 * x[:100]), atol=0.03)
+    if kind is mk.KernelRLS:
+        with warnings.catch_warnings(action="error"):
+            assert model.update(x[:10], y[:10]).num_samples == size + 10
+
+
+@pytest.mark.parametrize(("dimension", "lengthscale"), [(1, 0.04), (2, 0.8)])
+def test_landmarks_from_a_grid_are_exact_on_many_samples_with_tails(dimension, lengthscale):
+    random = np.random.default_rng(0)
+    # Few distinct inputs, so that the exact answer is at hand.
+    states = random.normal(0, 0.4, (1500, dimension))
+    visits = np.append(np.arange(1500), random.integers(0, 700, 70_000))
+    y = np.sin(3 * states[visits, 0]) + random.normal(0, 0.1, len(visits))
+    counts = np.bincount(visits)
+    expected = ridge_solve(
+        states, np.bincount(visits, y) / counts, 0.715, states, lengthscale, counts
+    )
+    model = mk.KernelRidge(mk.kernels.Gaussian(lengthscale), 1e-5).fit(states[visits], y)
+    assert isinstance(model.solver, LowRank)
+    assert model.kernel_error <= 1e-12
+    assert_allclose(model.predict(states), expected, atol=1e-6)
+
+
+def test_an_rls_stream_in_new_territory_keeps_its_promise():
+    x = np.append(noisy_path(1000)[0], [1.3, 1.6, 2, 2.5])
+    y = np.sin(3 * x) + np.random.default_rng(0).normal(0, 0.5, 1004)
+    model = mk.KernelRLS(KERNEL, 1e-3).fit(x[:1000], y[:1000]).update(x[1000:], y[1000:])
+    assert_allclose(model.predict(x), ridge_solve(x, y, 1e-3, x, 0.5), atol=1e-6)
+
+
+def test_an_rls_stream_warns_once_when_its_penalty_has_worn_too_thin():
+    x, y = noisy_path(3000)
+    model = mk.KernelRLS(KERNEL, 1.5e-5).fit(x[:1000], y[:1000])
+    with pytest.warns(UserWarning, match="approximate below a regularization"):
+        model = model.update(x[1000:2000], y[1000:2000])
+    with warnings.catch_warnings(action="error"):
+        model.update(x[2000:], y[2000:])
+
+
+def test_the_expansion_of_a_ridge_is_its_prediction_away_from_the_samples_too():
+    x, y = noisy_path(2000)
+    model, far = mk.KernelRidge(KERNEL, 1e-6).fit(x, y), np.array([-1.0, 2.0])
+    assert isinstance(model.solver, LowRank)
+    assert_allclose(model.expansion(far), ridge_solve(x, y, 2e-3, far, 0.5), atol=2e-6)
+    assert len(mk.KernelRidge(KERNEL, 1e-2).fit(x, y).expansion.centers) <= 16

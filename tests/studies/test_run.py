@@ -1,3 +1,5 @@
+import shutil
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -125,6 +127,29 @@ def test_a_users_chain_gets_a_simulated_truth_and_an_automatic_stride(tmp_path):
         run(study(0.6), tmp_path)
     with pytest.raises(ValueError, match=r"Chain 'own'.* needs a start"):
         run(Study({"own": mk.Chain(jnp.add)}, {"ridge": ridge()}))
+
+
+def test_a_study_stops_when_its_folder_is_given_to_another(tmp_path):
+    folder, other = tmp_path / "out", Study(BILINEAR, {"ridge": ridge(0.5)}, **SMALL)
+    first = Study(BILINEAR, {"ridge": ridge()}, **SMALL)
+
+    def take_over(done, total):
+        shutil.rmtree(folder)
+        run(other, folder)
+
+    with pytest.raises(ValueError, match="given to another study"):
+        run(first, folder, progress=take_over)
+    # A chunk that slipped in all the same is not taken for the other study's.
+    run(first, tmp_path / "first")
+    shutil.copytree(tmp_path / "first" / "chunks", folder / "chunks", dirs_exist_ok=True)
+    pd.testing.assert_frame_equal(run(other, folder).runs, run(other).runs)
+
+
+def test_a_refused_study_leaves_its_folder_to_the_corrected_one(tmp_path):
+    dense = {"ridge": mk.KernelRidge(KERNEL, solver=EXACT)}
+    with pytest.raises(ValueError, match="GB"):
+        run(Study(BILINEAR, dense, sample_sizes=[10**6], seeds=3, bounds=False), tmp_path)
+    assert len(run(Study(BILINEAR, {"ridge": ridge()}, **SMALL), tmp_path).runs) == 6
 
 
 def test_another_studys_folder_is_refused_and_left_alone(tmp_path):

@@ -40,8 +40,8 @@ def test_a_folder_of_an_earlier_release_resumes_and_says_so(tmp_path):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    copy_with(tmp_path, format=2)
-    with pytest.raises(ValueError, match="format 2, which needs a newer jaxmk"):
+    copy_with(tmp_path, format=3)
+    with pytest.raises(ValueError, match="format 3, which needs a newer jaxmk"):
         run(STUDY, tmp_path)
 
 

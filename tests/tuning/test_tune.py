@@ -169,6 +169,31 @@ def test_the_basis_grows_with_a_falling_lengthscale():
     assert isinstance(result.solver, LowRank)
 
 
+@pytest.mark.filterwarnings("ignore:.*approximate below")
+def test_a_search_ends_where_no_rank_is_safe():
+    x, y = noisy_path(10_500, outputs=2)
+    ridge = mk.KernelRidge(Gaussian(), [1e-10, 1e-10])
+
+    def wants_longer(ridge):
+        return jnp.log(ridge.kernel.lengthscale / 2) ** 2
+
+    result = mk.tune(ridge, x, objective=wants_longer, trainable="lengthscale")
+    assert result.solver.max_rank <= 64
+
+
+@pytest.mark.parametrize("tolerance", [None, 1e-9], ids=["on landmarks", "then exactly"])
+def test_a_large_exact_search_starts_on_landmarks_and_reports_exact_scores(tolerance):
+    x, y = noisy_path(1500, dimension=3)
+    start = np.array([0.6, 1e-3])
+    result = mk.tune(mk.KernelRidge(Gaussian(start[0]), start[1]), x, y, tolerance=tolerance)
+    found = np.array([result.learner.kernel.lengthscale, result.learner.regularization])
+    scores = [leave_one_out_by_inverse(x, y, point) for point in (start, found)]
+    np.testing.assert_allclose([result.initial_loss, result.loss], scores, rtol=1e-7)
+    assert result.solver == Exact()
+    for factors in [1.1, 1], [0.9, 1], [1, 2], [1, 0.5]:
+        assert leave_one_out_by_inverse(x, y, found * factors) > (1 - 1e-3) * result.loss
+
+
 def test_a_chosen_rank_that_falls_short_is_reported():
     def wants_short(ridge):
         return jnp.log(ridge.kernel.lengthscale / 0.1) ** 2
