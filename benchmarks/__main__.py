@@ -1,13 +1,29 @@
 """Run the benchmarks, each in a process of its own, so that none inherits compiled code."""
 
 import argparse
+import os
 import subprocess
 import sys
 
+from .harness import baseline, launcher
+
 SIMULATED = (
-    *("online", "ridge", "iterative", "scaling", "peaks", "simulation"),
-    *("gradients", "tuning", "study", "tightness"),
+    *(
+        "online",
+        "ridge",
+        "large",
+        "nystrom",
+        "traced",
+        "small",
+        "iterative",
+        "scaling",
+        "peaks",
+        "simulation",
+    ),
+    *("gradients", "tuning", "study", "tightness", "gpu"),
 )
+# These time the baseline themselves. Any other is run a second time, on the baseline.
+COMPARING = ("large", "traced", "small")
 ON_REAL_DATA = ("lorenz", "forecasts")
 
 
@@ -18,7 +34,10 @@ def main():
     parser.add_argument(
         "--data", metavar="FOLDER", help=f"real series, for {' and '.join(ON_REAL_DATA)}"
     )
+    parser.add_argument("--baseline", metavar="FOLDER", help="a checkout of jaxmk to compare with")
     options = parser.parse_args()
+    if options.baseline:
+        os.environ["JAXMK_BASELINE"] = os.path.abspath(options.baseline)
     for name in options.names:
         if name not in known or (name in ON_REAL_DATA and not options.data):
             parser.error(
@@ -26,9 +45,11 @@ def main():
             )
     failures = 0
     for name in options.names or (known if options.data else SIMULATED):
-        print(f"\n# {name}", flush=True)
         arguments = [options.data] if name in ON_REAL_DATA else []
-        failures += subprocess.call([sys.executable, "-m", f"benchmarks.{name}", *arguments]) != 0
+        call = f"runpy.run_module('benchmarks.{name}', run_name='__main__')"
+        for library in [None, baseline()] if baseline() and name not in COMPARING else [None]:
+            print(f"\n# {name}{', on the baseline' if library else ''}", flush=True)
+            failures += subprocess.call([*launcher(call, library), *arguments]) != 0
     sys.exit(failures)
 
 

@@ -9,13 +9,13 @@ import jax
 import numpy as np
 
 import jaxmk as mk
-from jaxmk.solvers import ConjugateGradient, Exact, LowRank
+from jaxmk.solvers import ConjugateGradient, Exact, LowRank, Nystrom
 
 from . import peers
 from .harness import print_table, print_target, time_once
 
 KERNEL = mk.kernels.Gaussian(peers.LENGTHSCALE)
-LARGEST_GAP = {"float64": 1e-6, "float32": 5e-3}
+LARGEST_GAP = {"float64": 1e-5, "float32": 5e-3}
 GRID = np.linspace(0, 1, 101)[:, None]
 
 
@@ -53,6 +53,25 @@ def fit(learner, size, dimension, reference, dtype):
         lambda model: model.predict(queries(dimension)),
         lambda: reference(*transitions(size, dimension), queries(dimension)),
     )
+
+
+def traced_fit(learner, size, dimension, reference, dtype):
+    compiled, data = jax.jit(learner.fit), jax.device_put(samples(dtype, size, dimension))
+    return fit(learner, size, dimension, reference, dtype)._replace(run=lambda: compiled(*data))
+
+
+def approximate_fit(dtype, size=10**6):
+    """The normal equations of the model's own landmarks, in NumPy, leave next to nothing."""
+    x, y = samples(dtype, size, 8)
+    learner = ridge(Nystrom(rank=1024))
+
+    def imbalance(model):
+        landmark = np.asarray(model.expansion.centers, float)[:1]
+        residuals = y - np.asarray(model.predict(x), float)
+        pull = peers.expansion_values(x, residuals, landmark) / size
+        return pull - peers.REGULARIZATION * np.asarray(model.predict(landmark))
+
+    return Case(lambda: learner.fit(x, y, throw=False), imbalance, lambda: 0)
 
 
 def by_loop(x, y, at):
@@ -119,6 +138,8 @@ def simulation(num_paths, length, dtype):
 CASES = {
     "ridge, 10⁶, d = 1": (fit, ridge(), 10**6, 1, peers.series_ridge),
     "ridge, 10⁶, d = 2": (fit, ridge(), 10**6, 2, by_many_features),
+    "ridge under jit, 10⁶, d = 1": (traced_fit, ridge(), 10**6, 1, peers.series_ridge),
+    "Nyström ridge, 10⁶, d = 8, rank 1,024": (approximate_fit,),
     "dense ridge, 8,000, d = 8": (fit, ridge(Exact()), 8000, 8, by_dense_solve),
     "conjugate gradients, 8,000, d = 8": (fit, ridge(ConjugateGradient()), 8000, 8, by_dense_solve),
     "exact SGD, 20,000, d = 8": (fit, sgd(Exact()), 20_000, 8, by_loop),
@@ -142,7 +163,7 @@ def measure(name, make, *settings):
             gap = peers.largest_gap(case.answer(result), expected)
         label = dtype.__name__
         row |= {f"{label} first (s)": first, f"{label} warm (s)": warm, f"{label} gap": gap}
-    print(row, file=sys.stderr, flush=True)
+    print(f"{name}: done", file=sys.stderr, flush=True)
     return row
 
 

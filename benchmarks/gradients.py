@@ -57,6 +57,8 @@ def main():
     print_table("Gradient of the prequential error in five hyperparameters", exact + low_rank)
     ratio = max(row["ratio"] for row in exact)
     print_target("20,000 exact steps: at most 4.5× the value's time", f"{ratio:.2f}×", ratio <= 4.5)
+    ratio = low_rank[0]["ratio"]
+    print_target("rank 16: at most 5× the value's time", f"{ratio:.2f}×", ratio <= 5)
     for name, rows, most in (("20,000 exact", exact, 100), ("10^6 low-rank", low_rank, 1000)):
         scratch = max(row["scratch (MB)"] for row in rows)
         print_target(f"{name} steps: under {most} MB", f"{scratch:.0f} MB", scratch < most)

@@ -1,6 +1,9 @@
 """Timing and printing that the benchmarks share."""
 
+import json
+import os
 import resource
+import subprocess
 import sys
 import time
 from dataclasses import dataclass
@@ -50,6 +53,24 @@ def peak_gigabytes():
     """The most memory that this whole process has held so far."""
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e9
+
+
+def launcher(call, library=None):
+    """The command that evaluates `call` in a new process, on the jaxmk in the folder `library`."""
+    choose = f"sys.path.insert(0, {library!r}); import jaxmk; del sys.path[0]; " if library else ""
+    return [sys.executable, "-c", f"import json, runpy, sys; {choose}{call}"]
+
+
+def apart(module, function, *arguments, library=None):
+    """A function's result from a process of its own, for its first call and its peak memory."""
+    call = f"print(json.dumps(runpy.run_module({module!r})[{function.__name__!r}](*{arguments!r})))"
+    output = subprocess.run(launcher(call, library), stdout=subprocess.PIPE, text=True, check=True)
+    return json.loads(output.stdout.splitlines()[-1])
+
+
+def baseline():
+    """The folder of another version of jaxmk, from `--baseline`, or None."""
+    return os.environ.get("JAXMK_BASELINE")
 
 
 def print_table(title, rows):

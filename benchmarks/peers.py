@@ -36,6 +36,26 @@ def _noisy_map(noise):
     return path
 
 
+def sine_mean(x):
+    """E[X' | X = x] of the chain x' = 0.6 sin(2.5 roll(x)) + 0.15 z."""
+    return 0.6 * np.sin(2.5 * np.roll(x, 1, axis=-1))
+
+
+def sine_transitions(num_samples, dimension, seed=0, noise=0.15):
+    """That chain's states, and the first coordinate of their successors with so much noise."""
+    path = _sine_path(np.random.default_rng(seed).normal(size=(num_samples + 1, dimension)))
+    x, mean = path[:-1], 0.6 * np.sin(2.5 * path[:-1, -1])
+    return x, mean + noise / 0.15 * (path[1:, 0] - mean)
+
+
+@numba.njit
+def _sine_path(path):
+    for t in range(1, len(path)):
+        for k in range(path.shape[1]):
+            path[t, k] = 0.6 * np.sin(2.5 * path[t - 1, k - 1]) + 0.15 * path[t, k]
+    return path
+
+
 @numba.njit(fastmath=True)
 def sgd_loop(x, y, lengthscale):
     """The coefficients after one pass, with p = 0.9 / √(t + 1) and λ = 0.01 / √(t + 1)."""

@@ -80,7 +80,7 @@ def test_a_solver_fits_weighted_samples():
     model = OWN.fit(X, Y, weights=weights)
     assert_allclose(model.predict(QUERIES), ridge_solve(X, Y, 0.6, QUERIES, 0.5, weights))
     assert (model.solver, model.status) == (Fourier(32), mk.Status.OK)
-    with pytest.raises(ValueError, match="does not return a mk.solvers.Expansion"):
+    with pytest.raises(ValueError, match=r"does not return a mk.solvers.Expansion"):
         model.rkhs_norm()
 
 

@@ -171,7 +171,7 @@ def test_the_basis_grows_with_a_falling_lengthscale():
 
 @pytest.mark.filterwarnings("ignore:.*approximate below")
 def test_a_search_ends_where_no_rank_is_safe():
-    x, y = noisy_path(10_500, outputs=2)
+    x, _ = noisy_path(10_500, outputs=2)
     ridge = mk.KernelRidge(Gaussian(), [1e-10, 1e-10])
 
     def wants_longer(ridge):
