@@ -1,23 +1,19 @@
 """Refusing a problem that would not fit, before the system kills the process for trying."""
 
-from pathlib import Path
-
 import jax
 import psutil
 
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+from .cgroups import room_in_groups
+
 _ALWAYS_FITS = 2**26
 
 
 def free_bytes() -> int:
-    """The memory left on the default device, within the limit of a container if there is one."""
+    """The memory left on the default device, within the limits of a container or a job."""
     device = jax.local_devices()[0].memory_stats()
     if device and "bytes_limit" in device:
         return device["bytes_limit"] - device["bytes_in_use"]
-    limits = [path.read_text().strip() for path in map(Path, _CONTAINER_LIMITS) if path.exists()]
-    used = psutil.Process().memory_info().rss
-    room = [int(limit) - used for limit in limits if limit.isdigit()]
-    return min([psutil.virtual_memory().available, *room])
+    return min([psutil.virtual_memory().available, *room_in_groups()])
 
 
 def fits_in_memory(num_bytes: float) -> bool:
