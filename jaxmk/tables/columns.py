@@ -1,20 +1,50 @@
-"""Reading a series, a sequence of labels or a square matrix from a user's file."""
+"""Reading series of numbers, or a sequence of labels, from a user's file."""
 
+import unicodedata
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
 
-from .cells import File, Table, listed, read_cells, with_header, without_notes
-from .layout import name_key
+from .._core.text import warn_of_spellings
+from .cells import File, read_cells
+from .groups import refuse_several_series, selected
+from .header import with_header, without_footer, without_subheaders
 from .numbers import is_number
+from .reading import describe_rows
+from .roles import has_bookkeeping_name
+from .sentinels import refuse_sentinels
+from .table import Table, counted, listed
 from .timeline import absent_before
-from .times import find_times, has_bookkeeping_name, in_time_order, is_bookkeeping
+from .times import find_times, in_time_order, is_bookkeeping, warn_of_order
+
+Marks = Sequence[str | float] | str | float
 
 # Fewer than for numbers: "none" and "-" are likely names of states.
 _MISSING_LABELS = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "#N/A", "<NA>"})
+_MOST_CHECKED_LABELS = 10_000
+
+
+@dataclass(frozen=True)
+class Options:
+    """How to read a file: the keyword arguments of `read_series`."""
+
+    time: str | None
+    date_format: str | None
+    encoding: str
+    separator: str | None
+    decimal: str | None
+    header_line: int | None
+    missing: Marks
+    where: Mapping[str, object] | None
+    one_series: bool
+
+    @property
+    def marks(self) -> list[str]:
+        """The further marks for a missing value, as text."""
+        return [str(mark).strip() for mark in np.atleast_1d(np.array(self.missing, object))]
 
 
 def read_series(
@@ -28,6 +58,9 @@ def read_series(
     separator: str | None = None,
     decimal: str | None = None,
     header_line: int | None = None,
+    missing: Marks = (),
+    where: Mapping[str, object] | None = None,
+    one_series: bool = False,
 ) -> pd.DataFrame:
     """Columns of numbers from a text file or an .xlsx workbook, oldest first.
 
@@ -44,26 +77,52 @@ def read_series(
         separator: One character, "tab" or "space".
         decimal: "." or ",".
         header_line: The line of the column names, from 1, or 0 if there is none.
+        missing: Further marks for a missing value, such as -99.99. Without "none" among them, a
+            usual code that lies far from the other values is an error.
+        where: Values by column name. Only the rows that have them are read.
+        one_series: Whether the rows are one series, even if a column seems to tell several apart.
 
     Returns:
         `column` and then `inputs`, with NaN for missing values, indexed by time or by row from 1.
     """
+    options = Options(
+        time, date_format, encoding, separator, decimal, header_line, missing, where, one_series
+    )
+    return load_series(file, column, inputs, options)[0]
+
+
+def load_series(
+    file: File, column: str | None, inputs: Sequence[str], options: Options
+) -> tuple[pd.DataFrame, str]:
+    """What `read_series` gives, and a sentence on what was read."""
     wanted = [name for name in (column, *inputs) if name is not None]
-    table = read_cells(file, wanted, encoding, separator, decimal)
-    table = without_notes(with_header(table, wanted, header_line))
+    table = read_cells(file, wanted, options.encoding, options.separator, options.decimal)
+    table = with_header(table, wanted, options.header_line)
+    table = without_footer(without_subheaders(table, wanted))
+    table = selected(table, options.where or {})
     others = [table.column(name) for name in inputs]
-    labels = [_only_series(table, others) if column is None else table.column(column), *others]
+    if column is None:
+        column = _only_series(table, [*others, *map(table.column, _named_columns(options))])
+    labels = [table.column(column), *others]
     if len(set(labels)) < len(labels):
         raise ValueError(f"A column is named twice among --column and --inputs: {listed(labels)}.")
-    frame = pd.DataFrame({label: table.numbers(label) for label in labels})
+    columns = {label: table.numbers(label, options.marks) for label in labels}
+    frame = pd.DataFrame(columns, table.cells.index)
     for label in labels:
         if frame[label].isna().all():
             raise ValueError(f"Column {label!r} has no values.")
-    return _ordered(frame, table, find_times(table, labels, time, date_format))
+        if "none" not in map(str.lower, options.marks):
+            refuse_sentinels(frame[label])
+    return _ordered(frame, table, options)
 
 
-def _only_series(table: Table, inputs: Sequence[str]) -> str:
-    labels = [table.column(label) for label in table.cells.columns if label not in inputs]
+def _named_columns(options: Options) -> list[str]:
+    is_column = options.time is not None and options.time.lower() != "none"
+    return [*(options.where or {}), *([str(options.time)] if is_column else [])]
+
+
+def _only_series(table: Table, taken: Sequence[str]) -> str:
+    labels = [table.column(label) for label in table.cells.columns if label not in taken]
     numeric = [label for label in labels if any(map(is_number, table.cells[label].head(1000)))]
     series = [label for label in numeric if not is_bookkeeping(table, label)]
     series = series or [label for label in numeric if not has_bookkeeping_name(label)]
@@ -77,17 +136,28 @@ def _only_series(table: Table, inputs: Sequence[str]) -> str:
     )
 
 
-def _ordered(frame: pd.DataFrame, table: Table, times: pd.Index | None) -> pd.DataFrame:
-    lines = table.cells.index
+def _ordered(frame: pd.DataFrame, table: Table, options: Options) -> tuple[pd.DataFrame, str]:
+    """The rows, oldest first, and a sentence on them."""
+    lines, data, left_out = table.cells.index, list(frame.columns), list(table.left_out)
+    times = find_times(table, data, options.time, options.date_format)
+    as_they_stand = times is None and options.time is not None
+    if not options.one_series:
+        refuse_several_series(table, data, times, only_warn=as_they_stand)
+    if options.time is None:
+        warn_of_order(table, data, times)
+    if empty := int(np.diff(np.searchsorted(table.empty_lines, lines[[0, -1]]))[0]):
+        left_out.append(counted(empty, "empty row"))
     if times is not None:
-        return in_time_order(frame.set_axis(times), lines)
-    if empty := lines[-1] - lines[0] + 1 - len(lines):
+        frame = in_time_order(frame.set_axis(times), lines)
+        return frame, describe_rows(frame, times[0] > times[-1], left_out)
+    if empty:
         warnings.warn(
             f"{empty} empty row(s) between the data are skipped. If they stand for missing "
             "values, write NA in them.",
-            stacklevel=3,
+            stacklevel=4,
         )
-    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
+    frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
+    return frame, describe_rows(frame, False, left_out)
 
 
 def read_labels(
@@ -99,79 +169,37 @@ def read_labels(
     encoding: str = "utf-8",
     separator: str | None = None,
     header_line: int | None = None,
+    missing: Marks = (),
+    where: Mapping[str, object] | None = None,
+    one_series: bool = False,
 ) -> list[str | None]:
     """One column as text, oldest first, with None for each missing value and each gap in time.
 
     The arguments are those of `read_series`.
     """
-    table = read_cells(file, [column], encoding, separator, ".")
-    if header_line is None and column.isdecimal():
-        header_line = 0
-    table = with_header(table, [column], header_line)
+    options = Options(
+        time, date_format, encoding, separator, None, header_line, missing, where, one_series
+    )
+    return load_labels(file, column, options)[0]
+
+
+def _as_it_looks(label: str) -> str:
+    """One spelling for the labels that nobody can tell apart on the screen."""
+    return unicodedata.normalize("NFC", label.replace("\u00a0", " "))
+
+
+def load_labels(file: File, column: str, options: Options) -> tuple[list[str | None], str]:
+    """What `read_labels` gives, and a sentence on what was read."""
+    table = read_cells(file, [column], options.encoding, options.separator, ".")
+    is_numbered = options.header_line is None and column.isdecimal()
+    table = with_header(table, [column], 0 if is_numbered else options.header_line)
     label = table.column(column)
-    frame = table.cells[[label]]
-    frame = _ordered(frame, table, find_times(table, [label], time, date_format))
-    labels = np.array([None if cell in _MISSING_LABELS else cell for cell in frame[label]], object)
+    table = selected(without_footer(table, label), options.where or {})
+    codes, spellings = pd.factorize(table.cells[label].to_numpy())
+    marks = _MISSING_LABELS | set(options.marks)
+    states = [None if s in marks else _as_it_looks(s) for s in spellings]
+    warn_of_spellings(set(states[:_MOST_CHECKED_LABELS]) - {None})
+    frame = pd.DataFrame({label: np.array(states, object)[codes]}, dtype=object)
+    frame, description = _ordered(frame, table, options)
     gaps = np.flatnonzero(absent_before(frame.index))
-    return np.insert(labels, gaps, np.array(None)).tolist()
-
-
-def read_matrix(
-    file: File, *, encoding: str = "utf-8", separator: str | None = None, decimal: str | None = None
-) -> tuple[Float[np.ndarray, "n n"], list[str] | None]:
-    """A square matrix, and the labels in its header or its first column, if it has any.
-
-    If it has both, the columns are put in the order of the rows. The arguments are those of
-    `read_series`.
-    """
-    table = read_cells(file, [], encoding, separator, decimal, single_column=False)
-    cells = table.cells
-    filled = (cells != "").sum(axis=1)
-    is_title = (filled < min(2, filled.max())) & ~cells[0].map(is_number)
-    cells = cells.loc[is_title.idxmin() :]
-    size = len(cells) - _has_header(cells)
-    if size < 1 or cells.shape[1] not in (size, size + 1):
-        raise ValueError(
-            f"Expected a square matrix, with or without labels, but the file has {len(cells)} rows "
-            f"and {cells.shape[1]} columns. For a sequence of labels, name its --column."
-        )
-    body = cells.iloc[-size:, -size:]
-    row_labels = list(cells.iloc[-size:, 0]) if cells.shape[1] > size else None
-    header = list(cells.iloc[0]) if len(cells) > size else None
-    # R leaves no empty cell in the corner, so its header ends one cell early.
-    header = header and (header[-size:] if header[-1] else header[:size])
-    labels = row_labels or header
-    if labels and len(set(labels)) < size:
-        raise ValueError(
-            f"The labels of the states must be given and differ, but are {listed(labels)}."
-        )
-    if header and row_labels and set(header) != set(row_labels):
-        spelling = {name_key(label): label for label in row_labels}
-        header = [spelling.get(name_key(label), label) for label in header]
-    names = header or [str(k + 1) for k in range(size)]
-    body = body.set_axis(names, axis=1)
-    if header and row_labels:
-        if set(header) != set(row_labels):
-            raise ValueError(
-                f"The rows are labelled {listed(row_labels)} but the columns {listed(header)}. "
-                "Use the same labels for both."
-            )
-        names = row_labels
-    matrix = np.column_stack([Table(body, table.decimal).numbers(name) for name in names])
-    if np.isnan(matrix).any():
-        row, position = np.argwhere(np.isnan(matrix))[0]
-        raise ValueError(
-            f"Line {body.index[row]}, column {names[position]!r} has no value. Write 0 if the "
-            "transition cannot happen."
-        )
-    return matrix, labels
-
-
-def _has_header(cells: pd.DataFrame) -> bool:
-    rows, columns = cells.shape
-    if rows != columns:
-        return rows > columns
-    corner, *top = cells.iloc[0]
-    # Numbers are labels only if the first column repeats them. Otherwise the corner is a bad cell.
-    are_labels = not all(map(is_number, top)) or set(top) == set(cells.iloc[1:, 0])
-    return rows > 1 and not is_number(corner) and are_labels
+    return np.insert(frame[label].to_numpy(), gaps, np.array(None)).tolist(), description

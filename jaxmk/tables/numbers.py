@@ -1,7 +1,7 @@
 """Numbers as people write them: decimal commas, grouped thousands, marks for a missing value."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,9 +9,16 @@ from jaxtyping import Float
 
 MISSING = frozenset(
     {"", "na", "n/a", "nan", "null", "none", "<na>", "?", ".", "-", "--", "–", "—"}
+    | {":", "..", "...", "…", "---", *("*" * length for length in range(1, 13))}
     | {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 )
 _SPACERS = " '’\u00a0\u202f"
+
+
+class TypedNumber(str):
+    """A workbook's number, spelt as Python does whatever the decimal mark of the text around it."""
+
+    __slots__ = ()
 
 
 def _spelling(decimal: str, thousands: str) -> re.Pattern[str]:
@@ -30,20 +37,31 @@ def is_number(cell: str) -> bool:
 def decimal_mark(cells: Iterable[str]) -> str | None:
     """The mark of the first cell that can be read in one way only, such as 12,5 or 1,234.5."""
     for cell in cells:
-        if "." in cell or "," in cell:
+        if ("." in cell or "," in cell) and not isinstance(cell, TypedNumber):
             marks = [mark for mark, spelling in _SPELLINGS.items() if spelling.fullmatch(cell)]
             if len(marks) == 1:
                 return marks[0]
     return None
 
 
-def parse_numbers(cells: pd.Series, decimal: str | None) -> Float[np.ndarray, " n"]:
+def parse_numbers(
+    cells: pd.Series, decimal: str | None, missing: Sequence[str] = ()
+) -> Float[np.ndarray, " n"]:
     """A column of text, indexed by line, as numbers, with NaN where a value is missing.
 
-    Without `decimal`, a cell whose value depends on it is an error.
+    Without `decimal`, a cell whose value depends on it is an error. `missing` are further marks;
+    one that is a number stands for all its spellings.
     """
+    values = _parsed(cells, decimal, MISSING | {mark.strip().lower() for mark in missing})
+    codes = [mark.replace(",", ".").replace("−", "-") for mark in missing if is_number(mark)]
+    values[np.isin(values, pd.to_numeric(pd.Index(codes), errors="coerce"))] = np.nan
+    return values
+
+
+def _parsed(cells: pd.Series, decimal: str | None, marks: frozenset[str]) -> np.ndarray:
     text = cells.to_numpy(object)
-    if decimal == ".":
+    # Python reads 1_2 as 12.
+    if decimal == "." and "_" not in "".join(text):
         try:
             values = text.astype(np.float64)
             if not np.isinf(values).any():
@@ -55,9 +73,11 @@ def parse_numbers(cells: pd.Series, decimal: str | None) -> Float[np.ndarray, " 
     spelling = _SPELLINGS[decimal or "."]
     values = np.full(len(text), np.nan)
     for row, cell in enumerate(text):
-        if cell.lower() in MISSING:
+        if cell.lower() in marks:
             continue
-        if spelling.fullmatch(cell) and (decimal or not ("." in cell or "," in cell)):
+        if isinstance(cell, TypedNumber):
+            values[row] = float(cell)
+        elif spelling.fullmatch(cell) and (decimal or not ("." in cell or "," in cell)):
             values[row] = float(cell.translate(plain))
         if not np.isfinite(values[row]):
             place = f"Line {cells.index[row]}, column {cells.name!r}: {cell[:40]!r}"
@@ -67,7 +87,7 @@ def parse_numbers(cells: pd.Series, decimal: str | None) -> Float[np.ndarray, " 
 
 def _fault(cell: str, decimal: str | None) -> str:
     if not is_number(cell) or not ("." in cell or "," in cell):
-        return "is not a finite number. Correct it, or leave it empty if the value is missing."
+        return "is not a finite number. Correct it, or give it to --missing if it marks no value."
     if decimal is None:
         return "may have a decimal mark or grouped thousands. Give --decimal . or --decimal ,"
     return f"does not fit the decimal mark {decimal!r}. Correct it, or set --decimal."

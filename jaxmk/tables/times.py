@@ -1,44 +1,83 @@
 """Which columns tell the time, and what time each row has."""
 
+import calendar
 import re
 import warnings
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
+from jaxtyping import Float
 
-from .cells import Table
+from .dates import (
+    REMEDY,
+    is_clock,
+    is_date,
+    is_period,
+    parse_dates,
+    parse_periods,
+    refuse_unread,
+    with_clocks,
+)
 from .layout import name_key
 from .numbers import is_number
+from .roles import calendar_unit, has_bookkeeping_name, has_time_name, mentions_time
+from .table import Table
 
-_CLOCK_NAMES = {"date", "datetime", "timestamp", "time", "ds", "t", "step", "period"}
-_CALENDAR_NAMES = {"year", "quarter", "month", "week", "day", "hour"}
-_INDEX_NAMES = {"rownames", "row", "index", "id", "#", "no", "no.", "unnamed:0"}
-_DATE = re.compile(
-    r"\d{4}[-/.]\d{1,2}([-/.]\d{1,2}|$)|\d{1,2}([-/.])\d{1,2}\2\d{2,4}"
-    r"|\d{1,2}/\d{4}$|\d{4}[- ]?Q[1-4]$"
-    r"|(\d{1,2}\.?[- ]?)?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?[- ,]*\d{1,4}",
-    re.IGNORECASE,
-)
-_SHORT_YEAR_FORMATS = ("%m/%d/%y", "%d/%m/%y", "%d.%m.%y", "%d-%m-%y", "%m-%d-%y", "%d-%b-%y")
-_MONTH_FORMATS = ("%b-%y", "%b %y", "%b-%Y", "%b %Y", "%B %Y", "%m/%Y", "%d %b %Y", "%d %B %Y")
-_REMEDY = "or give --time none to take the rows as they stand."
+_HEAD = 50  # rows that show a column's kind
+_YEARS = (1500, 2200)
+_UNIX_SECONDS = (3e8, 4e9)  # 1979 to 2096
+_FEWEST_STEPS = 4  # for a pattern to be more than chance
+_MONTH_NUMBERS = {
+    name.lower(): str(number)
+    for names in (calendar.month_abbr, calendar.month_name)
+    for number, name in enumerate(names)
+    if name
+}
 
 
-def has_bookkeeping_name(label: str) -> bool:
-    """Whether the name is one that people give to times and row numbers."""
-    return name_key(label) in _CLOCK_NAMES | _CALENDAR_NAMES | _INDEX_NAMES
+def numbers_in(table: Table, label: str) -> Float[np.ndarray, " n"] | None:
+    """A column's values, if every cell is a number."""
+    if not all(map(is_number, table.cells[label].head(_HEAD))):
+        return None
+    try:
+        values = table.numbers(label)
+    except ValueError:
+        return None
+    return None if np.isnan(values).any() else values
+
+
+def is_dated(table: Table, label: str) -> bool:
+    """Whether a column holds dates or calendar periods as text."""
+    head = list(table.cells[label].head(_HEAD))
+    # Codes such as S1-2020 look like periods, so there the first few cells are not enough.
+    is_periodic = sum(map(is_period, head)) >= 0.9 * len(head)
+    return (
+        is_periodic or _are_dotted_months(head) or 2 * sum(map(is_date, head[:5])) > len(head[:5])
+    )
+
+
+def _are_dotted_months(cells: Sequence[str]) -> bool:
+    """Whether text such as 01.2020 is months, which only the leading 0 tells from numbers."""
+    is_month = all(re.fullmatch(r"(0[1-9]|1[0-2])\.(19|20)\d\d", cell) for cell in cells)
+    return is_month and any(cell.startswith("0") for cell in cells)
+
+
+def are_years(values: np.ndarray) -> bool:
+    """Whether all the numbers could be years of a record."""
+    return bool(_YEARS[0] <= values.min() and values.max() <= _YEARS[1])
 
 
 def is_bookkeeping(table: Table, label: str) -> bool:
     """Whether a column numbers or dates the rows, so that it is not the series itself."""
-    if has_bookkeeping_name(label):
+    head = list(table.cells[label].head(_HEAD))
+    if has_bookkeeping_name(label) or _are_dotted_months(head):
         return True
-    head = list(table.cells[label].head(50))
-    if len(head) < 3 or not all(cell.isdecimal() for cell in head):
-        return False
-    return set(np.diff([int(cell) for cell in head])) in ({1}, {-1})
+    is_whole = len(head) >= 3 and all(cell.isdecimal() for cell in head)
+    if is_whole and set(np.diff([int(cell) for cell in head])) in ({1}, {-1}):
+        return True
+    return label in _calendar_columns(table, []).values() or _counts_time(table, label)
 
 
 def find_times(
@@ -48,129 +87,183 @@ def find_times(
     if time is not None:
         if time.lower() == "none":
             return None
-        return _parse_times(table, table.column(time), date_format)
-    labels = table.cells.columns
-    labels = [label for label in labels[~labels.duplicated(keep=False)] if label not in data]
-    named = {name_key(label): label for label in labels}
+        label = table.column(time)
+        return _parse_times(table, label, date_format, table.others([*data, label]))
+    labels = table.others(data)
+    dated = [label for label in labels if is_dated(table, label)]
+    # A period that recurs, such as a fiscal year, only groups the rows of a finer time.
+    finest = [k for k in dated if not is_period(table.cells[k].iloc[0]) or table.cells[k].is_unique]
+    if finest:
+        return _parse_times(table, finest[0], date_format, labels)
+    if columns := _calendar_columns(table, data):
+        return _from_calendar_columns(table, columns)
+    for label in filter(has_time_name, labels):
+        if date_format is not None or name_key(label) in ("date", "datetime", "timestamp"):
+            return _parse_times(table, label, date_format, labels)
+        if all(map(is_number, table.cells[label].head(_HEAD))):
+            times = _parse_times(table, label, None)
+            if _is_steady(times):
+                return times
     for label in labels:
-        head = table.cells[label].head(5)
-        if 2 * sum(bool(_DATE.match(cell)) and not is_number(cell) for cell in head) > len(head):
-            return _parse_times(table, label, date_format, named.get("time"))
-    if (calendar := _from_calendar_columns(table, named)) is not None:
-        return calendar
-    for key, label in named.items():
-        if key in _CLOCK_NAMES | _CALENDAR_NAMES:
-            if date_format is not None or key in ("date", "datetime", "timestamp"):
-                return _parse_times(table, label, date_format)
-            if table.cells[label].head(50).map(is_number).all():
-                times = _parse_times(table, label, None)
-                if times.is_unique and (np.diff(np.sign(np.diff(times))) == 0).all():
-                    return times
-    if unused := [label for key, label in named.items() if key in _CLOCK_NAMES | _CALENDAR_NAMES]:
+        if _counts_time(table, label):
+            return _parse_times(table, label, date_format, labels)
+    return _parse_times(table, dated[0], date_format) if dated else None
+
+
+def warn_of_order(table: Table, data: Sequence[str], times: pd.Index | None) -> None:
+    """Report a column that is not used as the time, yet suggests another order of the rows."""
+    labels = table.others(data)
+    if times is not None and (times.dtype.kind not in "if" or times[0] > times[-1]):
+        return
+    remedy = "--time and --date-format say how to read the times."
+    if falling := [label for label in labels if _falls(table, label, times is None)]:
+        warnings.warn(
+            f"Column {falling[0]!r} falls steadily, so the newest row may be first, but the rows "
+            f"are taken as they stand. {remedy}",
+            stacklevel=4,
+        )
+    elif times is None and (unused := list(filter(has_time_name, labels))):
         warnings.warn(
             f"Column {unused[0]!r} does not put the rows in order, so they are taken as they "
-            "stand. --time and --date-format say how to read the times.",
-            stacklevel=3,
+            f"stand. {remedy}",
+            stacklevel=4,
         )
+
+
+def _falls(table: Table, label: str, any_number: bool) -> bool:
+    """Whether a column's years never rise, or with `any_number` its numbers always fall."""
+    cells = table.cells[label]
+    if len(cells) <= _FEWEST_STEPS:
+        return False
+    if (values := numbers_in(table, label)) is not None:
+        if are_years(values) and (values == np.round(values)).all():
+            return bool((np.diff(values) <= 0).all() and values[0] > values[-1])
+        return any_number and bool((np.diff(values) < 0).all())
+    spread = cells.iloc[:: -(-len(cells) // 1000)]
+    years = spread.str.extract(r"(?<!\d)([12]\d{3})(?!\d)")[0].astype(float).to_numpy()
+    if are_years(years) and years[0] > years[-1]:
+        return bool((np.diff(years) <= 0).all())
+    # Text such as "Week 40" or "2024年3月5日" falls if its numbers do, read from the left.
+    keys = [[float(number) for number in found] for found in spread.str.findall(r"\d+")]
+    return any_number and all(keys) and all(a > b for a, b in pairwise(keys))
+
+
+def _is_steady(times: pd.Index) -> bool:
+    return times.is_unique and (times.is_monotonic_increasing or times.is_monotonic_decreasing)
+
+
+def _counts_time(table: Table, label: str) -> bool:
+    """Whether a column's numbers move in regular steps, and are years, dates or called a time."""
+    values = numbers_in(table, label)
+    if values is None or len(values) <= _FEWEST_STEPS or not _is_steady(pd.Index(values)):
+        return False
+    if _as_compact_dates(values) is not None:
+        return True
+    steps = np.abs(np.diff(values))
+    is_unix = _unix_unit(values) is not None
+    if mentions_time(label):
+        if values[0] > values[-1] and not (is_unix or are_years(values)):
+            return False  # it may count down, as the time to a failure does
+        tolerance = 0.15
+    elif is_unix:  # months differ in length, but a population's growth is no round number
+        tolerance = 0.15 if not (steps % 60).any() else 0
+    elif are_years(values) and steps.min() <= 1 and not has_bookkeeping_name(label):
+        tolerance = 0.02 if steps.min() < 1 else 0
+    else:
+        return False
+    return bool(np.isclose(steps, np.median(steps), rtol=tolerance, atol=0).mean() >= 0.7)
+
+
+def _unix_unit(values: np.ndarray) -> str | None:
+    low, high = _UNIX_SECONDS
+    scales = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+    fitting = (u for u, k in scales.items() if low * k <= values.min() and values.max() <= high * k)
+    return next(fitting, None)
+
+
+def _as_compact_dates(values: np.ndarray) -> pd.Index | None:
+    """Numbers such as 20240131 as days, and such as 202401 or 2024.01 as months."""
+    if are_years(values) and np.ptp(np.floor(values)):
+        values = np.round(100 * values, 6)
+    if (values != np.round(values)).any():
+        return None
+    for scale, spelling in ((10_000, "%Y%m%d"), (100, "%Y%m")):
+        if values.min() >= 1000 * scale and values.max() < 3000 * scale:
+            text = values.astype(np.int64).astype(str)
+            dates = pd.to_datetime(text, format=spelling, errors="coerce")
+            if not dates.hasnans and spelling == "%Y%m%d":
+                return dates
+            if not dates.hasnans and np.ptp(dates.month):
+                return dates.to_period("M")
     return None
 
 
-def _from_calendar_columns(table: Table, named: dict[str, str]) -> pd.Index | None:
-    units = [unit for unit in ("year", "quarter", "month", "day", "hour") if unit in named]
-    if "month" in units and "quarter" in units:
-        units.remove("quarter")
-    if units[:2] not in (["year", "quarter"], ["year", "month"]):
-        return None
-    if not all(table.cells[named[unit]].head(50).map(is_number).all() for unit in units):
-        return None
-    fields = pd.DataFrame({unit: table.numbers(named[unit]) for unit in units})
+def _calendar_columns(table: Table, data: Sequence[str]) -> dict[str, str]:
+    """The columns that give a date between them, by unit; or none."""
+    named = {calendar_unit(label): label for label in table.others(data)}
+    units = ["year", "month" if "month" in named else "quarter"]
+    if not all(unit in named for unit in units):
+        return {}
+    for unit in ("day", "hour", "minute"):
+        if unit in named and (unit != "minute" or "hour" in units):
+            units.append(unit)
+    heads = (table.cells[named[unit]].head(_HEAD) for unit in units)
+    if not all(is_number(cell) or cell.lower() in _MONTH_NUMBERS for h in heads for cell in h):
+        return {}
+    return {unit: named[unit] for unit in units}
+
+
+def _from_calendar_columns(table: Table, columns: dict[str, str]) -> pd.Index:
+    cells = table.cells[list(columns.values())].copy()
+    if "month" in columns:
+        months = cells[columns["month"]]
+        cells[months.name] = months.str.lower().map(_MONTH_NUMBERS).fillna(months).astype(object)
+    numbered = Table(cells, table.separator, table.decimal)
+    fields = pd.DataFrame({unit: numbered.numbers(label) for unit, label in columns.items()})
     if "quarter" in fields:
         fields["month"] = 3 * fields.pop("quarter") - 2
     dates = pd.DatetimeIndex(pd.to_datetime(pd.DataFrame({"day": 1, **fields}), errors="coerce"))
-    _refuse_unread(table.cells[named["year"]], dates, "and the cells beside it are not a date")
-    period = {"quarter": "Q", "month": "M"}.get(units[-1])
+    refuse_unread(table.cells[columns["year"]], dates, "and the cells beside it are not a date")
+    period = {"quarter": "Q", "month": "M"}.get(list(columns)[-1])
     return (dates.to_period(period) if period else dates).rename("time")
 
 
 def _parse_times(
-    table: Table, label: str, date_format: str | None, clock: str | None = None
+    table: Table, label: str, date_format: str | None, others: Sequence[str] = ()
 ) -> pd.Index:
+    """One column's times. Where its dates are whole days, one of `others` may give the hour."""
     cells = table.cells[label]
-    if date_format is None and cells.head(50).str.fullmatch(r"[12]\d{3}[01]\d[0-3]\d").all():
+    if date_format is None and cells.head(_HEAD).str.fullmatch(r"[12]\d{3}[01]\d[0-3]\d").all():
         date_format = "%Y%m%d"
+    if date_format is None and _are_dotted_months(list(cells.head(_HEAD))):
+        date_format = "%m.%Y"
     if date_format is None and is_number(cells.iloc[0]):
-        return _numeric_times(table, label)
-    if date_format is None and cells.head(50).str.fullmatch(r"\d{4}[- ]?[Qq][1-4]").all():
-        fields = cells.str.extract(r"^(\d{4})[- ]?[Qq]([1-4])$").astype(float)
-        _refuse_unread(cells, pd.Index(fields[0]), "is not a quarter")
-        year, quarter = fields.to_numpy(int).T
-        return pd.PeriodIndex.from_fields(year=year, quarter=quarter, freq="Q").rename(label)
-    dates = _parse_dates(cells, date_format)
-    if clock not in (None, label) and re.fullmatch(
-        r"\d?\d:\d\d(:\d\d)?", table.cells[clock].iloc[0]
-    ):
-        clocks = table.cells[clock].str.replace(r"^(\d+:\d+)$", r"\1:00", regex=True)
-        dates += pd.TimedeltaIndex(pd.to_timedelta(clocks, errors="coerce"))
-        _refuse_unread(table.cells[clock], dates, "is not a time of day")
+        return _numeric_times(table, label).rename(label)
+    if date_format is None and (periods := parse_periods(cells)) is not None:
+        return periods.rename(label)
+    dates = parse_dates(cells, date_format)
+    for other in others if dates.is_normalized else ():
+        clocks = table.cells[other]
+        if is_clock(clocks.iloc[0]) and (name_key(other) == "time" or dates.has_duplicates):
+            read = pd.Index(np.where([is_clock(cell) for cell in clocks], 0, np.nan))
+            refuse_unread(clocks, read, "is not a time of day")
+            return with_clocks(dates, clocks).rename(label)
     return dates.rename(label)
 
 
 def _numeric_times(table: Table, label: str) -> pd.Index:
     values = table.numbers(label)
-    _refuse_unread(table.cells[label], pd.Index(values), "is not a time")
+    refuse_unread(table.cells[label], pd.Index(values), "is not a time")
     if name_key(label) == "date" and values.min() > 10_000 and values.max() < 80_000:
         days = pd.to_datetime(values, unit="D", origin="1899-12-30")  # as spreadsheets count
-        return days.round("s").as_unit("us").rename(label)
+        return days.round("s").as_unit("us")
+    if (dates := _as_compact_dates(values)) is not None:
+        return dates
+    if not has_time_name(label) and (unit := _unix_unit(values)):
+        return pd.to_datetime(values, unit=unit).round("us").as_unit("us")
     if (values != np.round(values)).any() or np.abs(values).max() > 2**62:
-        return pd.Index(values, name=label)
-    year, month = np.divmod(values.astype(np.int64), 100)
-    if ((year >= 1000) & (year < 3000) & (month >= 1) & (month <= 12)).all() and np.ptp(month):
-        return pd.PeriodIndex.from_fields(year=year, month=month, freq="M").rename(label)
-    return pd.Index(values.astype(np.int64), name=label)
-
-
-def _parse_dates(cells: pd.Series, date_format: str | None) -> pd.DatetimeIndex:
-    first = cells.iloc[0]
-    has_offset = bool(re.search(r":\d\d(\.\d+)? ?(Z|[-+]\d\d(:?\d\d)?)$", first))
-
-    def read(text: pd.Series, spelling: str) -> pd.DatetimeIndex:
-        dates = pd.to_datetime(text, format=spelling, errors="coerce", utc=has_offset)
-        return pd.DatetimeIndex(dates)
-
-    spellings = [date_format] if date_format else _spellings(first)
-    readings = {name: read(cells, name) for name in spellings if read(cells[:1], name).notna()[0]}
-    if not readings:
-        _refuse_unread(cells, pd.Index([np.nan]), "is not a date in a known --date-format")
-    best = min(readings.values(), key=lambda dates: dates.isna().sum())
-    _refuse_unread(cells, best, "is not a date like the others")
-    complete = {name: dates for name, dates in readings.items() if not dates.hasnans}
-    if any(not dates.equals(best) for dates in complete.values()):
-        choices = " or ".join(f"--date-format '{name}'" for name in complete)
-        raise ValueError(
-            f"Dates such as {cells.iloc[-1]!r} in column {cells.name!r} may have the day or the "
-            f"month first. Give {choices}."
-        )
-    return best
-
-
-def _spellings(example: str) -> list[str]:
-    with warnings.catch_warnings(action="ignore"):
-        month_first, day_first = (guess_datetime_format(example, first) for first in (False, True))
-    if re.match(r"\d{4}\D", example):
-        return ["ISO8601", *filter(None, [month_first])]
-    # Nobody writes the month first with dots.
-    guesses = [day_first] if re.match(r"\d+\.\d+\.", example) else [month_first, day_first]
-    known = [*filter(None, guesses), *_SHORT_YEAR_FORMATS, *_MONTH_FORMATS]
-    return list(dict.fromkeys(known))
-
-
-def _refuse_unread(cells: pd.Series, times: pd.Index, fault: str) -> None:
-    if times.hasnans:
-        row = int(times.isna().argmax())
-        raise ValueError(
-            f"Line {cells.index[row]}, column {cells.name!r}: {cells.iloc[row][:40]!r} {fault}. "
-            f"Correct it, {_REMEDY}"
-        )
+        return pd.Index(values)
+    return pd.Index(values.astype(np.int64))
 
 
 def in_time_order(frame: pd.DataFrame, lines: pd.Index) -> pd.DataFrame:
@@ -180,8 +273,8 @@ def in_time_order(frame: pd.DataFrame, lines: pd.Index) -> pd.DataFrame:
         row = int(times.duplicated().argmax())
         raise ValueError(
             f"Line {lines[row]} repeats the time {times[row]}. Keep one row for each time, name "
-            f"another column with --time, {_REMEDY}"
+            f"another column with --time, {REMEDY}"
         )
-    if not (times.is_monotonic_increasing or times.is_monotonic_decreasing):
-        warnings.warn("The rows are out of order, and have been sorted by time.", stacklevel=3)
+    if not _is_steady(times):
+        warnings.warn("The rows are out of order, and have been sorted by time.", stacklevel=4)
     return frame.sort_index()

@@ -1,15 +1,7 @@
+import numpy as np
 import pytest
 
 from jaxmk.tables import read_labels, read_matrix
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(text):
-        (tmp_path / "data.csv").write_text(text)
-        return tmp_path / "data.csv"
-
-    return save
 
 
 @pytest.mark.parametrize(
@@ -39,6 +31,7 @@ def test_matrix_of_zeros_and_ones_is_no_column_of_decimals(saved):
     ("text", "message"),
     [
         ("a\nb\nc\nd\n", "square.*--column"),
+        (",a,b,note\na,1,0,x\nb,0,1,y\n", "square.*3 rows and 4 columns"),
         ("0.5,\n0.5,0.5\n", "Line 1.*no value"),
         ("about 0.7,0.3\n0.4,0.6\n", "Line 1.*about 0.7"),
         (",a,b\na,1,0\nc,0,1\n", "same labels"),
@@ -62,3 +55,92 @@ def test_faulty_matrix(saved, text, message):
 )
 def test_labels_stay_text_and_gaps_are_marked(saved, text, expected):
     assert read_labels(saved(text), "rain") == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        (
+            "from,A,B,D\nA,91.25,8.12,0.62\nB,4.4,88.3,7.31\nD,0,0,100\n",
+            [[91.25, 8.12, 0.62], [4.4, 88.3, 7.31], [0, 0, 100]],
+        ),
+        ("70;30\n40,5;59,5\n", [[70, 30], [40.5, 59.5]]),
+        ("0.33,0.33,0.33\n0.5,0.5,0\n0,0,1\n", [[1, 1, 1], [1, 1, 0], [0, 0, 1]]),
+        ("33%,33%,33%\n50%,50%,0\n0,0,100%\n", [[1, 1, 1], [1, 1, 0], [0, 0, 1]]),
+    ],
+)
+def test_per_cent_and_rounded_rows_are_scaled_with_a_note(saved, text, rows):
+    with pytest.warns(UserWarning, match="scaled to sum to 1"):
+        matrix, _ = read_matrix(saved(text))
+    np.testing.assert_allclose(matrix, rows / np.sum(rows, axis=1, keepdims=True))
+
+
+def test_a_sum_that_rounding_cannot_explain_is_not_scaled(saved):
+    assert read_matrix(saved("0.85,0.05\n0.4,0.6\n"))[0].tolist() == [[0.85, 0.05], [0.4, 0.6]]
+    with pytest.raises(ValueError, match=r"Line 2 sums to 90, .*100 per cent"):
+        read_matrix(saved("70,30,0\n85,5,0\n0,0,100\n"))
+
+
+@pytest.mark.filterwarnings("ignore:.*left out")
+@pytest.mark.parametrize(
+    ("text", "labels"),
+    [
+        ("70%,30%\n40%,60%\n", None),
+        ("7/10,3/10\n2/5,3/5\n", None),
+        (";a;b\na;70,0 %;30,0 %\nb;40,0 %;60,0 %\n", ["a", "b"]),
+        ("# a b\n0.7 0.3\n0.4 0.6\n", ["a", "b"]),
+        (",a,b\na,0.7,0.3\nb,0.4,0.6\nTotal,1.1,0.9\n", ["a", "b"]),
+        (",a,b,Total\na,0.7,0.3,1\nb,0.4,0.6,1\nSource: a survey\n", ["a", "b"]),
+        (",#1,#2\n#1,0.7,0.3\n#2,0.4,0.6\n", ["#1", "#2"]),
+    ],
+)
+def test_matrix_as_it_is_published(saved, text, labels):
+    matrix, found = read_matrix(saved(text))
+    assert (matrix.tolist(), found) == ([[0.7, 0.3], [0.4, 0.6]], labels)
+
+
+def test_words_in_a_matrix_are_said_not_to_be_numbers(saved):
+    with pytest.raises(ValueError, match="'high' is not a finite number"):
+        read_matrix(saved("high,low\nlow,high\n"))
+
+
+def test_two_unicode_forms_are_one_label(saved):
+    assert read_labels(saved("shop\nCaf\u00e9\nBar\nCafe\u0301\n"), "shop") == [
+        "Café",
+        "Bar",
+        "Café",
+    ]
+
+
+@pytest.mark.parametrize("twins", [("SUNNY", "Sunny"), ("1", "1.0"), ("a  b", "a b")])
+def test_two_spellings_of_a_label_are_reported(saved, twins):
+    with pytest.warns(UserWarning, match="{!r} and {!r}".format(*twins)):
+        read_labels(saved(["n,sky", *(f"{k},{label}" for k, label in enumerate(twins))]), "sky")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["sky\ndry\nwet\nTotal\n", "date,sky\n2020-01-01,dry\n2020-01-02,wet\nTotal,2\n"],
+)
+def test_totals_under_labels_are_left_out(saved, text):
+    with pytest.warns(UserWarning, match="Line 4 .* totals"):
+        assert read_labels(saved(text), "sky") == ["dry", "wet"]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["good", "poor", "average"],
+        ["total", "partial", "total"],
+        ["#1", "#2", "#1"],
+        ["@home", "work", "@home"],
+        ["*", "***", "**"],
+        ["sky", "sea", "sky"],
+    ],
+)
+def test_labels_that_look_like_something_else_stay(saved, labels):
+    assert read_labels(saved(["sky", *labels]), "sky") == labels
+
+
+def test_further_marks_for_a_missing_label(saved):
+    assert read_labels(saved("sky\ndry\n?\nwet\n"), "sky", missing="?") == ["dry", None, "wet"]

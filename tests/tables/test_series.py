@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxmk.tables import cells, read_series
+from jaxmk.tables import limits, read_series
 
 DATES = pd.date_range("2021-01-10", periods=6, name="Date")
 VALUES = [1.5, -2.25, 1234.5, 4.0, 0.125, 6.75]
@@ -94,6 +94,9 @@ def test_workbook(tmp_path):
         ("3\n1\n4\n1\n", {}, [3, 1, 4, 1]),
         ("My data\n\nx\n3\n1\n4\n", {}, [3, 1, 4]),
         ('"My data"\n""\n3\n1\n4\n', {}, [3, 1, 4]),
+        ("3, 9\n1, 8\n4, 5\n", {"column": "2"}, [9, 8, 5]),
+        ("x y\n3,5 9,5\n1,5 8,5\n", {"column": "y"}, [9.5, 8.5]),
+        ("x;date\n:;Oct 13, 1973\n4;Oct 14, 1973\n", {"column": "x"}, [np.nan, 4]),
         ("3 9\n1 8\n4 5\n", {"column": "2"}, [9, 8, 5]),
         (",0\n0,3\n1,1\n2,4\n", {}, [3, 1, 4]),
         ('x\n3\n""\nn/a\n#DIV/0!\n4\n', {}, [3, np.nan, np.nan, np.nan, 4]),
@@ -144,6 +147,9 @@ def test_a_faulty_or_ambiguous_file_gets_its_cause(read, text, column, message):
     ("text", "message"),
     [
         ("t,x\ns,kg\n1,3\n2,1\n3,4\n", "Line 2 .* units"),
+        ("t,x\n,-\n1,3\n2,1\n3,4\n", "Line 2 .* units"),
+        ("t,x\n1,3\n2,1\n3,4\nSource: a survey\n", "Line 5 .* note"),
+        ("t,x\n1,3\nt,x\n2,1\n3,4\n", "Line 3 .* header again"),
         ("t,x\n1,3\n2,1\n3,4\nTotal,8\n", "Line 5 .* totals"),
         ("x\n3\n\n1\n4\n", "1 empty row"),
         ("date,x\n2020-01-02,1\n2020-01-01,3\n2020-01-03,4\n", "sorted by time"),
@@ -156,7 +162,7 @@ def test_whatever_is_left_out_or_moved_is_reported(read, text, message):
 
 @pytest.mark.parametrize("limit", ["MAX_TEXT_BYTES", "MAX_CELLS", "MAX_COLUMNS"])
 def test_size_limits(read, monkeypatch, limit):
-    monkeypatch.setattr(cells, limit, 1)
+    monkeypatch.setattr(limits, limit, 1)
     with pytest.raises(ValueError, match="past the limit of 1"):
         read(CLEAN)
 

@@ -11,6 +11,23 @@ INDEXES = {
         step: pd.date_range("2020-01-01", periods=30, freq=step)
         for step in ["D", "B", "W", "MS", "ME", "QS", "YE", "h", "15min", "28D"]
     },
+    **{
+        step: pd.date_range("2020-01-01", periods=60, freq=step)
+        for step in ["29D", "30D", "35D", "45D", "BME", "BMS", "BQE", "WOM-3FRI", "SME", "SMS"]
+    },
+    **{
+        days: pd.bdate_range("2024-01-07", periods=60, freq="C", weekmask=days)
+        for days in ["Sun Mon Tue Wed Thu", "Mon Tue Wed Thu Fri Sat", "Mon Wed Fri"]
+    },
+    "the 30th, known until February": pd.DatetimeIndex(
+        [
+            month.replace(day=min(30, month.day))
+            for month in pd.date_range(end="2023-05-31", periods=30, freq="ME")
+        ]
+    ),
+    "local weekdays in UTC": pd.bdate_range(
+        "2024-02-01", "2024-05-07", tz="Europe/Berlin"
+    ).tz_convert("UTC"),
     "days across a clock change": pd.date_range("2020-03-10", periods=30, tz="Europe/Rome"),
     "hours across it": pd.date_range("2020-03-28 12:00", periods=30, freq="h", tz="Europe/Rome"),
     "quarters": pd.period_range("2000Q1", periods=30, freq="Q"),
