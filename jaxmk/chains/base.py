@@ -1,6 +1,7 @@
 """What every chain can be asked, and the chain of a user's own step function."""
 
 import abc
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,10 +14,13 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._core.arrays import Data, as_float, default_float, require_finite
 from .._core.parameters import as_pytree_function, count, parameter
+from .._core.sizes import limited_count
 from .._core.storable import Storable
 from .._core.tracing import is_traced
 
 Scalar = Float[Array, ""]
+
+_MOST_NOISE = 10**7  # uniforms in one step
 
 
 class UnknownQuantity(ValueError):
@@ -189,6 +193,7 @@ class Chain(AbstractChain):
         self.function = as_pytree_function(step, "step")
         sizes = noise_shape if isinstance(noise_shape, tuple | list) else (noise_shape,)
         self._noise_shape = tuple(count(size, "noise_shape") for size in sizes)
+        limited_count(math.prod(self._noise_shape), "The size of noise_shape", _MOST_NOISE)
 
     @property
     def noise_shape(self) -> tuple[int, ...]:

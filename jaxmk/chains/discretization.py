@@ -10,7 +10,8 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from .._core.arrays import Data, as_float, default_float, namespace
-from .._core.parameters import count
+from .._core.memory import require_memory
+from .._core.sizes import limited_count
 from .._core.tracing import compiled, is_traced
 from .base import AbstractChain
 from .finite import FiniteChain
@@ -18,6 +19,7 @@ from .simulation import Walker
 from .states import locate
 
 _DRAWS_PER_CELL = 2**14
+_MOST_CELLS = 10_000
 _LARGEST_ESCAPE = 1e-3
 
 
@@ -54,7 +56,8 @@ def discretize(
     if isinstance(chain, FiniteChain):
         raise ValueError("The chain is finite already, so use it as it is.")
     low, high = _checked_interval(chain._typical_interval() if interval is None else interval)
-    size = count(num_cells, "num_cells", at_least=2)
+    size = limited_count(num_cells, "num_cells", _MOST_CELLS, at_least=2)
+    require_memory(32 * size**2, f"A chain on {size:,} cells", "Use fewer cells.")
     edges = low + (high - low) * np.linspace(0, 1, size + 1, dtype=default_float())
     matrix, escapes = _cell_transitions(chain, edges, even_points(chain.noise_shape))
     if not is_traced(matrix) and np.isnan(escapes).any():

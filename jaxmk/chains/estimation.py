@@ -1,20 +1,20 @@
 """Estimating a finite chain from sequences of labels."""
 
 import numbers
-import re
 import warnings
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
+from scipy import sparse
 from scipy.special import betaincinv
 
 from .._core.parameters import parameter
 from .finite import FiniteChain
-
-_MOST_LABELS = 5000
+from .labels import encode_labels
+from .states import as_states
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,7 @@ class ChainEstimate:
         labels: The distinct labels, sorted; numbers within text sort by value.
         counts: How often each label was followed by each other.
         chain: The maximum-likelihood chain, marked as an estimate. Its states are the labels if
-            these are numbers, and otherwise 0..N-1.
+            these are numbers that floats tell apart, and otherwise 0..N-1.
         lower: The lower end of each probability's interval.
         upper: The upper end.
         level: The confidence level of each interval, taken by itself.
@@ -43,7 +43,7 @@ class ChainEstimate:
 
 
 def estimate_chain(sequences: Iterable[Any], level: float = 0.95) -> ChainEstimate:
-    """Count the transitions in one sequence of labels, or in a list of sequences. Eager.
+    """Count the transitions in one sequence of labels, or a list or dictionary of them. Eager.
 
     Labels are numbers or text. No transition joins two sequences, or spans a missing label (None
     or NaN). The intervals are those of Clopper and Pearson for each row's number of visits; as
@@ -54,78 +54,81 @@ def estimate_chain(sequences: Iterable[Any], level: float = 0.95) -> ChainEstima
         >>> estimate.labels, estimate.counts.tolist()
         (('dry', 'wet'), [[1, 2], [1, 0]])
     """
-    return estimate_from_codes(*encode_labels(sequences), level)
-
-
-def estimate_from_codes(
-    labels: tuple[Hashable, ...], codes: np.ndarray, level: float
-) -> ChainEstimate:
     level = float(parameter(level, "level", above=0, below=1))
-    size = len(labels)
-    moves = (codes[:-1] * size + codes[1:])[(codes[:-1] >= 0) & (codes[1:] >= 0)]
-    if not len(moves):
+    return dense_estimate(count_transitions(*encode_labels(sequences)), level)
+
+
+class Tally(NamedTuple):
+    """The transitions that occur, each with its count, and how often each label does."""
+
+    labels: tuple[Hashable, ...]
+    counts: sparse.csr_array
+    frequencies: Float[np.ndarray, " N"]
+
+    @property
+    def visits(self) -> Int[np.ndarray, " N"]:
+        """How often each label was followed by any."""
+        return self.counts.sum(axis=1)
+
+    @property
+    def unobserved(self) -> tuple[Hashable, ...]:
+        """The labels that nothing ever followed."""
+        return tuple(self.labels[row] for row in np.flatnonzero(self.visits == 0))
+
+    def matrix(self) -> sparse.csr_array:
+        """The maximum-likelihood matrix, with the frequencies in the unobserved rows."""
+        shares = self.counts.astype(np.float64)
+        shares.data /= np.repeat(self.visits, np.diff(shares.indptr))
+        is_empty = sparse.csr_array((self.visits == 0)[:, None].astype(np.float64))
+        return shares + is_empty @ sparse.csr_array(self.frequencies[None])
+
+
+def count_transitions(labels: tuple[Hashable, ...], codes: Int[np.ndarray, " n"]) -> Tally:
+    """The tally of the codes of `encode_labels`, with a warning for unobserved rows."""
+    size, is_move = len(labels), (codes[:-1] >= 0) & (codes[1:] >= 0)
+    if not is_move.any():
         raise ValueError("Estimating a chain needs at least two labels in a row, but none are.")
-    counts = np.bincount(moves, minlength=size**2).reshape(size, size)
-    visits = counts.sum(axis=1, keepdims=True)
-    unobserved = tuple(labels[row] for row in np.flatnonzero(visits == 0))
-    if unobserved:
+    moves = (codes[:-1][is_move], codes[1:][is_move])
+    counts = sparse.csr_array((np.ones(len(moves[0]), np.int64), moves), (size, size))
+    occurrences = np.bincount(codes[codes >= 0])
+    tally = Tally(labels, counts, occurrences / occurrences.sum())
+    if unobserved := tally.unobserved:
         warnings.warn(
             f"Nothing ever follows {', '.join(map(repr, unobserved[:5]))}, so {len(unobserved)} of "
             f"{size} rows are unobserved. They are filled with the labels' overall frequencies.",
             stacklevel=3,
         )
-    weights = np.where(visits > 0, counts, np.bincount(codes[codes >= 0]))
-    states = labels if all(isinstance(label, numbers.Real) for label in labels) else None
-    chain = FiniteChain(weights / weights.sum(axis=1, keepdims=True), states, is_estimate=True)
+    return tally
+
+
+def clopper_pearson(
+    counts: Int[np.ndarray, " k"], visits: Int[np.ndarray, " k"], level: float
+) -> Float[np.ndarray, "2 k"]:
+    """The lower and upper ends of the interval for each binomial probability."""
     tail, others = (1 - level) / 2, visits - counts
     lower = np.where(counts > 0, betaincinv(np.maximum(counts, 1), others + 1, tail), 0)
     upper = np.where(others > 0, betaincinv(counts + 1, np.maximum(others, 1), 1 - tail), 1)
-    return ChainEstimate(labels, counts, chain, lower, upper, level, unobserved)
+    return np.stack([lower, upper])
 
 
-def encode_labels(sequences: Iterable[Any]) -> tuple[tuple[Hashable, ...], np.ndarray]:
-    """The sorted labels, and each item's index among them, with -1 at every break."""
-    items = _as_list(sequences)
-    several = bool(items) and all(_is_sequence(item) for item in items)
-    runs = [_as_list(item) for item in items] if several else [items]
+def dense_estimate(tally: Tally, level: float) -> ChainEstimate:
+    """The estimate with an entry for every pair of labels."""
+    seen, visits, size = tally.counts.tocoo(), tally.visits, len(tally.labels)
+    # The transitions that never occur share one interval in each row.
+    ends = np.repeat(clopper_pearson(0 * visits, visits, level)[:, :, None], size, axis=2)
+    ends[:, seen.row, seen.col] = clopper_pearson(seen.data, visits[seen.row], level)
+    chain = FiniteChain(tally.matrix().toarray(), _as_states(tally.labels), is_estimate=True)
+    return ChainEstimate(
+        tally.labels, seen.toarray(), chain, ends[0], ends[1], level, tally.unobserved
+    )
+
+
+def _as_states(labels: tuple[Hashable, ...]) -> tuple[Hashable, ...] | None:
+    """The labels, if they are numbers that stay apart as floats."""
+    if not all(isinstance(label, numbers.Real) for label in labels):
+        return None
     try:
-        distinct = set().union(*runs)
-    except TypeError:
-        raise ValueError("A label must be a number or text, but some are sequences.") from None
-    labels = tuple(sorted((label for label in distinct if not _is_missing(label)), key=_sort_key))
-    if len(labels) > _MOST_LABELS:
-        raise ValueError(
-            f"There are {len(labels)} distinct labels, more than the limit of {_MOST_LABELS}. If "
-            "they are measurements, group them into classes first."
-        )
-    index = {label: row for row, label in enumerate(labels)}
-    codes = np.array([index.get(item, -1) for run in runs for item in (*run, None)], np.int64)
-    if num_missing := np.count_nonzero(codes < 0) - len(runs):
-        warnings.warn(
-            f"{num_missing} labels are missing; transitions to and from them are not counted.",
-            stacklevel=3,
-        )
-    return labels, codes
-
-
-def _as_list(items: Any) -> list[Any]:
-    if not isinstance(items, Iterable):
-        raise ValueError(f"Expected a sequence of labels, or a list of them, but got {items!r}.")
-    return items.tolist() if hasattr(items, "tolist") else list(items)
-
-
-def _is_sequence(item: Any) -> bool:
-    return isinstance(item, list | tuple | range) or getattr(item, "ndim", 0) > 0
-
-
-def _is_missing(label: Any) -> bool:
-    # NaN differs from itself, and pandas' NA does not even compare to a truth value.
-    same = label == label
-    return label is None or not isinstance(same, bool | np.bool_) or not same
-
-
-def _sort_key(label: Any) -> tuple[Any, ...]:
-    if isinstance(label, numbers.Real):
-        return (0, label)
-    parts = re.split(r"(\d+)", str(label))
-    return (1, [int(part) if place % 2 else part for place, part in enumerate(parts)], str(label))
+        as_states(labels, len(labels))
+    except (ValueError, OverflowError):
+        return None
+    return labels

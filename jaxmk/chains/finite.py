@@ -8,16 +8,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from scipy import sparse
 
 from .._core.arrays import Data, as_float, namespace
 from .._core.linalg import matmul
-from .._core.parameters import count, parameter
+from .._core.memory import require_memory
+from .._core.parameters import parameter
+from .._core.sizes import limited_count, sample_count
 from .._core.tracing import is_traced
-from . import mixing, spectra, structure
+from . import graphs, mixing, spectra, structure
 from .base import AbstractChain, GeometricRate, Scalar, is_stationary
 from .draws import draw, open_uniform
 from .states import as_laws, as_states, as_transition_matrix, locate
 
+_LONGEST_HORIZON = 10**6
+_LONGEST_STRIDE = 2**64
 _SEVERAL_LAWS = (
     "The chain has several closed classes, so it has more than one stationary law. "
     "stationary_distributions() lists them."
@@ -111,7 +116,7 @@ class FiniteChain(AbstractChain):
 
     def sample_stationary(self, key: PRNGKeyArray, num_samples: int) -> Array:
         law = self.stationary_distribution()
-        uniforms = open_uniform(key, (count(num_samples, "num_samples"),), law.dtype)
+        uniforms = open_uniform(key, (sample_count(num_samples),), law.dtype)
         return jnp.asarray(self.states)[draw(law, uniforms)]
 
     def stationary_distribution(self, throw: bool = True) -> Float[Array, " N"]:
@@ -133,7 +138,7 @@ class FiniteChain(AbstractChain):
 
     def communicating_classes(self) -> list[np.ndarray]:
         """The row indices in each set of states that lead to each other. Eager."""
-        return structure.communicating_classes(self._matrix)
+        return graphs.communicating_classes(sparse.csr_array(np.asarray(self.transition_matrix)))
 
     def is_irreducible(self) -> Bool[Array, ""]:
         """Whether every state leads to every other."""
@@ -220,7 +225,9 @@ class FiniteChain(AbstractChain):
         longer horizon can only matter for a chain that has hardly begun to mix by then. Where the
         least product has rate 1 although the chain mixes, the least Σ scale · rateⁿ is taken.
         """
-        return mixing.tv_rate(*self._long_run(), count(horizon, "horizon", at_least=2))
+        return mixing.tv_rate(
+            *self._long_run(), limited_count(horizon, "horizon", _LONGEST_HORIZON, at_least=2)
+        )
 
     def wasserstein_contraction(self) -> Scalar:
         if self.states.ndim > 1:
@@ -238,12 +245,13 @@ class FiniteChain(AbstractChain):
 
     def skeleton(self, stride: int) -> "FiniteChain":
         """The chain of every `stride`-th state."""
-        matrix = mixing.power(self._matrix, count(stride, "stride"))
+        matrix = mixing.power(self._matrix, limited_count(stride, "stride", _LONGEST_STRIDE))
         return FiniteChain(matrix, self.states, is_estimate=self.is_estimate)
 
     def pair_chain(self) -> "FiniteChain":
         """The chain of next-state samples (X_t, X_t+1). The pair of rows (i, j) is row i N + j."""
         size, xp = self.num_states, namespace(self)
+        require_memory(25 * size**4, f"The chain of {size**2:,} pairs", "Use fewer states.")
         first, second = np.divmod(np.arange(size**2), size)
         follows = second[:, None] == first[None, :]
         matrix = xp.where(follows, self.transition_matrix.reshape(1, -1), 0)

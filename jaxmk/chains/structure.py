@@ -2,7 +2,6 @@
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from .._core.linalg import matmul
@@ -35,13 +34,6 @@ def _class_roots(matrix: Matrix) -> tuple[Relation, Bool[Array, " n"]]:
 def closed_class_roots(matrix: Matrix) -> Bool[Array, " n"]:
     """Marks the first state of each closed class."""
     return _class_roots(matrix)[1]
-
-
-def communicating_classes(matrix: Matrix) -> list[np.ndarray]:
-    """The indices in each class, in the order of their first states."""
-    leads = np.asarray(reachable(matrix))
-    first = (leads & leads.T).argmax(axis=1)
-    return [np.flatnonzero(first == root) for root in np.unique(first)]
 
 
 @jax.jit

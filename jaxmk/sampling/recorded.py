@@ -9,9 +9,12 @@ import numpy as np
 
 from .._core.arrays import Data, namespace
 from .._core.parameters import count
+from .._core.sizes import limited_count
 from .._core.tracing import is_traced
 from ..chains import decorrelation_lag
 from .windows import Samples, as_path, as_paths, without_missing
+
+MAX_SPACING = 10**9  # steps are counted in 32 bits
 
 
 def diagonal_from_paths(paths: Any) -> Samples:
@@ -64,7 +67,11 @@ def skeleton_from_path(path: Any, stride: int | None = None, offset: int = 0) ->
         offset: The time of the first pair, below `stride`.
     """
     values = as_path(path, "path")
-    stride = _automatic_lag(values) + 1 if stride is None else count(stride, "stride")
+    stride = (
+        _automatic_lag(values) + 1
+        if stride is None
+        else limited_count(stride, "stride", MAX_SPACING)
+    )
     return _pairs_at(values, np.arange(checked_offset(offset, stride), len(values) - 1, stride))
 
 
@@ -75,8 +82,10 @@ def blocks_from_path(path: Any, block_length: int | None = None, gap: int | None
     """
     values = as_path(path, "path")
     lag = _automatic_lag(values) if None in (block_length, gap) else None
-    length = count(lag if block_length is None else block_length, "block_length")
-    skipped = count(lag if gap is None else gap, "gap", at_least=0)
+    length = limited_count(
+        lag if block_length is None else block_length, "block_length", MAX_SPACING
+    )
+    skipped = limited_count(lag if gap is None else gap, "gap", MAX_SPACING, at_least=0)
     times = np.arange(len(values) - 1)
     return _pairs_at(values, times[times % (length + skipped) < length])
 

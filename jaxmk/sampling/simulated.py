@@ -4,6 +4,7 @@ Each takes a start as `simulate` does, and returns floating x and y of shape (nu
 (num_samples, d). Memory is of the order of the result, however many steps are taken.
 """
 
+import math
 from typing import Any, TypeAlias
 
 import jax
@@ -13,14 +14,16 @@ from jaxtyping import Array, PRNGKeyArray
 
 from .._core.linalg import matmul
 from .._core.parameters import count
+from .._core.sizes import limited_count, sample_count
 from .._core.tracing import compiled
 from ..chains import AbstractChain, FiniteChain
 from ..chains.draws import open_uniform, thresholds
 from ..chains.simulation import Start, Walker, resolve_start
-from .recorded import checked_offset
+from .recorded import MAX_SPACING, checked_offset
 
 Pairs: TypeAlias = tuple[Array, Array]
 
+_MOST_STEPS = 10**12
 _STEPS_PER_CHUNK = 16384
 _LEAST_STAGE = 512
 _MOST_STAGES = 4
@@ -36,7 +39,7 @@ def trajectory(
 ) -> Pairs:
     """Sample t is (X_t, X_t+1) of one path: one step for each sample, and the most dependence."""
     start = resolve_start(chain, x0, start_distribution)
-    return _trajectory(key, chain, start, count(num_samples, "num_samples"))
+    return _trajectory(key, chain, start, _size(num_samples, chain))
 
 
 def diagonal(
@@ -58,7 +61,9 @@ def diagonal(
     """
     start = resolve_start(chain, x0, start_distribution)
     law = _start_law(chain, x0, start_distribution)
-    return _diagonal(key, chain, start, law, count(num_samples, "num_samples"))
+    size = _size(num_samples, chain)
+    _refuse_long(size if law is not None else size**2 // 2)
+    return _diagonal(key, chain, start, law, size)
 
 
 def capped(
@@ -75,8 +80,10 @@ def capped(
     T samples from n paths are within (T - n) β(n - 1) of independent ones in total variation.
     """
     start = resolve_start(chain, x0, start_distribution)
-    size = count(num_samples, "num_samples")
-    return _capped(key, chain, start, size, min(count(num_paths, "num_paths"), size))
+    size = _size(num_samples, chain)
+    num_paths = min(count(num_paths, "num_paths"), size)
+    _refuse_long(size * num_paths)
+    return _capped(key, chain, start, size, num_paths)
 
 
 def skeleton(
@@ -94,7 +101,8 @@ def skeleton(
     T samples are within (T - 1) β(stride - 1) of independent ones in total variation.
     """
     start = resolve_start(chain, x0, start_distribution)
-    size, stride = count(num_samples, "num_samples"), count(stride, "stride")
+    size, stride = _size(num_samples, chain), limited_count(stride, "stride", MAX_SPACING)
+    _refuse_long(size * stride)
     return _blocks(key, chain, start, size, 1, stride - 1, checked_offset(offset, stride))
 
 
@@ -114,14 +122,29 @@ def blocks(
     stay dependent.
     """
     start = resolve_start(chain, x0, start_distribution)
-    size, length = count(num_samples, "num_samples"), count(block_length, "block_length")
-    return _blocks(key, chain, start, size, min(length, size), count(gap, "gap", at_least=0), 0)
+    size, length = _size(num_samples, chain), count(block_length, "block_length")
+    gap = limited_count(gap, "gap", MAX_SPACING, at_least=0)
+    _refuse_long(size + -(-size // length) * gap)
+    return _blocks(key, chain, start, size, min(length, size), gap, 0)
 
 
 def independent(key: PRNGKeyArray, chain: AbstractChain, num_samples: int) -> Pairs:
     """Independent pairs (X, X') with X from the stationary law, to compare other schemes with."""
     start = resolve_start(chain, None, "stationary")
-    return _independent(key, chain, start, count(num_samples, "num_samples"))
+    return _independent(key, chain, start, _size(num_samples, chain))
+
+
+def _size(num_samples: int | None, chain: AbstractChain) -> int:
+    # The state's shape is not known before tracing, so the noise's stands for it.
+    return sample_count(num_samples, 3 * math.prod(chain.noise_shape))
+
+
+def _refuse_long(num_steps: int) -> None:
+    if num_steps > _MOST_STEPS:
+        raise ValueError(
+            f"These samples take {num_steps:.2g} steps of the chain, past the limit of "
+            f"{_MOST_STEPS:.0g}. Draw fewer, or space them more closely."
+        )
 
 
 def _start_law(chain: AbstractChain, x0: Any, start_distribution: Any) -> Array | None:

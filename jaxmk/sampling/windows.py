@@ -1,12 +1,13 @@
 """Consecutive transitions of recorded paths, with lags and a horizon."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from .._core.arrays import Data, as_float, namespace
+from .._core.memory import require_memory
 from .._core.parameters import count
 from .._core.tracing import is_traced
 
@@ -40,7 +41,7 @@ def pooled_transitions(paths: Any, lags: int = 1, horizon: int = 1) -> Samples:
     """The `transitions` of several paths, one path after another. No pair spans two paths.
 
     Args:
-        paths: A list of paths of any lengths, or an array with one path in each row.
+        paths: A list or dictionary of paths of any lengths, or an array with one path in each row.
         lags: The number of states in each input.
         horizon: The number of steps from the newest of them to the target.
     """
@@ -55,6 +56,8 @@ def _pooled(paths: list[Data], lags: int, horizon: int) -> Samples:
             f"No pairs remain: lags={lags} and horizon={horizon} need {lags + horizon} states in a "
             f"row, but the longest path has {max(map(len, paths))}."
         )
+    num_bytes = sum(path[lags + horizon - 1 :].nbytes for path in long_enough) * lags
+    require_memory(2 * num_bytes, f"Joining {lags:,} lags", "Use fewer lags or shorter paths.")
     xp = namespace(paths)
     x = xp.concatenate([_lagged(path[:-horizon], lags) for path in long_enough])
     y = xp.concatenate([path[lags + horizon - 1 :] for path in long_enough])
@@ -86,6 +89,8 @@ def as_paths(paths: Any) -> list[Data]:
     """Paths with states of one shape and dtype."""
     if hasattr(paths, "columns"):
         raise ValueError("paths is a table, whose rows or columns could be meant: pass a list.")
+    if isinstance(paths, Mapping):
+        paths = paths.values()
     if hasattr(paths, "ndim") and paths.ndim > 1:
         paths = as_float(paths, "paths")
     if not isinstance(paths, Iterable) or not (items := list(paths)):

@@ -85,3 +85,34 @@ def test_decorrelation_lag_sees_dependence_in_the_mean_and_in_the_spread():
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+RUNS = {"first": ["dry", "dry", "wet", "dry"], "second": ["wet", "wet", "wet", "dry"]}
+
+
+@pytest.mark.parametrize(
+    "contain", [dict, dict.values, pd.Series, lambda runs: map(iter, runs.values())]
+)
+def test_sequences_may_come_in_any_container(contain):
+    assert estimate_chain(contain(RUNS)).counts.tolist() == [[1, 1], [2, 2]]
+
+
+@pytest.mark.parametrize("labels", [pd.DataFrame(RUNS), {"dry", "wet"}, {1: "dry", 2: "wet"}])
+def test_a_container_without_one_order_is_refused(labels):
+    with pytest.raises(ValueError, match="list"):
+        estimate_chain(labels)
+
+
+@pytest.mark.parametrize(
+    ("low", "x64"), [(2**53, True), (2**24, False), (10**400, True)], ids=["53", "24", "huge"]
+)
+def test_large_labels_stay_apart(low, x64):
+    with jax.enable_x64(x64):
+        estimate = estimate_chain([low, low + 1, low + 1, low])
+    assert (estimate.labels, estimate.counts.tolist()) == ((low, low + 1), [[0, 1], [1, 1]])
+
+
+@pytest.mark.parametrize("twins", [("Sunny", "SUNNY"), ("Caf\u00e9", "Cafe\u0301"), (1, "1")])
+def test_two_spellings_are_reported(twins):
+    with pytest.warns(UserWarning, match="count as different states"):
+        estimate_chain(2 * twins)

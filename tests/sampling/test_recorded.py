@@ -91,3 +91,8 @@ def test_automatic_spacing_removes_most_of_the_correlation():
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_paths_may_come_by_name():
+    x, y = sampling.pooled_transitions({(1, 2): [0, 5, 6], (3, 4): [9, 8]})
+    assert (x.tolist(), y.tolist()) == ([0, 5, 9], [5, 6, 8])

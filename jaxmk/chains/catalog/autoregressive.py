@@ -13,11 +13,12 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from scipy.special import roots_hermitenorm
 
 from ..._core.linalg import inverse_cholesky, matmul, safe_sqrt
-from ..._core.parameters import Parameter, count, parameter
+from ..._core.parameters import Parameter, parameter
+from ..._core.sizes import sample_count
 from ..._core.tracing import is_traced
 from ..base import Scalar
 from ..spectra import squared_norm
-from .system import NonUniformSystem, real, real_steps, uniform_quadrature
+from .system import NonUniformSystem, point_count, real, real_steps, uniform_quadrature
 
 _DOUBLINGS = 48
 
@@ -63,11 +64,11 @@ class Autoregression(NonUniformSystem):
         return real(self.noise)
 
     def stationary_quadrature(self, num_points: int = 64) -> tuple[Array, Array]:
-        nodes, weights = _normal_quadrature(count(num_points, "num_points"))
+        nodes, weights = _normal_quadrature(point_count(num_points))
         return self._spread * real(nodes), real(weights)
 
     def sample_stationary(self, key: PRNGKeyArray, num_samples: int) -> Array:
-        return self._spread * jax.random.normal(key, (count(num_samples, "num_samples"),))
+        return self._spread * jax.random.normal(key, (sample_count(num_samples),))
 
     def _distance(self, steps: Array, start: Array | None) -> Array:
         if start is None:
@@ -175,7 +176,7 @@ class VectorAutoregression(NonUniformSystem):
 
     def stationary_quadrature(self, num_points: int = 64) -> tuple[Array, Array]:
         (size,) = self.noise_shape
-        per_axis = max(2, round(count(num_points, "num_points") ** (1 / size)))
+        per_axis = max(2, round(point_count(num_points) ** (1 / size)))
         if per_axis**size > 16 * max(num_points, 256):
             raise self._unknown(f"integral over {size} dimensions, on so few points,")
         nodes, weights = _normal_quadrature(per_axis)
@@ -183,7 +184,7 @@ class VectorAutoregression(NonUniformSystem):
         return self._from_standard(real(nodes[grid])), real(weights[grid].prod(axis=1))
 
     def sample_stationary(self, key: PRNGKeyArray, num_samples: int) -> Array:
-        shape = (count(num_samples, "num_samples"), *self.noise_shape)
+        shape = (sample_count(num_samples, self.noise_shape[0]), *self.noise_shape)
         return self._from_standard(jax.random.normal(key, shape))
 
     def _distance(self, steps: Array, start: Array | None) -> Array:

@@ -8,7 +8,8 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
 
-from ..._core.parameters import Parameter, count, parameter
+from ..._core.parameters import Parameter, parameter
+from ..._core.sizes import sample_count
 from ..base import GeometricRate, Scalar
 from ..finite import FiniteChain
 from .system import NonUniformSystem, System, real, real_steps, uniform_quadrature
@@ -54,7 +55,7 @@ class Bilinear(System):
         return uniform_quadrature(-1, 1, num_points)
 
     def sample_stationary(self, key: PRNGKeyArray, num_samples: int) -> Array:
-        return jax.random.uniform(key, (count(num_samples, "num_samples"),), minval=-1, maxval=1)
+        return jax.random.uniform(key, (sample_count(num_samples),), minval=-1, maxval=1)
 
     def quadrature_chain(self) -> FiniteChain:
         """A chain on the four Gauss-Lobatto nodes that has the same moments up to degree four.
@@ -127,7 +128,7 @@ class Halving(NonUniformSystem):
         return uniform_quadrature(0, 1, num_points)
 
     def sample_stationary(self, key: PRNGKeyArray, num_samples: int) -> Array:
-        return jax.random.uniform(key, (count(num_samples, "num_samples"),))
+        return jax.random.uniform(key, (sample_count(num_samples),))
 
     def _distance(self, steps: Array, start: Array | None) -> Array:
         return jnp.ones_like(steps)

@@ -10,9 +10,12 @@ from jax.typing import ArrayLike
 from jaxtyping import Array
 
 from ..._core.arrays import Data, as_rows, default_float, require_finite
-from ..._core.parameters import count
+from ..._core.sizes import limited_count
 from ..._core.tracing import compiled, is_traced
 from ..base import AbstractChain, GeometricRate, Scalar, as_steps, is_stationary
+
+_MOST_POINTS = 10**6
+_MOST_LEGENDRE_POINTS = 10_000  # they come from a dense eigenproblem
 
 
 class System(AbstractChain):
@@ -115,7 +118,13 @@ def real_steps(n: Any) -> Array:
     return real(as_steps(n).astype(default_float()))
 
 
+def point_count(num_points: int) -> int:
+    """The size of a quadrature rule, within its limit."""
+    return limited_count(num_points, "num_points", _MOST_POINTS)
+
+
 def uniform_quadrature(low: float, high: float, num_points: int) -> tuple[Array, Array]:
     """Gauss-Legendre points and weights for the uniform law on an interval."""
-    nodes, weights = np.polynomial.legendre.leggauss(count(num_points, "num_points"))
+    size = limited_count(num_points, "num_points", _MOST_LEGENDRE_POINTS)
+    nodes, weights = np.polynomial.legendre.leggauss(size)
     return real(low + (high - low) * (nodes + 1) / 2), real(weights / 2)

@@ -1,0 +1,83 @@
+"""Sequences of labels, in any container, as integer codes."""
+
+import numbers
+import re
+import warnings
+from collections.abc import Hashable, Iterable, Mapping, MappingView
+from collections.abc import Set as AbstractSet
+from typing import Any
+
+import numpy as np
+from jaxtyping import Int
+
+from .._core.text import warn_of_spellings
+
+_MOST_LABELS = 5000
+
+
+def encode_labels(sequences: Iterable[Any]) -> tuple[tuple[Hashable, ...], Int[np.ndarray, " n"]]:
+    """The sorted labels, and each item's index among them, with -1 at every break."""
+    runs = _runs(sequences)
+    try:
+        distinct = set().union(*runs)
+    except TypeError:
+        raise ValueError("A label must be a number or text, but some are sequences.") from None
+    present = [label for label in distinct if not _is_missing(label)]
+    if len(present) > _MOST_LABELS:
+        raise ValueError(
+            f"There are {len(present)} distinct labels, more than the limit of {_MOST_LABELS}. If "
+            "they are measurements, group them into classes first."
+        )
+    labels = tuple(sorted(present, key=_sort_key))
+    warn_of_spellings(labels)
+    index = {label: row for row, label in enumerate(labels)}
+    codes = np.array([index.get(item, -1) for run in runs for item in (*run, None)], np.int64)
+    if num_missing := np.count_nonzero(codes < 0) - len(runs):
+        warnings.warn(
+            f"{num_missing} labels are missing; transitions to and from them are not counted.",
+            stacklevel=3,
+        )
+    return labels, codes
+
+
+def _runs(sequences: Iterable[Any]) -> list[list[Any]]:
+    if isinstance(sequences, Mapping):
+        if not all(map(_is_sequence, sequences.values())):
+            raise ValueError(
+                "A dictionary must hold one sequence of labels under each name. If its values are "
+                "the labels of one sequence, pass list(labels.values())."
+            )
+        return [_as_list(run) for run in sequences.values()]
+    items = _as_list(sequences)
+    several = bool(items) and all(map(_is_sequence, items))
+    return [_as_list(item) for item in items] if several else [items]
+
+
+def _as_list(items: Any) -> list[Any]:
+    if not isinstance(items, Iterable):
+        raise ValueError(f"Expected a sequence of labels, or a list of them, but got {items!r}.")
+    # Iterating over these gives names, or the labels in no order.
+    if hasattr(items, "columns"):
+        raise ValueError("A table's rows or columns could be meant: pass a column, or a list.")
+    if isinstance(items, Mapping | AbstractSet) and not isinstance(items, MappingView):
+        raise ValueError(f"A sequence of labels must be a list, but is a {type(items).__name__}.")
+    return items.tolist() if hasattr(items, "tolist") else list(items)
+
+
+def _is_sequence(item: object) -> bool:
+    if isinstance(item, str | bytes | int | float | frozenset):
+        return False
+    return isinstance(item, Iterable) and getattr(item, "ndim", 1) > 0
+
+
+def _is_missing(label: Any) -> bool:
+    # NaN differs from itself, and pandas' NA does not even compare to a truth value.
+    same = label == label
+    return label is None or not isinstance(same, bool | np.bool_) or not same
+
+
+def _sort_key(label: Any) -> tuple[Any, ...]:
+    if isinstance(label, numbers.Real):
+        return (0, label)
+    parts = re.split(r"(\d+)", str(label))
+    return (1, [int(part) if place % 2 else part for place, part in enumerate(parts)], str(label))
