@@ -12,20 +12,25 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from .._core.arrays import Data, as_float, as_rows, default_float, require_finite
-from .._core.linalg import inverse_cholesky, matmul
-from .._core.storable import Storable
+from .._core.linalg import matmul
+from .._core.memory import require_memory
+from .._core.sizes import limited_count
+from .._core.storable import Storable, with_fields
 from .._core.tracing import is_traced, results_are_traced
+from .factors import Factors, factorize, innovations, off_the_boundary
 from .moments import ConditionalMoments, positive_part
 from .regression import on_host
 
 _NODES_PER_AXIS = {1: 15, 2: 5, 3: 3}
+_WIDEST_PRIOR = 1e24
+_MOST_COORDINATES = 2000
 
 
 class Gaussian(NamedTuple):
     """A belief about the state."""
 
-    mean: Any  # (d,)
-    covariance: Any  # (d, d)
+    mean: Float[Array, " d"]
+    factors: Factors
 
 
 class FilterResult(NamedTuple):
@@ -114,57 +119,75 @@ def _quadrature(size: int) -> tuple[np.ndarray, np.ndarray]:
     return np.array(list(product(nodes, repeat=size))), products
 
 
-def _sandwich(outer: Array, inner: Array) -> Array:
-    return matmul(matmul(outer, inner), outer.T)
-
-
 def _advance(transition: LinearTransition | ConditionalMoments, belief: Gaussian) -> Gaussian:
+    size = len(belief.mean)
+    identity = jnp.eye(size, dtype=belief.mean.dtype)
     if isinstance(transition, LinearTransition):
         mean = matmul(transition.matrix, belief.mean) + transition.offset
-        spread = _sandwich(jnp.asarray(transition.matrix), belief.covariance)
-        return Gaussian(mean, spread + transition.covariance)
-    size = len(belief.mean)
+        rows = jnp.hstack([matmul(transition.matrix, belief.factors.lower), identity])
+        noise = jnp.asarray(transition.covariance, rows.dtype)
+        return Gaussian(mean, factorize(rows, belief.factors.diagonal, noise))
     nodes, weights = _quadrature(size)
-    values, vectors = jnp.linalg.eigh(belief.covariance)
+    values, vectors = jnp.linalg.eigh(belief.factors.covariance())
     points = belief.mean[None] + matmul(nodes * jnp.sqrt(jnp.maximum(values, 0))[None], vectors.T)
     means, powers = (
         part.model.predict(points) + part.center[None]
         for part in (transition._mean, transition._powers)
     )
-    noise = positive_part(powers[:, : size**2].reshape(-1, size, size))
-    mean = matmul(weights, means)
-    deviations = means - mean[None]
-    spread = matmul(deviations.T * weights[None], deviations)
-    return Gaussian(mean, spread + (weights[:, None, None] * noise).sum(axis=0))
+    noises = positive_part(powers[:, : size**2].reshape(-1, size, size))
+    mean, noise = matmul(weights, means), (weights[:, None, None] * noises).sum(axis=0)
+    rows = jnp.hstack([(means - mean[None]).T, identity])
+    return Gaussian(mean, factorize(rows, jnp.asarray(weights), noise))
 
 
 def _observe(belief: Gaussian, value: Array, matrix: Array, noise: Array) -> tuple[Gaussian, Array]:
     # A missing value becomes a measurement of nothing, with unit noise and no surprise.
-    seen = ~jnp.isnan(value)
+    seen, width = ~jnp.isnan(value), len(value)
     matrix = jnp.where(seen[:, None], matrix, 0)
-    noise = jnp.where(seen[:, None] & seen[None], noise, jnp.eye(len(value), dtype=value.dtype))
-    surprise = jnp.where(seen, value, 0) - matmul(matrix, belief.mean)
-    whitening = inverse_cholesky(_sandwich(matrix, belief.covariance) + noise)
-    gain = matmul(matmul(whitening, matmul(matrix, belief.covariance)).T, whitening)
-    # Joseph's form: a sum of two definite terms, where the usual one is a difference.
-    kept = jnp.eye(len(belief.mean), dtype=value.dtype) - matmul(gain, matrix)
-    covariance = _sandwich(kept, belief.covariance) + _sandwich(gain, noise)
-    terms = jnp.log(jnp.diag(whitening)) - matmul(whitening, surprise) ** 2 / 2
-    log_density = jnp.where(seen, terms - math.log(2 * math.pi) / 2, 0).sum()
-    mean = belief.mean + matmul(gain, surprise)
-    return Gaussian(mean, (covariance + covariance.T) / 2), log_density
+    noise = jnp.where(seen[:, None] & seen[None], noise, jnp.eye(width, dtype=value.dtype))
+    # In the factors of (observation, state), the last block is the state given the observation.
+    loadings = jnp.vstack([matmul(matrix, belief.factors.lower), belief.factors.lower])
+    rows = jnp.hstack([loadings, jnp.eye(len(loadings), width, dtype=value.dtype)])
+    lower, diagonal = factorize(rows, belief.factors.diagonal, noise)
+    error = jnp.where(seen, value, 0) - matmul(matrix, belief.mean)
+    surprise = innovations(lower[:width, :width], error)
+    variances = diagonal[:width]
+    terms = jnp.log(2 * math.pi * variances) + surprise**2 / variances
+    mean = belief.mean + matmul(lower[width:, :width], surprise)
+    mean = jnp.where((variances > 0).all(), mean, jnp.nan)
+    filtered = Gaussian(mean, Factors(lower[width:, width:], diagonal[width:]))
+    return filtered, -jnp.where(seen, terms, 0).sum() / 2
 
 
 @eqx.filter_jit
 def _run(
-    transition: Any, observations: Array, matrix: Array, noise: Array, start: Gaussian
+    transition: LinearTransition | ConditionalMoments,
+    observations: Array,
+    matrix: Array,
+    noise: Array,
+    mean: Array,
+    covariance: Array,
 ) -> FilterResult:
-    def step(predicted: Gaussian, value: Array) -> tuple[Gaussian, tuple[Array, ...]]:
+    def step(predicted: Gaussian, value: Array) -> tuple[Gaussian, FilterResult]:
         filtered, log_density = _observe(predicted, value, matrix, noise)
-        return _advance(transition, filtered), (*filtered, *predicted, log_density)
+        after, before = ((law.mean, law.factors.covariance()) for law in (filtered, predicted))
+        return _advance(transition, filtered), FilterResult(*after, *before, log_density)
 
-    result = FilterResult(*jax.lax.scan(step, start, observations)[1])
+    start = Gaussian(mean, factorize(jnp.eye(len(mean), dtype=mean.dtype), mean[:0], covariance))
+    result = jax.lax.scan(step, start, observations)[1]
     return result._replace(log_likelihood=result.log_likelihood.sum())
+
+
+def _refuse_too_wide(prior: Data, matrix: Data, noise: Data) -> None:
+    """The factors resolve variances that differ by about the square of what float64 does."""
+    if is_traced(prior, matrix, noise):
+        return
+    seen, variances = np.abs(matrix) ** 2 @ np.diag(prior), np.diag(noise)
+    if ((variances > 0) & (seen > _WIDEST_PRIOR * variances)).any():
+        raise ValueError(
+            f"initial_covariance is more than {_WIDEST_PRIOR:g} times observation_covariance, too "
+            "wide for float64. Make it smaller: 1e12 times already says that nothing is known."
+        )
 
 
 def kalman_filter(
@@ -180,7 +203,8 @@ def kalman_filter(
 
     With a `LinearTransition` this is the exact filter, and it also works under `jit`, `vmap` and
     `grad`. With learned moments, each prediction is the Gaussian with the mean and covariance
-    that they imply, found by quadrature.
+    that they imply, found by quadrature. Covariances are carried as L D Lᵀ, so a very wide prior
+    costs no accuracy.
 
     Args:
         transition: A `LinearTransition`, or the result of `fit_moments` on pairs of states.
@@ -208,18 +232,25 @@ def kalman_filter(
             f"The state has {size} coordinates but each observation {width}. Give an "
             f"observation_matrix of shape {(width, size)}."
         )
+    limited_count(max(size, width), "The size of a state or an observation", _MOST_COORDINATES)
+    task = f"Filtering {len(values):,} states of {size:,} coordinates"
+    require_memory(16 * len(values) * size * (size + 1), task, "Filter the rows in pieces.")
     matrix = 1.0 if observation_matrix is None else observation_matrix
     problem: tuple[Any, ...] = (
         values,
         _checked(matrix, "observation_matrix", (width, size)),
         _covariance(observation_covariance, "observation_covariance", width),
-        Gaussian(
-            _checked(initial_mean, "initial_mean", (size,)),
-            _covariance(initial_covariance, "initial_covariance", size),
-        ),
+        _checked(initial_mean, "initial_mean", (size,)),
+        _covariance(initial_covariance, "initial_covariance", size),
     )
+    _refuse_too_wide(problem[4], problem[1], problem[2])
     if results_are_traced(transition, problem):
-        return _run(transition, *jax.tree.map(lambda a: jnp.asarray(a, default_float()), problem))
+        arrays = [jnp.asarray(array, default_float()) for array in problem]
+        arrays[-1] = off_the_boundary(arrays[-1])
+        if isinstance(transition, LinearTransition):
+            noise = off_the_boundary(jnp.asarray(transition.covariance, default_float()))
+            transition = with_fields(transition, covariance=noise)
+        return _run(transition, *arrays)
     with jax.enable_x64(True):
         result = on_host(_run(transition, *problem))
     if (failed := ~np.isfinite(result.mean).all(axis=1)).any():

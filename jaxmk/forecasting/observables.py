@@ -1,14 +1,16 @@
 """E[g(X') | x] for any observable g, and the probabilities of finitely many next states."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import equinox as eqx
 import jax
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Float
+from jaxtyping import Float, Real
 
+from .._core.memory import require_memory
 from .._core.parameters import as_pytree_function
 from .._core.storable import Storable, with_fields
 from .regression import CenteredModel, Targets, concrete, fit_centered, target_rows
@@ -71,11 +73,12 @@ class NextStateProbabilities(Storable):
     """P(y = state | x), as `fit_probabilities` learns it.
 
     Attributes:
-        states: The possible values of y, of shape (N,) or (N, m).
+        states: The possible values of y, of shape (N,) or (N, m): float64, or integers if
+            that would round them.
     """
 
     _model: CenteredModel
-    states: Float[np.ndarray, "N *m"]
+    states: Real[np.ndarray, "N *m"]
     _host_arrays: ClassVar[bool] = True
 
     def predict(self, x: ArrayLike) -> Float[np.ndarray, "q N"]:
@@ -88,18 +91,47 @@ class NextStateProbabilities(Storable):
         return with_fields(self, _model=model)
 
 
+def _exact(values: ArrayLike, name: str) -> np.ndarray:
+    """The values in float64, or as 64-bit integers where it would round them."""
+    floats = concrete(values, name)
+    if np.abs(floats).max(initial=0) < 2**53:
+        return floats
+    given = np.asarray(values, object)
+    if (given == floats.astype(object)).all():
+        return floats
+    for dtype in (np.int64, np.uint64):
+        with suppress(OverflowError):
+            if ((integers := given.astype(dtype)).astype(object) == given).all():
+                return integers
+    raise ValueError(
+        f"{name} fits neither float64 nor 64-bit integers. Number the states 0, 1, ..."
+    )
+
+
+def _positions(table: np.ndarray) -> dict[tuple[float, ...], int]:
+    """The position of each row, or -1 if it occurs twice. Python compares int and float exactly."""
+    positions: dict[tuple[float, ...], int] = {}
+    for position, row in enumerate(map(tuple, table.reshape(len(table), -1).tolist())):
+        positions[row] = -1 if row in positions else position
+    return positions
+
+
 def _indicators(y: ArrayLike, states: np.ndarray) -> Targets:
-    rows, table = target_rows(y, states.shape[1:]), target_rows(states, name="states")
+    shape = target_rows(y, states.shape[1:]).shape
+    target_rows(states, name="states")
+    task = f"Learning {len(states):,} probabilities from {shape[0]:,} samples"
+    require_memory(16 * shape[0] * len(states), task, "Use fewer samples or states.")
+    rows = _exact(y, "y").reshape(shape)
     # A path simulated in float32 holds the states rounded.
-    matches = (rows[:, None] == table).all(axis=2)
-    rounded = (rows[:, None] == table.astype(np.float32)).all(axis=2)
-    matches = np.where(matches.any(axis=1, keepdims=True), matches, rounded)
-    if (faulty := np.flatnonzero(matches.sum(axis=1) != 1)).size:
+    positions = _positions(states.astype(np.float32)) if states.dtype.kind == "f" else {}
+    positions |= _positions(states)
+    found = np.array([positions.get(tuple(row), -1) for row in rows.tolist()], np.int64)
+    if (faulty := np.flatnonzero(found < 0)).size:
         raise ValueError(
             f"Row {faulty[0]} of y, {rows[faulty[0]].tolist()}, is not exactly one of the states. "
             "List each possible value once in states=."
         )
-    return matches.astype(np.float64)
+    return (found[:, None] == np.arange(len(states))).astype(np.float64)
 
 
 def _nearest_laws(rows: Targets) -> Targets:
@@ -128,7 +160,7 @@ def fit_probabilities(
         [[0.0, 0.5, 0.5], [1.0, 0.0, 0.0]]
     """
     target_rows(y)
-    values = np.unique(concrete(y, "y"), axis=0) if states is None else concrete(states, "states")
+    values = np.unique(_exact(y, "y"), axis=0) if states is None else _exact(states, "states")
     if len(values) > _MOST_STATES:
         raise ValueError(
             f"There are {len(values):,} states, past the limit of {_MOST_STATES:,}. Round y to "

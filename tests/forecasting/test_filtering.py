@@ -1,3 +1,5 @@
+from fractions import Fraction
+
 import jax
 import numpy as np
 import pytest
@@ -97,9 +99,50 @@ def test_learned_filter_beats_the_best_linear_one_on_a_nonlinear_chain():
         ([[1.0, 2.0]], {}, r"observation_matrix of shape \(2, 1\)"),
         ([1.0], {"initial_mean": [0.0, 0.0]}, r"initial_mean must have shape \(1,\)"),
         ([1.0], {"observation_covariance": -1.0}, "negative eigenvalue"),
+        ([1.0], {"initial_covariance": 1e100}, "initial_covariance is more than"),
         ([1.0, 2.0], {"observation_covariance": 0.0}, "row 1.*observation_covariance"),
     ],
 )
 def test_mistakes_name_their_cause(values, changes, message):
     with pytest.raises(ValueError, match=message):
         kalman_filter(LinearTransition(1.0, 0.0), values, **(UNIT | changes))
+
+
+def exact_means(values, matrix, design, noise, prior):
+    """The textbook filter in rational arithmetic, for a scalar observation with variance 1."""
+    rational = np.frompyfunc(Fraction, 1, 1)
+    matrix, design, noise, spread = map(rational, (matrix, design, noise, prior))
+    mean, means = rational(np.zeros(len(matrix))), []
+    for value in values:
+        gain = spread @ design / (design @ spread @ design + 1)
+        mean = mean + gain * (Fraction(value) - design @ mean)
+        spread = spread - np.outer(gain, design @ spread)
+        means.append(mean)
+        mean, spread = matrix @ mean, matrix @ spread @ matrix.T + noise
+    return np.array(means, float)
+
+
+@pytest.mark.parametrize("prior", [1e12, 1e16, 1e20])
+@pytest.mark.parametrize(
+    ("matrix", "design"),
+    [
+        ([[1.0, 1.0], [0.0, 1.0]], [1.0, 0.0]),
+        ([[0.9, 0.3, 0.1], [-0.3, 0.8, 0.2], [0.1, 0.0, 1.0]], [0.7, -0.2, 0.4]),
+    ],
+)
+def test_a_wide_prior_costs_no_accuracy(matrix, design, prior):
+    values, identity = np.random.default_rng(0).normal(size=10).cumsum(), np.eye(len(matrix))
+    given = UNIT | {"initial_covariance": prior, "observation_matrix": [design]}
+    result = kalman_filter(LinearTransition(matrix, 0.01), values, **given)
+    expected = exact_means(values, matrix, design, 0.01 * identity, prior * identity)
+    np.testing.assert_allclose(result.mean, expected, atol=1e-9)
+
+
+def test_likelihood_has_a_gradient_where_a_variance_is_zero():
+    def likelihood(variance):
+        transition = LinearTransition([[1.0, 1.0], [0.0, 1.0]], variance)
+        given = UNIT | {"initial_covariance": 0.0, "observation_matrix": [[1.0, 0.0]]}
+        return kalman_filter(transition, [1.0, 3.0, 2.0, 0.5], **given).log_likelihood
+
+    slope = (likelihood(1e-8) - likelihood(0.0)) / 1e-8
+    np.testing.assert_allclose(jax.grad(likelihood)(0.0), slope, rtol=1e-5)

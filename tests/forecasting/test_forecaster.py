@@ -211,3 +211,10 @@ def test_saved_and_pickled_forecasters_go_on_alike(tmp_path):
 def test_mistakes_name_their_cause(fitted, call, message):
     with pytest.raises(ValueError, match=message):
         call(fitted)
+
+
+def test_a_code_for_no_value_is_reported_however_often_it_occurs():
+    values = 320 + np.random.default_rng(0).normal(size=72)
+    values[[3, 30, 60]] = -99.99
+    with pytest.warns(UserWarning, match="is -99.99 at 3"):
+        mk.Forecaster(1).fit(values)

@@ -124,3 +124,11 @@ def test_projection_gives_laws_that_are_nearer_to_any_law(rows):
 def test_mistakes_name_their_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call(fit_moments(RIDGE, [0.0, 0.0], [1.0, 2.0]))
+
+
+@pytest.mark.parametrize("low", [2**53, 2**63, -(2**62)])
+def test_large_labels_are_different_states(low):
+    ridge = mk.KernelRidge(mk.kernels.Delta(), 1e-9)
+    law = mk.forecasting.fit_probabilities(ridge, [0, 1, 0, 1], [low, low + 1, low, low + 1])
+    assert law.states.tolist() == [low, low + 1]
+    np.testing.assert_allclose(law.predict([0, 1]), np.eye(2), atol=1e-6)

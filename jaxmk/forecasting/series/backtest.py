@@ -22,6 +22,7 @@ from .spread import MOST_SHOCKS, as_shocks, running_sizes
 
 _PATHS_PER_ORIGIN = 200
 _ORIGINS_AT_ONCE = 80
+_MOST_STEPS = 10**7  # held-out rows × horizon
 _MOST_REFRESHES = 200  # of the rolling quantiles
 
 
@@ -81,6 +82,11 @@ def run_backtest(
     """Fit on the early rows, and predict each later one from `horizon` steps before."""
     n_test = held_out_rows(holdout, len(history))
     split, layout = len(history) - n_test, history.layout
+    if horizon > 1 and horizon * n_test > _MOST_STEPS:
+        raise ValueError(
+            f"{n_test:,} held-out rows, each {horizon:,} steps ahead, are past the limit of "
+            f"{_MOST_STEPS:,} rows × steps. Hold out fewer rows, or shorten the horizon."
+        )
     training = history.head(split)
     model = fit_model(training, lags, log)
     rows = history.targets(model.lags + horizon - 1, min(split + horizon - 1, len(history)))

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from ..._core.parameters import count, parameter
+from ..._core.parameters import parameter
+from ..._core.sizes import limited_count
 from .history import History, windows
 from .host import Matrix
 from .layout import as_table
@@ -17,7 +18,7 @@ from .notices import warn
 from .spread import as_shocks, running_sizes, tail_share
 
 MAX_STEPS = 10_000
-MAX_PATH_VALUES = 10**8  # paths × steps × columns
+MAX_PATH_VALUES = 10**8  # paths × columns × the greater of steps and lags
 _RANGE_MARGIN = 0.05
 
 
@@ -59,9 +60,7 @@ def checked_level(level: float) -> float:
 
 def checked_steps(steps: int, name: str = "steps") -> int:
     """A number of steps ahead."""
-    if count(steps, name) > MAX_STEPS:
-        raise ValueError(f"{name} must be at most {MAX_STEPS:,}, but is {steps:,}.")
-    return int(steps)
+    return limited_count(steps, name, MAX_STEPS)
 
 
 def interval(samples: np.ndarray, level: float, num_errors: int, axis: int) -> np.ndarray:
@@ -130,10 +129,10 @@ def make_forecast(
 ) -> Forecast:
     """Simulate on from the history. `is_own` says that the model has seen its errors already."""
     layout, values = history.layout, model.encode(history)
-    if steps * num_paths * values.shape[1] > MAX_PATH_VALUES:
+    if max(steps, model.lags) * num_paths * values.shape[1] > MAX_PATH_VALUES:
         raise ValueError(
-            f"{steps:,} steps of {num_paths:,} paths are past the limit of "
-            f"{MAX_PATH_VALUES:,} simulated values. Ask for fewer."
+            f"{steps:,} steps of {num_paths:,} paths with {model.lags} lag(s) are past the "
+            f"limit of {MAX_PATH_VALUES:,} simulated values. Ask for fewer."
         )
     origin, rest = _origin(history, values, model.lags)
     recent = model.spread.recent

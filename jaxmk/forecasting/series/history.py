@@ -14,6 +14,7 @@ from .notices import warn
 
 NEW_PATH = -1
 _FREAK_DISTANCE = 10  # times the range of the middle 96% of a column
+_FEWEST_DISTINCT = 26  # for 2% of them to round to one
 _LARGEST_VALUE = 1e150  # its square still fits float64
 
 
@@ -91,7 +92,7 @@ class History(Storable):
         """Report the missing values, absent times and freak values from row `start` on."""
         complete = self.values[~np.isnan(self.values).any(axis=1)]
         if len(complete):
-            low, high = np.quantile(complete, [0.02, 0.98], axis=0, method="nearest")
+            low, high = np.transpose([_usual_range(column) for column in complete.T])
             reach = np.where(high > low, _FREAK_DISTANCE * (high - low), np.inf)
             freaks = (self.values[start:] < low - reach) | (self.values[start:] > high + reach)
             for column in np.flatnonzero(freaks.any(axis=0)).tolist():
@@ -108,6 +109,13 @@ class History(Storable):
                 f"The series is broken at {missing} missing value(s) and {absent} absent time(s). "
                 "No window of lags spans a break."
             )
+
+
+def _usual_range(values: Float[np.ndarray, " n"]) -> Float[np.ndarray, "2"]:
+    """The ends of the middle 96%. A code for no value counts once, however often it occurs."""
+    distinct = np.unique(values)
+    sample = distinct if len(distinct) > _FEWEST_DISTINCT else values
+    return np.quantile(sample, [0.02, 0.98], method="nearest")
 
 
 def windows(
