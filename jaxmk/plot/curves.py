@@ -11,6 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from .._core.text import printable
+
 _MARKERS = "osD^vP"
 _GUIDE = "#555555"
 
@@ -46,7 +48,7 @@ def learning_curves(summary: pd.DataFrame) -> Figure:
         axes.set(xlabel="samples", ylabel="excess risk", xscale="log")
         if (panel[["mean", "trivial"]] > 0).any(axis=None):
             axes.set_yscale("log")
-        axes.set_title(textwrap.fill(f"{chain}, {name}", 48), parse_math=False, fontsize=11)
+        axes.set_title(_wrapped(f"{chain}, {name}", 48), parse_math=False, fontsize=11)
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
     legend = figure.legend(
@@ -56,6 +58,10 @@ def learning_curves(summary: pd.DataFrame) -> Figure:
     for text, label in zip(legend.get_texts(), labels, strict=True):
         text.set(text=label, parse_math=False)
     return figure
+
+
+def _wrapped(text: str, width: int) -> str:
+    return textwrap.fill(printable(text), width)
 
 
 def _style(index: int) -> dict[str, Any]:
@@ -74,7 +80,7 @@ def _draw(axes: Any, curve: pd.DataFrame, style: dict[str, Any], shade: float) -
 
 def _legend(styles: dict[str, dict[str, Any]], has_bounds: bool) -> tuple[list[Any], list[str]]:
     entries: list[tuple[Any, str]] = [
-        (Line2D([], [], ms=4, **style), textwrap.fill(name, 70)) for name, style in styles.items()
+        (Line2D([], [], ms=4, **style), _wrapped(name, 70)) for name, style in styles.items()
     ]
     entries.append((Patch(color=_GUIDE, alpha=0.18, lw=0), "10% to 90% of seeds"))
     if has_bounds:

@@ -7,6 +7,8 @@ import pandas as pd
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
+from .._core.text import printable
+
 _FORECAST, _HELD_OUT, _DATA = "#1f5fa8", "#c8641b", "#222222"
 _INNER_LEVELS = (0.8, 0.5)
 
@@ -38,10 +40,10 @@ def fan_chart(forecast: Any, series: Any = None, backtest: Any = None) -> Figure
             _band(axes, times, ends[0], ends[1], 0.14 + 0.07 * shade, f"{100 * level:g}%")
         axes.plot(times, paths[:3, :, k].T, color=_FORECAST, lw=0.5, alpha=0.5)
         axes.plot(times, mean[:, k], ".-", color=_FORECAST, lw=2, label="forecast")
-        axes.set_ylabel(name, parse_math=False)
+        axes.set_ylabel(printable(name), parse_math=False)
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(axis="y", alpha=0.25)
-    panels[-1].set_xlabel(str(forecast.index.name or "time"), parse_math=False)
+    panels[-1].set_xlabel(printable(forecast.index.name or "time"), parse_math=False)
     if times.dtype.kind == "M":
         locator = AutoDateLocator()
         panels[-1].xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))

@@ -4,6 +4,7 @@ import difflib
 import functools
 import inspect
 import itertools
+import math
 import os
 import runpy
 import tomllib
@@ -12,9 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from .. import kernels, solvers, tables
+from .._core.sizes import limited_count
 from ..chains import Chain, FiniteChain, catalog
 from ..learners import KernelRidge, KernelRLS, KernelSGD, PowerDecay
 from .design import SCHEME_OPTIONS, Scheme, Source, Study
+from .limits import MAX_CONFIG_BYTES, refuse_many_settings
 from .planning import blaming
 
 Table = dict[str, Any]
@@ -54,11 +57,16 @@ def read_config(file: str | os.PathLike[str] | None = None, *, seeds: int | None
     if not path.is_file():
         raise FileNotFoundError(f"There is no configuration file {path}.")
     with blaming(path.name):
+        limited_count(path.stat().st_size, "The number of bytes", MAX_CONFIG_BYTES, at_least=0)
         try:
             table = tomllib.loads(path.read_text("utf-8-sig"))
         except UnicodeDecodeError:
             raise ValueError("TOML must be saved as UTF-8, and this file is not.") from None
+        except RecursionError:
+            raise ValueError("Its lists or tables are nested too deeply.") from None
         _require_keys(table, Study)
+        sections = (table.get(key, "") for key in ("chains", "learners", "sampling"))
+        refuse_many_settings(math.prod(_grid_size(entries, "") or 1 for entries in sections))
         reader = _Reader(path.parent)
         parts = {
             "chains": _named(table["chains"], "chains", reader.source),
@@ -90,6 +98,17 @@ def _schemes(entries: Any) -> Iterator[Scheme]:
                 name = _type_of(point, SCHEME_OPTIONS)
                 _require_known(point, ["type", *SCHEME_OPTIONS[name]], "key")
                 yield Scheme(point.pop("type"), **point)
+
+
+def _grid_size(value: object, key: str) -> int:
+    """The length of `_grid`, without building it."""
+    if isinstance(value, dict):
+        return math.prod(
+            _grid_size(v, f"{key}.{name}".lstrip(".")) or 1 for name, v in value.items()
+        )
+    if not isinstance(value, list) or key in _ARRAYS:
+        return 1
+    return sum(_grid_size(item, key) if isinstance(item, dict) else 1 for item in value)
 
 
 def _grid(value: Any, key: str) -> list[tuple[Any, list[str]]]:

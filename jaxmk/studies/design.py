@@ -8,10 +8,12 @@ import equinox as eqx
 import numpy as np
 
 from .._core.parameters import count, parameter
+from .._core.sizes import limited_count
 from ..chains import AbstractChain
 from ..chains.simulation import resolve_start
 from ..learners import KernelRidge, KernelRLS, KernelSGD
-from ..sampling.recorded import checked_offset
+from ..sampling.recorded import MAX_SPACING, checked_offset
+from .limits import MAX_SEEDS, refuse_large_study
 
 AnyLearner = KernelRidge | KernelRLS | KernelSGD
 
@@ -47,7 +49,12 @@ class Scheme(eqx.Module):
             raise ValueError(f"{name} has no option {unknown[0]!r}; it has {list(allowed)}.")
         self.name = name
         self.options = tuple(
-            (key, count(options[key], key, at_least=0 if key in ("gap", "offset") else 1))
+            (
+                key,
+                limited_count(
+                    options[key], key, MAX_SPACING, at_least=0 if key in ("gap", "offset") else 1
+                ),
+            )
             for key in allowed
             if key in options
         )
@@ -131,7 +138,9 @@ class Study:
         self.sample_sizes = tuple(sorted({count(size, "Each of sample_sizes") for size in sizes}))
         if not self.sample_sizes:
             raise ValueError("sample_sizes must list at least one size.")
-        self.seeds = count(seeds, "seeds")
+        self.seeds = limited_count(seeds, "seeds", MAX_SEEDS)
+        settings = len(self.chains) * len(self.learners) * len(self.sampling)
+        refuse_large_study(settings, self.sample_sizes, self.seeds)
         if not isinstance(bounds, bool | np.bool_):
             raise ValueError(f"bounds must be true or false, but is {bounds!r}.")
         self.bounds = bool(bounds)

@@ -4,14 +4,20 @@ Seeds never talk to each other, so hosts need no collective operations. The firs
 chunks and saves the results, which travel through the coordination service of `jax.distributed`.
 """
 
+import ipaddress
 import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import jax
 
-# JAX has no public access to the service's key-value store.
+# JAX has no public access to the service's key-value store. Its public collectives would make all
+# hosts wait for the slowest at each chunk, and could not pass on an error.
 from jax._src.distributed import global_state
 
 from .._core.parameters import count
+from .._core.sizes import limited_count
+from .limits import MAX_HOSTS
 
 _PATIENCE_MS = 24 * 24 * 3600 * 1000  # a host that dies is noticed by its missing heartbeats
 _runs = itertools.count()
@@ -20,7 +26,8 @@ _runs = itertools.count()
 def join_hosts(coordinator: str, num_hosts: int, host_index: int) -> None:
     """Connect this process to the others of a study. Call it before any other use of JAX.
 
-    Nothing is detected from the environment, and only the coordinator's address is listened on.
+    Nothing is detected from the environment. Given an IP address or localhost, host 0 listens on
+    that alone. Given a name, it listens on all its addresses, as JAX does by default.
 
     Args:
         coordinator: `HOST:PORT` of host 0, the same for all.
@@ -30,16 +37,29 @@ def join_hosts(coordinator: str, num_hosts: int, host_index: int) -> None:
     host, _, port = coordinator.rpartition(":")
     if not host or not port.isdecimal() or not 0 < int(port) < 2**16:
         raise ValueError(f"The coordinator must be HOST:PORT, but is {coordinator!r}.")
-    if count(host_index, "The host index", at_least=0) >= count(num_hosts, "The number of hosts"):
+    num_hosts = limited_count(num_hosts, "The number of hosts", MAX_HOSTS)
+    if count(host_index, "The host index", at_least=0) >= num_hosts:
         raise ValueError(f"The host index must be below {num_hosts}, but is {host_index}.")
     jax.config.update("jax_cpu_collectives_implementation", None)
+    # That service takes SIGTERM as a notice to save and go on. Finished chunks are saved already,
+    # so the signal should end the process.
+    jax.config.update("jax_enable_preemption_service", False)
     jax.distributed.initialize(
         coordinator,
         num_hosts,
         host_index,
         cluster_detection_method="deactivate",
-        coordinator_bind_address=coordinator,
+        coordinator_bind_address=coordinator if _is_address(host) else None,
     )
+
+
+def _is_address(host: str) -> bool:
+    """A machine may resolve its own name to loopback, where no other could reach it."""
+    try:
+        ipaddress.ip_address(host.strip("[]"))
+    except ValueError:
+        return host == "localhost"
+    return True
 
 
 class Hosts:
@@ -66,3 +86,15 @@ class Hosts:
         if data.startswith(b"-"):
             raise ValueError(data[1:].decode())
         return data[1:]
+
+
+@contextmanager
+def preparing_together() -> Iterator[None]:
+    """Pass on a failure that comes before the run, for which the others would wait in vain."""
+    try:
+        yield
+    except Exception as error:
+        if jax.distributed.is_initialized():
+            hosts = Hosts()
+            hosts.send_failure(f"chunk {hosts.index}" if hosts.index else "plan", error)
+        raise

@@ -10,13 +10,15 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from ..plot import learning_curves
+from .._core.text import printable
 from ..tables import write_csv
 from . import folder as names
 from .results import SETTING, Results
 
 
 def write_outputs(folder: names.Folder, results: Results) -> None:
+    from ..plot import learning_curves  # a study that is refused need not wait for matplotlib
+
     write_csv(folder.path / names.RESULTS, results.runs)
     write_csv(folder.path / names.SUMMARY, results.summary)
     write_csv(folder.path / names.BOUNDS, results.bounds)
@@ -31,17 +33,27 @@ def number(value: float, pattern: str = ".3g") -> str:
     return format(value, pattern) if np.isfinite(value) else "–"
 
 
+def _shown(value: object) -> object:
+    """Text with its control characters escaped. The template's own markup passes."""
+    return value if hasattr(value, "__html__") else printable(value)
+
+
 def _page(results: Results, image: bytes) -> str:
     environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_shown,
     )
     environment.filters["number"] = number
     template = resources.files(__package__).joinpath("report.html.jinja").read_text("utf-8")
+    configuration = json.dumps(results.record["configuration"], indent=2, ensure_ascii=False)
     largest = results.bounds["num_samples"] == results.summary["num_samples"].max()
     return environment.from_string(template).render(
         image=base64.b64encode(image).decode(),
         record=results.record,
-        configuration=json.dumps(results.record["configuration"], indent=2, ensure_ascii=False),
+        configuration=configuration.split("\n"),
         rates=results.rates.to_dict("records"),
         curves=_by_setting(results.summary),
         bounds=_by_setting(results.bounds[largest]),

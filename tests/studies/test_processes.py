@@ -1,6 +1,7 @@
 """Several devices, several hosts and a kill, in real processes that talk only over loopback."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -65,10 +66,14 @@ def run_together(*commands):
     return [process.returncode for process in processes], errors
 
 
-def on_two_hosts(config, folders):
+def free_address():
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{free.getsockname()[1]}"
+        return f"127.0.0.1:{free.getsockname()[1]}"
+
+
+def on_two_hosts(config, folders):
+    address = free_address()
     common = ["-m", "jaxmk", "study", config, "--coordinator", address, "--num-hosts", 2]
     return run_together(
         [*common, "--host-index", 0, "--cpu-devices", 2, "--out", folders[0]],
@@ -109,3 +114,41 @@ def test_a_refusal_on_the_first_host_stops_the_second(config, tmp_path):
     assert codes == [1, 1]
     assert all("already has report.html" in error for error in errors)
     assert not any("Traceback" in error for error in errors)
+
+
+def test_a_missing_configuration_on_the_second_host_stops_the_first(config, tmp_path):
+    common = ["--coordinator", free_address(), "--num-hosts", 2, "--out", tmp_path, "--host-index"]
+    files = (config, tmp_path / "absent.toml")
+    codes, errors = run_together(
+        *(["-m", "jaxmk", "study", file, *common, index] for index, file in enumerate(files))
+    )
+    assert codes == [1, 1]
+    assert all("no configuration file" in error for error in errors)
+
+
+def test_sigterm_ends_the_coordinator():
+    program = f"""
+import os, signal
+from jaxmk import studies
+studies.join_hosts("{free_address()}", 1, 0)
+os.kill(os.getpid(), signal.SIGTERM)
+"""
+    (code,), (error,) = run_together(["-c", program])
+    assert code == -signal.SIGTERM, error
+
+
+@pytest.mark.parametrize(
+    ("address", "bound"),
+    [
+        ("127.0.0.1:4455", True),
+        ("[::1]:4455", True),
+        ("localhost:4455", True),
+        ("node1:4455", False),
+    ],
+)
+def test_a_name_is_not_bound_as_it_may_resolve_to_loopback(monkeypatch, address, bound):
+    given = {}
+    monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **options: given.update(options))
+    monkeypatch.setattr(jax.config, "update", lambda *_: None)
+    studies.join_hosts(address, 2, 0)
+    assert given["coordinator_bind_address"] == (address if bound else None)
