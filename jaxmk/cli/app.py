@@ -1,5 +1,6 @@
 """The list of commands, and how their errors and warnings reach the terminal."""
 
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from typing import Any
 import jax
 import typer
 
+from .._core.text import printable
 from .chain import chain
 from .forecast import forecast
 from .study import study
@@ -26,7 +28,7 @@ app.command()(forecast)
 
 
 def _report(kind: str, message: object) -> None:
-    print(f"{kind}: {' '.join(str(message).split())}", file=sys.stderr)
+    print(f"{kind}: {printable(' '.join(str(message).split()))}", file=sys.stderr)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
@@ -35,10 +37,15 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command in float64. Bad input ends it with one line on standard error."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings(), jax.enable_x64(True):
         warnings.showwarning = _show_warning
         try:
             app(arguments, prog_name="jaxmk")
         except (ValueError, OSError) as error:
             _report("error", error)
+            sys.exit(1)
+        except MemoryError:
+            _report("error", "There is not enough memory for this. Try a smaller size.")
             sys.exit(1)

@@ -1,16 +1,16 @@
 """`jaxmk forecast`: score a series' predictor on held-out rows, and forecast the next steps."""
 
 import json
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .file_options import DateFormat, Decimal, Encoding, HeaderLine, Separator, Time
-from .terminal import plain_console, plain_table
+from . import file_options as flags
+from .notes import each_warning_once
+from .progress import stages
+from .terminal import plain_console, plain_table, shown
 
 if TYPE_CHECKING:
     from ..forecasting import Backtest, Forecast
@@ -39,41 +39,44 @@ def forecast(
     chart: Annotated[
         Path | None, typer.Option(help="Draw a fan chart to this .png, .svg or .pdf.")
     ] = None,
-    encoding: Encoding = "utf-8",
-    separator: Separator = None,
-    decimal: Decimal = None,
-    header_line: HeaderLine = None,
-    time: Time = None,
-    date_format: DateFormat = None,
+    encoding: flags.Encoding = "utf-8",
+    separator: flags.Separator = None,
+    decimal: flags.Decimal = None,
+    header_line: flags.HeaderLine = None,
+    time: flags.Time = None,
+    date_format: flags.DateFormat = None,
+    missing: flags.Missing = None,
+    where: flags.Where = None,
+    one_series: flags.OneSeries = False,
 ) -> None:
     """Forecast a series, and show how the model did on its last rows."""
     import pandas as pd
 
     from .. import tables
     from ..forecasting import Forecaster
-    from ..forecasting.series.forecast import checked_steps
+    from ..forecasting.series.forecast import checked_level, checked_steps
+    from ..tables.columns import Options, load_series
 
     forecaster, steps = Forecaster(lags, log=log), checked_steps(steps)
+    level = checked_level(level)
     _check_outputs(file, csv, chart)
     names = [name.strip() for name in (inputs or "").split(",") if name.strip()]
-    with _each_warning_once() as notes:
-        frame = tables.read_series(
-            tables.examples.SUNSPOTS if file is None else file,
-            column,
-            names,
-            time=time,
-            date_format=date_format,
-            encoding=encoding,
-            separator=separator,
-            decimal=decimal,
-            header_line=header_line,
-        )
+    marks, rows = missing or (), flags.conditions(where)
+    options = Options(
+        time, date_format, encoding, separator, decimal, header_line, marks, rows, one_series
+    )
+    with each_warning_once() as notes, stages("Reading the file") as progress:
+        source = tables.examples.SUNSPOTS if file is None else file
+        frame, description = load_series(source, column, names, options)
         series, further = frame.iloc[:, 0], frame.iloc[:, 1:] if names else None
+        progress.show(f"Tuning and testing on {len(frame):,} rows")
         backtest = forecaster.backtest(series, further, holdout=holdout, level=level)
+        progress.show("Fitting on all rows")
         fitted = Forecaster(backtest.fitted.lags, log=log).fit(series, further)
+        progress.show(f"Simulating {steps:,} steps")
         result = fitted.forecast(steps, level=level)
     summary = {"column": series.name, "inputs": list(frame.columns[1:]), "log": log}
-    summary |= _summarize(backtest, result) | {"warnings": notes}
+    summary |= _summarize(backtest, result) | {"read": description, "warnings": notes}
     if csv is not None:
         tables.write_csv(csv, pd.DataFrame(summary["forecast"]))
     if chart is not None:
@@ -96,18 +99,6 @@ def _check_outputs(file: Path | None, csv: Path | None, chart: Path | None) -> N
         if path.is_dir() or not path.resolve().parent.is_dir():
             raise ValueError(f"{flag} {path} must name a file in a folder that exists.")
         taken.append(path.resolve())
-
-
-@contextmanager
-def _each_warning_once() -> Iterator[list[str]]:
-    """Collect the warnings, which two fits would repeat, and pass them on at the end."""
-    notes: list[str] = []
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UserWarning)
-        yield notes
-    notes.extend(dict.fromkeys(str(warning.message) for warning in caught))
-    for note in notes:
-        warnings.warn(note, stacklevel=1)
 
 
 def _summarize(backtest: "Backtest", result: "Forecast") -> dict[str, Any]:
@@ -137,6 +128,7 @@ def _draw(path: Path, result: "Forecast", series: Any, backtest: "Backtest") -> 
 
 def _print(summary: dict[str, Any], lags_chosen: bool, written: Sequence[Path]) -> None:
     console, rmse, level = plain_console(), summary["rmse"], f"{100 * summary['level']:g}%"
+    console.print(shown(summary["read"]))
     helpers = f" and {', '.join(map(repr, summary['inputs']))}" if summary["inputs"] else ""
     console.print(
         f"{summary['column']!r} from {summary['lags']} lag(s) of itself{helpers}"
@@ -154,17 +146,17 @@ def _print(summary: dict[str, Any], lags_chosen: bool, written: Sequence[Path]) 
     if rmse["model"] > 1.02 * rmse[rival] + 1e-9 * max(rmse.values()):
         console.print(f"On these rows the {rival} predictor does better than the model.")
     console.print("\nForecast from all rows:")
-    shown = summary["forecast"][:_MOST_ROWS]
-    digits = _digits(shown[0])
+    listed = summary["forecast"][:_MOST_ROWS]
+    digits = _digits(listed[0])
     rows = [
         (row["step"], row["time"], *(f"{row[k]:.{digits}g}" for k in ("mean", "lower", "upper")))
-        for row in shown
+        for row in listed
     ]
     console.print(plain_table(["step", "time", "mean", f"lower {level}", f"upper {level}"], rows))
-    if hidden := len(summary["forecast"]) - len(shown):
+    if hidden := len(summary["forecast"]) - len(listed):
         console.print(f"... and {hidden:,} more steps, which --csv and --json give.")
     for path in written:
-        console.print(f"Wrote {path}")
+        console.print(f"Wrote {shown(path)}")
 
 
 def _digits(row: dict[str, float]) -> int:

@@ -7,14 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import jax
 import typer
-from rich import progress
 
-from .terminal import plain_console, plain_table
+from .._core.sizes import limited_count
+from .progress import stages
+from .terminal import plain_console, plain_table, shown
 
 if TYPE_CHECKING:
     from ..studies import Results
 
-_MOST_CPU_DEVICES = 32
+_MOST_CPU_DEVICES = 1024
+_MOST_DEFAULT_DEVICES = 32
 _MOST_ROWS = 60
 
 
@@ -37,40 +39,35 @@ def study(
 ) -> None:
     """Compare learners on chains whose truth is known. After a kill, the same command resumes."""
     from .. import studies
+    from ..studies.hosts import preparing_together
 
     _split_cpu(cpu_devices)
     if coordinator is not None and num_hosts is not None and host_index is not None:
         studies.join_hosts(coordinator, num_hosts, host_index)
     elif (coordinator, num_hosts, host_index) != (None, None, None):
         raise ValueError("--coordinator, --num-hosts and --host-index go together: give all three.")
-    design = studies.read_config(config, seeds=seeds)
-    console = plain_console(stderr=True)
-    columns = (progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn())
-    with progress.Progress(
-        "{task.description}", *columns, console=console, disable=bool(host_index)
-    ) as bar:
-        task = bar.add_task("Preparing", total=None)
+    with stages("Preparing", quiet=bool(host_index)) as progress:
+        with preparing_together():
+            design = studies.read_config(config, seeds=seeds)
 
         def advance(done: int, total: int) -> None:
-            stage = "Running" if done < total else "Reporting"
-            bar.update(task, description=stage, completed=done, total=total)
+            progress.show("Finished runs:" if done < total else "Reporting on", done, total)
 
         results = studies.run(design, out, progress=advance)
-        bar.update(task, description="Finished")
     if results is not None:
         _print(results, out)
 
 
 def _split_cpu(num_devices: int | None) -> None:
     """JAX runs a loop on one core of a device, so each core becomes a device of its own."""
-    if num_devices is not None and num_devices < 1:
-        raise ValueError(f"--cpu-devices must be at least 1, but is {num_devices}.")
-    if num_devices is None:
+    if num_devices is not None:
+        limited_count(num_devices, "--cpu-devices", _MOST_CPU_DEVICES)
+    else:
         in_flags = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
         if in_flags or jax.config.values["jax_num_cpu_devices"] > 0:
             return
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        num_devices = min(cores or 1, _MOST_CPU_DEVICES)
+        num_devices = min(cores or 1, _MOST_DEFAULT_DEVICES)
     # Called from a program that has used JAX already, the command keeps that program's devices.
     with contextlib.suppress(RuntimeError):
         jax.config.update("jax_num_cpu_devices", num_devices)
@@ -96,7 +93,7 @@ def _print(results: "Results", out: Path) -> None:
             )
             for row in rows.to_dict("records")
         ]
-        console.print(f"\n{chain}, {scheme}{estimated}")
+        console.print(f"\n{shown(chain)}, {scheme}{estimated}")
         console.print(plain_table(["learner", "samples", "mean", "10% to 90%", "bound"], cells))
     rates = [
         (*row[:3], number(row.fitted, ".2f"), number(row.theoretical, ".2f"))
@@ -104,4 +101,4 @@ def _print(results: "Results", out: Path) -> None:
     ]
     console.print("Log-log slopes")
     console.print(plain_table(["chain", "sampling", "learner", "fitted", "theory"], rates))
-    console.print(f"Wrote {folder.RESULTS}, {folder.FIGURE} and {folder.REPORT} in {out}")
+    console.print(f"Wrote {folder.RESULTS}, {folder.FIGURE} and {folder.REPORT} in {shown(out)}")

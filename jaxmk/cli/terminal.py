@@ -1,11 +1,14 @@
 """Printing in which users' text stays text."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
+
+from .._core.text import printable
 
 
 def plain_console(stderr: bool = False) -> Console:
@@ -17,9 +20,11 @@ def plain_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
     """A table whose cells wrap on a narrow terminal, and are never cut short."""
     table = Table(*(Column(name, overflow="fold") for name in header), box=box.SIMPLE_HEAD)
     for row in rows:
-        table.add_row(*map(_printable, row))
+        table.add_row(*map(shown, row))
     return table
 
 
-def _printable(value: Any) -> str:
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
+def shown(value: object) -> str:
+    """Text with escapes for control characters, and for those that the terminal cannot encode."""
+    encoding = sys.stdout.encoding or "utf-8"
+    return printable(value).encode(encoding, "backslashreplace").decode(encoding)

@@ -1,5 +1,8 @@
+import io
 import json
+import sys
 
+import numpy as np
 import pytest
 
 from jaxmk.cli import main
@@ -67,3 +70,58 @@ def test_a_label_seen_only_last_is_reported(command):
 def test_bad_input_is_one_line(command, text, arguments, message):
     (line,) = command(text, *arguments, code=1).err.splitlines()
     assert message in line
+
+
+def test_it_says_what_it_read(command):
+    text = "# a note\nday,sky,id\n2020-01-05,a,n\n2020-01-03,?,n\n2020-01-01,a,n\n"
+    text += "2019-12-30,a,n\n2019-12-30,b,s\n"
+    printed = command(text, "--column", "sky", "--where", "id=n", "--missing", "?").out
+    assert printed.splitlines()[0] == (
+        "Read 'sky': 4 rows by 'day' from 2019-12-30 to 2020-01-05, in steps of 2 days, newest "
+        "first in the file, with 1 missing value; left out 1 comment line, 1 row where 'id' is "
+        "not 'n'."
+    )
+    assert (
+        "2 states, without names, in per cent"
+        in json.loads(command("70,30\n40,60\n", "--json").out)["read"]
+    )
+
+
+def test_control_characters_are_shown_escaped(command):
+    captured = command("sky\na\na\nb\x1b[2J\n", "--column", "sky")
+    assert "\x1b" not in captured.out + captured.err
+    assert r"Unobserved rows: b\x1b[2J" in captured.out
+
+
+def test_the_whole_report_reaches_a_narrow_encoding(command, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252", write_through=True))
+    command("α,β\n0.9,0.1\n0.3,0.7\n")
+    printed = sys.stdout.buffer.getvalue().decode("cp1252")
+    assert r"\u03b2" in printed
+    assert "Mixing time" in printed
+
+
+@pytest.mark.parametrize(("size", "has_matrices"), [(600, True), (1100, False)])
+def test_many_labels_leave_out_what_is_cubic(command, size, has_matrices):
+    # On a closed walk every state is entered as often as it is left, so π is the share of visits.
+    laps = np.random.default_rng(0).integers(size // 2, size=(5 * size, 2)) + np.array(
+        [0, size // 2]
+    )
+    path = np.concatenate([np.arange(size).reshape(2, -1).T.ravel(), laps.ravel(), [0]])
+    text = "\n".join(["sky", *map(str, path)])
+    captured = command(text, "--column", "sky", "--json")
+    report = json.loads(captured.out)
+    assert "mixing" in report["skipped"]
+    assert "--full" in captured.err
+    assert (report["period"], report["irreducible"]) == (2, True)
+    assert (report["counts"] is not None) == has_matrices
+    assert sum(report["transitions"]["count"]) == len(path) - 1
+    np.testing.assert_allclose(report["stationary"], [np.bincount(path[1:]) / (len(path) - 1)])
+    assert "mixing constants are left out" in command(text, "--column", "sky").out
+
+
+def test_full_leaves_nothing_out(command, monkeypatch):
+    monkeypatch.setattr("jaxmk.chains.summary.MOST_STATES_FOR_MIXING", 1)
+    text = "0.9,0.1\n0.3,0.7\n"
+    assert json.loads(command(text, "--json").out)["mixing"] is None
+    assert json.loads(command(text, "--json", "--full").out)["mixing"]["mixing_time"] == 3

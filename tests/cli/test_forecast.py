@@ -1,4 +1,5 @@
 import json
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
@@ -73,3 +74,37 @@ def test_bad_input_gets_one_line(file, capsys, arguments, message):
     out, err = capsys.readouterr()
     assert (out, err.count("\n")) == ("", 1)
     assert message in err
+
+
+def test_it_says_what_it_read(file, capsys):
+    assert run(file, "--column", "driver", "--lags", "1") == 0
+    assert capsys.readouterr().out.startswith(
+        "Read 'Driver': 100 rows by 'Date' from 2020-01-01 to 2020-04-10, in steps of 1 day, "
+        "newest first in the file; left out nothing.\n"
+    )
+
+
+def test_the_flags_that_errors_name_settle_the_file(tmp_path, capsys):
+    values = 320 + np.random.default_rng(0).normal(size=80)
+    values[[5, 20, 50]] = -99.99
+    pd.DataFrame({"id": np.repeat(["a", "b"], 40), "x": values}).to_csv(
+        tmp_path / "d.csv", index=False
+    )
+    common = [str(tmp_path / "d.csv"), "--lags", "1", "--json"]
+    assert run(*common) == 1
+    assert "--missing=-99.99" in capsys.readouterr().err
+    assert run(*common, "--missing", "-99.99") == 1
+    assert "--where id=a" in capsys.readouterr().err
+    for flags, size in ((["--where", "id=a"], 40), (["--one-series"], 80)):
+        assert run(*common, "--missing=-99.99", *flags) == 0
+        result = json.loads(capsys.readouterr().out)
+        assert result["n_train"] + result["n_test"] == size
+        assert result["forecast"][0]["mean"] == pytest.approx(320, abs=2)
+
+
+def test_a_control_character_in_a_name_leaves_the_chart_well_formed(tmp_path, capsys):
+    table = pd.DataFrame({"a\x1b[2J": np.random.default_rng(0).normal(size=40)})
+    table.to_csv(tmp_path / "d.csv", index=False)
+    assert run(str(tmp_path / "d.csv"), "--lags", "1", "--chart", str(tmp_path / "fan.svg")) == 0
+    assert "\x1b" not in capsys.readouterr().out
+    assert ElementTree.parse(tmp_path / "fan.svg").getroot().tag.endswith("svg")
