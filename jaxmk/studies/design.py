@@ -12,6 +12,9 @@ from ..bounds import Bound
 from ..chains import AbstractChain, resolve_start
 from ..learners import Learner
 from ..sampling import checked_offset
+from .._core import limited_count
+from ..sampling import MAX_SPACING
+from .limits import MAX_SEEDS, refuse_large_study
 
 SCHEME_OPTIONS = {
     "trajectory": (),
@@ -45,7 +48,12 @@ class Scheme(eqx.Module):
             raise ValueError(f"{name} has no option {unknown[0]!r}; it has {list(allowed)}.")
         self.name = name
         self.options = tuple(
-            (key, count(options[key], key, at_least=0 if key in ("gap", "offset") else 1))
+            (
+                key,
+                limited_count(
+                    options[key], key, MAX_SPACING, at_least=0 if key in ("gap", "offset") else 1
+                ),
+            )
             for key in allowed
             if key in options
         )
@@ -133,7 +141,9 @@ class Study:
         self.sample_sizes = tuple(sorted({count(size, "Each of sample_sizes") for size in sizes}))
         if not self.sample_sizes:
             raise ValueError("sample_sizes must list at least one size.")
-        self.seeds = count(seeds, "seeds")
+        self.seeds = limited_count(seeds, "seeds", MAX_SEEDS)
+        settings = len(self.chains) * len(self.learners) * len(self.sampling)
+        refuse_large_study(settings, self.sample_sizes, self.seeds)
         if not isinstance(bounds, bool | np.bool_):
             raise ValueError(f"bounds must be true or false, but is {bounds!r}.")
         self.bounds = bool(bounds)
