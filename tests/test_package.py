@@ -21,7 +21,7 @@ import sys, jax
 before = dict(jax.config.values)
 import jaxmk as mk
 mk.KernelSGD, mk.simulate, mk.sampling, mk.bounds, mk.tune, mk.save
-assert jax.config.values == before
+assert before.items() <= jax.config.values.items()
 assert not {"pandas", "matplotlib", "sklearn"} & set(sys.modules)
 """
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0

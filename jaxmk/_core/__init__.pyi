@@ -33,11 +33,16 @@ from .parameters import count as count
 from .parameters import parameter as parameter
 from .platforms import platform as platform
 from .raising import raise_if as raise_if
+from .sizes import MAX_SAMPLES as MAX_SAMPLES
+from .sizes import limited_count as limited_count
+from .sizes import sample_count as sample_count
 from .status import FitError as FitError
 from .status import Status as Status
 from .status import flag as flag
 from .status import has_failed as has_failed
 from .status import has_missed as has_missed
+from .text import printable as printable
+from .text import warn_of_spellings as warn_of_spellings
 from .tracing import Tree as Tree
 from .tracing import compiled as compiled
 from .tracing import first_success as first_success

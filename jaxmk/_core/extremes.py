@@ -1,6 +1,7 @@
 """Maxima and minima that keep a NaN, which some releases of jaxlib drop from a long reduction."""
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array
 
 
@@ -14,6 +15,7 @@ def min_or_nan(values: Array, axis: int | None = None) -> Array:
     return jnp.where(jnp.isnan(values).any(axis), jnp.nan, jnp.min(values, axis))
 
 
-def largest(values: Array) -> Array:
+def largest(values: Array, axis: int | None = None) -> Array:
     """The maximum with NaN counted as inf, which later comparisons and maxima cannot lose."""
-    return jnp.where(jnp.isnan(values), jnp.inf, values).max()
+    xp = np if isinstance(values, np.ndarray) else jnp
+    return xp.where(xp.isnan(values), np.inf, values).max(axis)

@@ -5,12 +5,17 @@ from .base import AbstractChain, Chain, GeometricRate, UnknownQuantity
 from .diagnostics import autocorrelation_time, decorrelation_lag, effective_sample_size
 from .discretization import discretize
 from .discretization import even_points as even_points
+from .draws import open_uniform as open_uniform
+from .draws import thresholds as thresholds
 from .estimation import ChainEstimate, estimate_chain
 from .finite import FiniteChain
 from .mixing import power as power
+from .simulation import Start as Start
 from .simulation import Walker as Walker
 from .simulation import resolve_start as resolve_start
 from .simulation import simulate
+from .summary import summarize_chain as summarize_chain
+from .summary import summarize_labels as summarize_labels
 
 # Names outside __all__ serve jaxmk's other packages, and are not public.
 __all__ = [

@@ -12,11 +12,17 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._core.arrays import Data, as_float, default_float, require_finite
-from .._core.parameters import as_pytree_function, count, parameter
-from .._core.sizes import limited_count
-from .._core.storable import Storable
-from .._core.tracing import is_traced
+from .._core import (
+    Data,
+    as_float,
+    as_pytree_function,
+    count,
+    default_float,
+    is_traced,
+    limited_count,
+    parameter,
+    require_finite,
+)
 
 Scalar = Float[Array, ""]
 
@@ -56,7 +62,7 @@ class GeometricRate(NamedTuple):
         return cls(jnp.asarray(distance, factor.dtype) ** power, factor**power)
 
 
-class AbstractChain(Storable):
+class AbstractChain(eqx.Module):
     """A Markov chain x' = step(x, u), where u is uniform strictly inside (0, 1).
 
     Subclasses define `step`, and whichever other methods they can answer exactly. The rest raise

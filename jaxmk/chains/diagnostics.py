@@ -8,8 +8,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from .._core.arrays import Data, as_float, as_rows, require_finite
-from .._core.parameters import parameter
+from .._core import Data, as_float, as_rows, parameter, require_finite
 
 SHORTEST_PATH = 4
 

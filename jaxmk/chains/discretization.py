@@ -9,10 +9,16 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from .._core.arrays import Data, as_float, default_float, namespace
-from .._core.memory import require_memory
-from .._core.sizes import limited_count
-from .._core.tracing import compiled, is_traced
+from .._core import (
+    Data,
+    as_float,
+    compiled,
+    default_float,
+    is_traced,
+    limited_count,
+    namespace,
+    require_memory,
+)
 from .base import AbstractChain
 from .finite import FiniteChain
 from .simulation import Walker

@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 from scipy import sparse
 from scipy.special import betaincinv
 
-from .._core.parameters import parameter
+from .._core import parameter
 from .finite import FiniteChain
 from .labels import encode_labels
 from .states import as_states

@@ -10,13 +10,19 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from scipy import sparse
 
-from .._core.arrays import Data, as_float, namespace
-from .._core.extremes import max_or_nan, min_or_nan
-from .._core.linalg import matmul
-from .._core.memory import require_memory
-from .._core.parameters import parameter
-from .._core.sizes import limited_count, sample_count
-from .._core.tracing import is_traced
+from .._core import (
+    Data,
+    as_float,
+    is_traced,
+    limited_count,
+    matmul,
+    max_or_nan,
+    min_or_nan,
+    namespace,
+    parameter,
+    require_memory,
+    sample_count,
+)
 from . import graphs, mixing, spectra, structure
 from .base import AbstractChain, GeometricRate, Scalar, is_stationary
 from .draws import draw, open_uniform

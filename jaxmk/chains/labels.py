@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Int
 
-from .._core.text import warn_of_spellings
+from .._core import warn_of_spellings
 
 _MOST_LABELS = 5000
 

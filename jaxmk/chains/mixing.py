@@ -13,10 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._core.arrays import Data, namespace
-from .._core.extremes import max_or_nan, min_or_nan
-from .._core.linalg import matmul
-from .._core.tracing import compiled, is_traced
+from .._core import Data, compiled, is_traced, matmul, max_or_nan, min_or_nan, namespace
 from .base import GeometricRate, Scalar, as_steps
 from .structure import Matrix, first_law
 

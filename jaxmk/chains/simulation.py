@@ -9,10 +9,15 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
 
-from .._core.arrays import default_float
-from .._core.parameters import as_pytree_function, count
-from .._core.platforms import platform
-from .._core.tracing import compiled
+from .._core import (
+    MAX_SAMPLES,
+    as_pytree_function,
+    compiled,
+    default_float,
+    limited_count,
+    platform,
+    require_memory,
+)
 from .base import AbstractChain, is_stationary
 from .draws import draw, next_index, open_uniform, search_levels
 from .finite import FiniteChain
@@ -47,7 +52,11 @@ def simulate(
         [20, 10, 20, 10]
     """
     start = resolve_start(chain, x0, start_distribution)
-    return _simulate(key, chain, start, count(num_steps, "num_steps", at_least=0))
+    length = limited_count(num_steps, "num_steps", MAX_SAMPLES, at_least=0)
+    require_memory(
+        2 * default_float().itemsize * length, f"A path of {length:,} steps", "Take fewer."
+    )
+    return _simulate(key, chain, start, length)
 
 
 @compiled

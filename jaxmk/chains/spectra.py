@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .._core.linalg import eigh, matmul, safe_sqrt
+from .._core import eigh, matmul, safe_sqrt
 from .base import Scalar
 from .structure import Matrix, num_closed_classes
 

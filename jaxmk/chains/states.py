@@ -7,8 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from .._core.arrays import Data, as_float, as_rows, require_finite
-from .._core.tracing import is_traced
+from .._core import Data, as_float, as_rows, is_traced, require_finite
 
 _LARGEST_SUM_ERROR = 1e-4
 

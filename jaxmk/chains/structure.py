@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from .._core.linalg import matmul
+from .._core import matmul
 
 Matrix = Float[Array, "n n"]
 Relation = Bool[Array, "n n"]

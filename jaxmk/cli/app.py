@@ -1,15 +1,18 @@
 """The list of commands, and how their errors and warnings reach the terminal."""
 
+import contextlib
 import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import jax
+import platformdirs
 import typer
 
-from .._core.text import printable
+from .._core import printable
 from .chain import chain
 from .forecast import forecast
 from .study import study
@@ -35,8 +38,20 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     _report("warning", message)
 
 
+def _keep_compiled_code() -> None:
+    """Use JAX's persistent cache, unless the user has set one up or has no folder for it."""
+    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+        with contextlib.suppress(OSError):
+            folder = platformdirs.user_cache_dir("jaxmk", ensure_exists=True)
+            if os.access(folder, os.W_OK):
+                jax.config.update("jax_compilation_cache_dir", folder)
+                jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command in float64. Bad input ends it with one line on standard error."""
+    if arguments is None:
+        _keep_compiled_code()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings(), jax.enable_x64(True):

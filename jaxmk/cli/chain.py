@@ -40,10 +40,8 @@ def chain(
     one_series: flags.OneSeries = False,
 ) -> None:
     """Report a chain's classes, period, stationary laws and speed of mixing."""
-    from ..chains import FiniteChain
-    from ..chains.summary import summarize_chain, summarize_labels
-    from ..tables.columns import Options, load_labels
-    from ..tables.matrices import load_matrix
+    from ..chains import FiniteChain, summarize_chain, summarize_labels
+    from ..tables import Options, load_labels, load_matrix
 
     if not 0 < level < 1:
         raise ValueError(f"--level must be between 0 and 1, such as 0.95, but is {level:g}.")

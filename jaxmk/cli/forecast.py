@@ -53,9 +53,8 @@ def forecast(
     import pandas as pd
 
     from .. import tables
-    from ..forecasting import Forecaster
-    from ..forecasting.series.forecast import checked_level, checked_steps
-    from ..tables.columns import Options, load_series
+    from ..forecasting import Forecaster, checked_level, checked_steps
+    from ..tables import Options, load_series
 
     forecaster, steps = Forecaster(lags, log=log), checked_steps(steps)
     level = checked_level(level)
@@ -118,7 +117,7 @@ def _summarize(backtest: "Backtest", result: "Forecast") -> dict[str, Any]:
 
 
 def _draw(path: Path, result: "Forecast", series: Any, backtest: "Backtest") -> None:
-    from .._core.files import atomic_write
+    from .._core import atomic_write
     from ..plot import fan_chart
 
     figure = fan_chart(result, series, backtest)

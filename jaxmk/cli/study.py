@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import jax
 import typer
 
-from .._core.sizes import limited_count
+from .._core import limited_count
 from .progress import stages
 from .terminal import plain_console, plain_table, shown
 
@@ -39,7 +39,7 @@ def study(
 ) -> None:
     """Compare learners on chains whose truth is known. After a kill, the same command resumes."""
     from .. import studies
-    from ..studies.hosts import preparing_together
+    from ..studies import preparing_together
 
     _split_cpu(cpu_devices)
     if coordinator is not None and num_hosts is not None and host_index is not None:
@@ -74,8 +74,7 @@ def _split_cpu(num_devices: int | None) -> None:
 
 
 def _print(results: "Results", out: Path) -> None:
-    from ..studies import folder
-    from ..studies.report import number
+    from ..studies import FIGURE, REPORT, RESULTS, number
 
     console, summary = plain_console(), results.summary
     console.print(f"True excess risk over {results.record['configuration']['seeds']:,} seeds")
@@ -101,4 +100,4 @@ def _print(results: "Results", out: Path) -> None:
     ]
     console.print("Log-log slopes")
     console.print(plain_table(["chain", "sampling", "learner", "fitted", "theory"], rates))
-    console.print(f"Wrote {folder.RESULTS}, {folder.FIGURE} and {folder.REPORT} in {shown(out)}")
+    console.print(f"Wrote {RESULTS}, {FIGURE} and {REPORT} in {shown(out)}")

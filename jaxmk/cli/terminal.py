@@ -8,7 +8,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from .._core.text import printable
+from .._core import printable
 
 
 def plain_console(stderr: bool = False) -> Console:

@@ -14,8 +14,11 @@ from .observables import (
 from .series.backtest import Backtest
 from .series.fitted import FittedForecaster
 from .series.forecast import Forecast
+from .series.forecast import checked_level as checked_level
+from .series.forecast import checked_steps as checked_steps
 from .series.forecaster import Forecaster
 
+# Names outside __all__ serve jaxmk's other packages, and are not public.
 __all__ = [
     "Backtest",
     "ConditionalExpectation",

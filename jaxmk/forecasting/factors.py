@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax.scipy.linalg import block_diag
 from jaxtyping import Array, Float
 
-from .._core.linalg import matmul
+from .._core import matmul
 
 _MOST_UNROLLED = 4
 

@@ -2,7 +2,7 @@
 
 import math
 from itertools import product
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -11,12 +11,19 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from .._core.arrays import Data, as_float, as_rows, default_float, require_finite
-from .._core.linalg import matmul
-from .._core.memory import require_memory
-from .._core.sizes import limited_count
-from .._core.storable import Storable, with_fields
-from .._core.tracing import is_traced, results_are_traced
+from .._core import (
+    Data,
+    as_float,
+    as_rows,
+    default_float,
+    is_traced,
+    limited_count,
+    matmul,
+    require_finite,
+    require_memory,
+    results_are_traced,
+    with_fields,
+)
 from .factors import Factors, factorize, innovations, off_the_boundary
 from .moments import ConditionalMoments, positive_part
 from .regression import on_host
@@ -71,7 +78,7 @@ def _covariance(value: Any, name: str, size: int) -> Data:
     return matrix
 
 
-class LinearTransition(Storable):
+class LinearTransition(eqx.Module):
     """x' = matrix @ x + offset + Gaussian noise.
 
     Args:
@@ -83,7 +90,6 @@ class LinearTransition(Storable):
     matrix: Float[Data, "d d"]
     covariance: Float[Data, "d d"]
     offset: Float[Data, " d"]
-    _host_arrays: ClassVar[bool] = True
 
     def __init__(self, matrix: ArrayLike, covariance: ArrayLike, offset: ArrayLike = 0.0) -> None:
         size = max((1, *as_float(matrix, "matrix", default_float()).shape[:1]))

@@ -5,24 +5,23 @@ regression learns the powers of the first one's residuals, and everything else f
 """
 
 import math
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING
 
 import equinox as eqx
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from .._core.arrays import Data, namespace
-from .._core.parameters import count
-from .._core.storable import Storable, with_fields
+from .._core import Data, count, limited_count, namespace, with_fields
 from .regression import CenteredModel, Targets, fit_centered, target_rows
 
 if TYPE_CHECKING:
-    from ..learners.base import Learner
+    from ..learners import Learner
 
 Values = Float[np.ndarray, "q *m"]
 
 _LARGEST_EXPONENT = 300
+_HIGHEST_ORDER = 100
 
 
 def positive_part(matrices: Float[Data, "*batch m m"]) -> Float[Data, "*batch m m"]:
@@ -33,7 +32,7 @@ def positive_part(matrices: Float[Data, "*batch m m"]) -> Float[Data, "*batch m 
     return (roots[..., :, None, :] * roots[..., None, :, :]).sum(axis=-1)
 
 
-class ConditionalMoments(Storable):
+class ConditionalMoments(eqx.Module):
     """The law of y given x, as `fit_moments` learns it.
 
     Each method takes inputs of shape (q,) or (q, d). Unless it says otherwise it returns shape
@@ -49,7 +48,6 @@ class ConditionalMoments(Storable):
     _target_shape: tuple[int, ...] = eqx.field(static=True)
     order: int = eqx.field(static=True)
     arguments: Float[np.ndarray, "k m"]
-    _host_arrays: ClassVar[bool] = True
 
     def mean(self, x: ArrayLike) -> Values:
         """E[y | x]."""
@@ -155,7 +153,7 @@ def fit_moments(
         learner: Any learner. With `KernelSGD` or `KernelRLS` the result can be updated.
         x: Inputs, of shape (n,) or (n, d).
         y: Next states, of shape (n,) or (n, m).
-        order: The highest moment and cumulant to learn, at least 2.
+        order: The highest moment and cumulant to learn, from 2 to 100.
         arguments: Where to learn the generating functions: shape (k,), or (k, m) for a vector y.
 
     Examples:
@@ -165,7 +163,7 @@ def fit_moments(
         (array([10000.]), array([1.]))
     """
     rows, shape = target_rows(y), np.shape(y)[1:]
-    order = count(order, "order", at_least=2)
+    order = limited_count(order, "order", _HIGHEST_ORDER, at_least=2)
     points = rows[:0].copy() if arguments is None else target_rows(arguments, shape, "arguments")
     mean = fit_centered(learner, x, rows)
     powers = fit_centered(learner, x, _powers_of(rows - mean.predict(x), order, points))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax
@@ -10,24 +10,21 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Float, Real
 
-from .._core.memory import require_memory
-from .._core.parameters import as_pytree_function
-from .._core.storable import Storable, with_fields
+from .._core import as_pytree_function, require_memory, with_fields
 from .regression import CenteredModel, Targets, concrete, fit_centered, target_rows
 
 if TYPE_CHECKING:
-    from ..learners.base import Learner
+    from ..learners import Learner
 
 _MOST_STATES = 2000
 
 
-class ConditionalExpectation(Storable):
+class ConditionalExpectation(eqx.Module):
     """E[observable(y) | x], as `fit_expectation` learns it."""
 
     _model: CenteredModel
     _shape: tuple[int, ...] = eqx.field(static=True)
     observable: Callable[[np.ndarray], Any]
-    _host_arrays: ClassVar[bool] = True
 
     def predict(self, x: ArrayLike) -> Float[np.ndarray, "q *k"]:
         """The expectation at inputs of shape (q,) or (q, d)."""
@@ -69,7 +66,7 @@ def fit_expectation(
     return ConditionalExpectation(model, values.shape[1:], function)
 
 
-class NextStateProbabilities(Storable):
+class NextStateProbabilities(eqx.Module):
     """P(y = state | x), as `fit_probabilities` learns it.
 
     Attributes:
@@ -79,7 +76,6 @@ class NextStateProbabilities(Storable):
 
     _model: CenteredModel
     states: Real[np.ndarray, "N *m"]
-    _host_arrays: ClassVar[bool] = True
 
     def predict(self, x: ArrayLike) -> Float[np.ndarray, "q N"]:
         """One law over `states` for each input: no entry is negative, and each row sums to 1."""

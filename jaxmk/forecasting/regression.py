@@ -2,17 +2,16 @@
 
 from typing import TYPE_CHECKING, Any
 
+import equinox as eqx
 import jax
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from .._core.arrays import as_float, as_rows, on_host, require_finite
-from .._core.storable import Storable
-from .._core.tracing import is_traced
+from .._core import as_float, as_rows, is_traced, on_host, require_finite
 
 if TYPE_CHECKING:
-    from ..learners.base import Learner
+    from ..learners import Learner
 
 Targets = Float[np.ndarray, "n m"]
 
@@ -38,7 +37,7 @@ def target_rows(y: ArrayLike, shape: tuple[int, ...] | None = None, name: str = 
     return rows
 
 
-class CenteredModel(Storable):
+class CenteredModel(eqx.Module):
     """Regularisation shrinks it towards `center`, so a large mean costs no accuracy."""
 
     model: Any

@@ -18,6 +18,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from .._core import (
+    MAX_SAMPLES,
     Status,
     as_float_beside,
     compiled,
@@ -25,7 +26,9 @@ from .._core import (
     first_success,
     has_failed,
     has_missed,
+    limited_count,
     namespace,
+    require_memory,
     results_are_traced,
     with_fields,
 )
@@ -102,7 +105,14 @@ class OnlineLearner(KernelLearner):
         samples, shapes = read_samples(x_like, y_like)
         xp = namespace(samples)
         point = xp.nan_to_num(samples.x[0]) if samples.size else np.zeros(samples.x.shape[1:])
-        room = self._default_capacity if capacity is None else count(capacity, "capacity")
+        room = (
+            self._default_capacity
+            if capacity is None
+            else limited_count(capacity, "capacity", MAX_SAMPLES)
+        )
+        if not self.solver._width:
+            row_bytes = samples.x.dtype.itemsize * (samples.x.shape[1] + 2 * samples.y.shape[1])
+            require_memory(2 * room * row_bytes, f"A capacity of {room:,}", "Lower it.")
         space = self.solver._empty_space(xp.asarray(point, samples.x.dtype), room)
         return self._model(_empty_run(self, space, samples.y.shape[1]), shapes)
 
@@ -221,8 +231,7 @@ class OnlineModel(Model):
             if isinstance(larger, Basis)
             else self._state.moved_to(self, larger)
         )
-        return with_fields(self, _state=state)._in_pieces(_advance, samples, with_errors
-        )
+        return with_fields(self, _state=state)._in_pieces(_advance, samples, with_errors)
 
     def _in_pieces(
         self, step: Step, samples: Samples, with_errors: bool

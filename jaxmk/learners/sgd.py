@@ -174,7 +174,7 @@ def _as_ridge(sgd: KernelSGD, num_samples: Scalar, kernel_scale: Scalar) -> tupl
     times = jnp.floor(num_samples ** np.linspace(0, 1, 64, dtype=np.float32)).astype(jnp.int32) - 1
     steps, regularization = sgd.schedule(times, kernel_scale)
     total = steps[0] + jnp.trapezoid(steps, times.astype(steps.dtype))
-    return regularization[-1].min() + 1 / total, steps[-1] * (not sgd.average)
+    return regularization[-1].min() + 1 / total, 0 * total if sgd.average else steps[-1]
 
 
 def _as_function(start: Function | Model | None) -> Function | None:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from .._core.text import printable
+from .._core import printable
 
 _MARKERS = "osD^vP"
 _GUIDE = "#555555"

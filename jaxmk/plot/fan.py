@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
-from .._core.text import printable
+from .._core import printable
 
 _FORECAST, _HELD_OUT, _DATA = "#1f5fa8", "#c8641b", "#222222"
 _INNER_LEVELS = (0.8, 0.5)

@@ -1,5 +1,6 @@
 """Turning a chain, or recorded paths, into samples. Every scheme returns the pair (x, y)."""
 
+from .recorded import MAX_SPACING as MAX_SPACING
 from .recorded import blocks_from_path, capped_from_paths, diagonal_from_paths, skeleton_from_path
 from .recorded import checked_offset as checked_offset
 from .regression import regression

@@ -7,10 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._core.arrays import Data, namespace
-from .._core.parameters import count
-from .._core.sizes import limited_count
-from .._core.tracing import is_traced
+from .._core import Data, count, is_traced, limited_count, namespace
 from ..chains import decorrelation_lag
 from .windows import Samples, as_path, as_paths, without_missing
 

@@ -8,9 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
 
-from .._core.arrays import as_float, as_rows, require_finite
-from .._core.parameters import as_pytree_function, parameter
-from .._core.tracing import compiled
+from .._core import as_float, as_pytree_function, as_rows, compiled, parameter, require_finite
 
 
 def regression(

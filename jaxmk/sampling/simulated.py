@@ -12,13 +12,16 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
 
-from .._core.linalg import matmul
-from .._core.parameters import count
-from .._core.sizes import limited_count, sample_count
-from .._core.tracing import compiled
-from ..chains import AbstractChain, FiniteChain
-from ..chains.draws import open_uniform, thresholds
-from ..chains.simulation import Start, Walker, resolve_start
+from .._core import compiled, count, limited_count, matmul, sample_count
+from ..chains import (
+    AbstractChain,
+    FiniteChain,
+    Start,
+    Walker,
+    open_uniform,
+    resolve_start,
+    thresholds,
+)
 from .recorded import MAX_SPACING, checked_offset
 
 Pairs: TypeAlias = tuple[Array, Array]

@@ -6,10 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._core.arrays import Data, as_float, namespace
-from .._core.memory import require_memory
-from .._core.parameters import count
-from .._core.tracing import is_traced
+from .._core import Data, as_float, count, is_traced, namespace, require_memory
 
 Samples: TypeAlias = tuple[Data, Data]
 

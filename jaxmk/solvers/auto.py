@@ -17,7 +17,7 @@ from .factor import Factor
 from .landmarks import FIRST_WIDTH, candidate_bases, exact_basis, padded_rank
 from .low_rank import LowRank, OnLandmarks
 from .nystrom import Nystrom
-from .samples import Samples, count_distinct, inputs_only, repeated_to
+from .samples import Samples, count_distinct, inputs_only, rows_between
 from .solution import Solution
 from .spaces import Basis, Buffer, Space
 from .task import Method, Task
@@ -92,7 +92,9 @@ class Auto(Solver):
         pays = basis is not None and _SAMPLES_PER_SHARED_LANDMARK * basis.rank <= task.num_samples
         if basis is not None and pays and _is_safe(basis, task):
             return OnLandmarks(basis.resized(max(int(basis.rank), 1)))
-        return self._resolved(task._replace(samples=repeated_to(task.samples, task.num_samples)))
+        return self._resolved(
+            task._replace(samples=rows_between(task.samples, 0, task.num_samples))
+        )
 
     def _on_states(self, task: Task) -> Solver:
         num_states = len(task.samples.x)
@@ -141,7 +143,9 @@ class Auto(Solver):
             task.kernel,
             task.x,
             _rank_budget(task),
-            self._tolerance(task.dtype), self._aim(task.method))
+            self._tolerance(task.dtype),
+            self._aim(task.method),
+        )
         return _with_headroom(basis) if basis is not None and _is_safe(basis, task) else None
 
 
@@ -218,7 +222,9 @@ def _without_exact_landmarks(task: Task) -> Solver:
         return Exact() if _fits_dense(task, copies=5) else Nystrom()
     if task.method == "SGD" or task.regularization == 0 or _dense_is_practical(task):
         return Exact()
-    distinct = task._replace(num_samples=count_distinct(task.x, at_most=_MOST_ITERATIVE + 1))
+    # A study plans from a pilot that may be shorter than its samples.
+    unseen = task.num_samples - len(task.x)
+    distinct = task._replace(num_samples=unseen + count_distinct(task.x, _MOST_ITERATIVE + 1))
     if distinct.num_samples > _MOST_ITERATIVE:
         return Nystrom()
     return Exact() if _dense_is_practical(distinct) else ConjugateGradient()

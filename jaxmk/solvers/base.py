@@ -17,6 +17,7 @@ from .task import Method, Task
 
 Fit: TypeAlias = tuple[PenalizedSolution, Int[Array, ""]]
 
+MAX_RANK = 10**5
 _LEAST_CAPACITY = 256
 
 

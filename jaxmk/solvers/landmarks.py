@@ -16,12 +16,13 @@ from jaxtyping import Array, Float, Int
 
 from .._core import Data, compiled, is_traced, while_loop, without_gradient
 from ..kernels import Kernel
-from .pivoting import pivot
+from .pivoting import pivot, pivot_concrete
 from .samples import Samples, Tile, fold_tiles, inputs_only, padded, skipped_if, take
 from .sizes import padded_size, round_up, rows_per_tile
 from .spaces import Basis, kernel_errors, relative_errors
 
 FIRST_WIDTH = 64
+_FIRST_POOL = 384
 _MAX_ROUNDS = 16
 _NUM_VIOLATORS = 256
 _NUM_CELLS = 2**15
@@ -204,10 +205,9 @@ def _pivot_widening(
         limit = min(width, max_rank)
         if limit > rank or limit == max_rank:
             width = max(limit, FIRST_WIDTH)
-            pool = np.concatenate(
-                [favoured, x[spread_rows(len(x), pool_size(width) - len(favoured))]]
-            )
-            basis = pivot(kernel, pool, np.ones(len(pool), bool), width, aim, np.int32(limit))
+            size = pool_size(width) if width > FIRST_WIDTH else _FIRST_POOL
+            pool = np.concatenate([favoured, x[spread_rows(len(x), size - len(favoured))]])
+            basis = pivot_concrete(kernel, pool, width, aim, limit)
             if (rank := int(basis.rank)) < limit or limit == max_rank:
                 return basis.resized(min(padded_rank(rank), max_rank))
         width *= 4

@@ -8,9 +8,9 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from .._core import Data, Scalar, Status, count
+from .._core import Data, Scalar, Status, limited_count, require_memory
 from ..kernels import Kernel
-from .base import Fit, Solver, checked_tolerance
+from .base import MAX_RANK, Fit, Solver, checked_tolerance
 from .basis_factor import BasisFactor
 from .factor import Factor
 from .landmarks import candidate_bases, cover, exact_basis
@@ -40,7 +40,7 @@ class LowRank(Solver):
     _allows_zero_penalty: ClassVar[bool] = True
 
     def __init__(self, max_rank: int = 256, tolerance: float | None = None) -> None:
-        self.max_rank = count(max_rank, "max_rank")
+        self.max_rank = limited_count(max_rank, "max_rank", MAX_RANK)
         self.tolerance = checked_tolerance(tolerance)
 
     def factorize(self, kernel: Kernel, samples: Samples, penalty: Scalar) -> Factor:
@@ -48,6 +48,7 @@ class LowRank(Solver):
         return BasisFactor.on(basis, kernel, samples, penalty, self._tolerance(samples.x.dtype))
 
     def _basis(self, kernel: Kernel, samples: Samples, width: int) -> Basis:
+        _require_room(width, samples.x.dtype)
         blank = empty_basis(samples.x[0], width)
         return cover(kernel, blank, samples, self._tolerance(samples.x.dtype))
 
@@ -60,6 +61,7 @@ class LowRank(Solver):
         ):
             # A stream keeps all its room.
             width = basis.width if task.method == "ridge" else self.max_rank
+            _require_room(width, task.dtype)
             yield OnLandmarks(basis.resized(width), self.tolerance)
 
     def _falls_short(self, task: Task) -> bool:
@@ -73,6 +75,7 @@ class LowRank(Solver):
         return self.tolerance or super()._tolerance(dtype)
 
     def _empty_space(self, point: Float[Data, " d"], capacity: int) -> Space:
+        _require_room(self.max_rank, point.dtype)
         return empty_basis(point, self.max_rank)
 
     def _space_for(self, task: Task) -> Space:
@@ -80,6 +83,12 @@ class LowRank(Solver):
 
     def _larger_space(self, task: Task, space: Space) -> None:
         return None
+
+
+def _require_room(width: int, dtype: np.dtype) -> None:
+    require_memory(
+        6 * width**2 * dtype.itemsize, f"Room for {width:,} landmarks", "Lower max_rank."
+    )
 
 
 class OnLandmarks(LowRank):

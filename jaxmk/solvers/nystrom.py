@@ -9,20 +9,18 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from .._core import Data, Scalar, Status, count, without_gradient
+from .._core import Data, Scalar, Status, count, limited_count, without_gradient
 from ..kernels import Kernel
-from .base import Fit, Solver
+from .base import MAX_RANK, Fit, Solver
 from .basis_factor import BasisFactor
 from .factor import Factor
 from .normal_equations import NormalEquations
 from .nystrom_search import NystromSolution, assess_directly, random_landmarks, search
-from .samples import Samples, repeated_to
+from .samples import Samples, rows_between
 from .sketch import Sketch
 from .solution import Solution
 from .spaces import Basis, Coordinates, Space
 from .task import Method, Task
-
-_MOST_LANDMARKS = 32_768
 
 
 class Nystrom(Solver):
@@ -54,13 +52,9 @@ class Nystrom(Solver):
     _methods: ClassVar[tuple[Method, ...]] = ("ridge", "RLS", "SGD")
 
     def __init__(self, max_rank: int = 4096, rank: int | None = None, seed: int = 0) -> None:
-        self.max_rank = count(max_rank, "max_rank")
-        self.rank = None if rank is None else count(rank, "rank")
+        self.max_rank = limited_count(max_rank, "max_rank", MAX_RANK)
+        self.rank = None if rank is None else limited_count(rank, "rank", MAX_RANK)
         self.seed = count(seed, "seed", at_least=0)
-        if self._width > _MOST_LANDMARKS:
-            raise ValueError(
-                f"{self._width:,} landmarks are past the limit of {_MOST_LANDMARKS:,}."
-            )
 
     def factorize(self, kernel: Kernel, samples: Samples, penalty: Scalar) -> Factor:
         task = Task("ridge", kernel, samples, len(samples.x), penalty / samples.weights.sum())
@@ -98,7 +92,9 @@ class Nystrom(Solver):
         return Nystrom(self.max_rank, min(rank, self.max_rank), self.seed)
 
     def _shared(self, task: Task) -> Solver:
-        return self._resolved(task._replace(samples=repeated_to(task.samples, task.num_samples)))
+        return self._resolved(
+            task._replace(samples=rows_between(task.samples, 0, task.num_samples))
+        )
 
     def _on_states(self, task: Task) -> Solver:
         rank = self.rank or min(len(task.samples.x), self.max_rank)

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
-from .._core import compiled, matmul
+from .._core import Data, compiled, matmul, namespace, while_loop
 from ..kernels import Kernel, kernel_diagonal, kernel_table
 from .spaces import Basis, peaks_of, relative_errors
 
@@ -41,9 +42,18 @@ def _factorize(
     def unfinished(state: _Partial) -> Array:
         return (state.rank < max_rank) & (relative_errors(state.residuals, diagonal) > enough).any()
 
-    table = jnp.zeros((width, len(diagonal) + width), diagonal.dtype)
-    start = _Partial(jnp.int32(0), jnp.zeros(width, jnp.int32), table, diagonal)
-    return jax.lax.while_loop(unfinished, step, start)
+    xp = namespace(diagonal)
+    table = xp.zeros((width, len(diagonal) + width), diagonal.dtype)
+    return while_loop(
+        unfinished, step, _Partial(xp.int32(0), xp.zeros(width, np.int32), table, diagonal)
+    )
+
+
+def _with_entry(array: Array, index: Array, value: ArrayLike) -> Array:
+    if isinstance(array, np.ndarray):
+        array[index] = value
+        return array
+    return array.at[index].set(value)
 
 
 def _greedy(
@@ -53,17 +63,23 @@ def _greedy(
     enough: float,
     max_rank: Array | int,
 ) -> _Partial:
-    """One pivot at a time: the point that is represented worst."""
+    """One pivot at a time: the point that is represented worst. It runs in NumPy or in JAX."""
+    xp = namespace(diagonal)
 
     def add_landmark(state: _Partial) -> _Partial:
         rank, rows, table, residuals = state
         # Among the worst, large K(x, x) goes first, which keeps its sums apart from small ones.
         shares = relative_errors(residuals, diagonal)
-        best = jax.lax.argmax(jnp.where(shares >= shares.max() / 10, residuals, 0), 0, jnp.int32)
-        values = jnp.concatenate([gram_row(best), jax.nn.one_hot(rank, width, dtype=table.dtype)])
-        row = (values - matmul(table[:, best], table)) / jnp.sqrt(residuals[best])
-        residuals = (residuals - row[: len(diagonal)] ** 2).at[best].set(0)
-        return _Partial(rank + 1, rows.at[rank].set(best), table.at[rank].set(row), residuals)
+        best = xp.where(shares >= shares.max() / 10, residuals, 0).argmax().astype(np.int32)
+        values = xp.concatenate(
+            [gram_row(best), (xp.arange(width, dtype=np.int32) == rank).astype(table.dtype)]
+        )
+        known = table[:rank, best] @ table[:rank] if xp is np else matmul(table[:, best], table)
+        row = (values - known) / xp.sqrt(residuals[best])
+        residuals = _with_entry(residuals - row[: len(diagonal)] ** 2, best, 0)
+        return _Partial(
+            rank + 1, _with_entry(rows, rank, best), _with_entry(table, rank, row), residuals
+        )
 
     return _factorize(add_landmark, diagonal, width, enough, max_rank)
 
@@ -131,7 +147,7 @@ def pivot(
     """
     columns = pool.T
     diagonal = jnp.where(eligible, kernel_diagonal(kernel, pool), 0)
-    limits = diagonal, width, max(aim, 8 * float(jnp.finfo(pool.dtype).eps)), max_rank
+    limits = diagonal, width, _enough(aim, pool.dtype), max_rank
 
     def gram_rows(rows: Array) -> Array:
         return kernel_table(kernel, pool[rows], columns)
@@ -144,10 +160,32 @@ def pivot(
         found = _random(gram_rows, *limits, clocks, least_share=0.1)
     else:
         found = _greedy(lambda row: gram_rows(row[None])[0], *limits)
-    rows = jnp.where(
-        jnp.arange(width, dtype=jnp.int32) < found.rank,
-        found.rows,
-        eligible.argmax().astype(jnp.int32),
-    )
-    peaks = peaks_of(jnp.maximum(found.residuals, 0), diagonal)
-    return Basis(pool[rows], found.table[:, len(pool) :], found.rank, peaks)
+    return _as_basis(found, pool, diagonal, eligible.argmax().astype(jnp.int32))
+
+
+def pivot_concrete(
+    kernel: Kernel, pool: Float[np.ndarray, "p d"], width: int, aim: float, max_rank: int
+) -> Basis:
+    """`pivot` on a whole concrete pool. A narrow basis takes less time in NumPy than in compiling."""
+    if width > _WIDEST_UNBLOCKED:
+        return pivot(kernel, pool, np.ones(len(pool), bool), width, aim, np.int32(max_rank))
+    gram = np.asarray(_gram(kernel, pool, pool.T))
+    with np.errstate(all="ignore"):
+        found = _greedy(
+            gram.__getitem__, gram.diagonal(), width, _enough(aim, pool.dtype), max_rank
+        )  # type: ignore[arg-type]
+        return _as_basis(found, pool, gram.diagonal(), 0)
+
+
+_gram = compiled(kernel_table)
+
+
+def _enough(aim: float, dtype: np.dtype) -> float:
+    return max(aim, 8 * float(np.finfo(dtype).eps))
+
+
+def _as_basis(found: _Partial, pool: Data, diagonal: Data, spare_row: ArrayLike) -> Basis:
+    xp = namespace(found)
+    rows = xp.where(xp.arange(len(found.rows), dtype=np.int32) < found.rank, found.rows, spare_row)
+    peaks = peaks_of(xp.maximum(found.residuals, 0), diagonal)
+    return Basis(pool[rows], found.table[:, len(pool) :], found.rank, peaks)  # type: ignore[arg-type]

@@ -77,13 +77,6 @@ def rows_between(samples: Samples, start: int, stop: int) -> Samples:
     return Samples(x, y, weights, len(x))  # type: ignore[arg-type]
 
 
-def repeated_to(samples: Samples, size: int) -> Samples:
-    """The first `size` concrete samples, going round again if there are fewer."""
-    rows = np.arange(size) % len(samples.x)
-    x, y, weights = (None if array is None else np.asarray(array)[rows] for array in samples[:3])
-    return Samples(x, y, weights, size)  # type: ignore[arg-type]
-
-
 def skipped_if(condition: ArrayLike, samples: Samples) -> Samples:
     """The samples, or where the condition holds none of them, so that loops skip every tile."""
     return samples._replace(size=jnp.where(condition, 0, jnp.int32(samples.size)))

@@ -186,13 +186,13 @@ def kernel_errors(
 
 def relative_errors(errors: Float[Array, " n"], diagonal: Float[Array, " n"]) -> Float[Array, " n"]:
     """Each error as a share of its own K(x, x). One far sample must not excuse all the others."""
-    return errors / jnp.where(diagonal > 0, diagonal, 1)
+    return errors / namespace(diagonal).where(diagonal > 0, diagonal, 1)
 
 
 def peaks_of(errors: Float[Array, " n"], diagonal: Float[Array, " n"]) -> Float[Array, " 3"]:
     """A basis's `peaks` over some points."""
-    return jnp.stack(
-        [largest(errors), largest(relative_errors(errors, diagonal)), largest(diagonal)]
+    return largest(
+        namespace(errors).stack([errors, relative_errors(errors, diagonal), diagonal]), 1
     )
 
 

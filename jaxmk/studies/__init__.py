@@ -3,7 +3,10 @@
 from .config import read_config
 from .design import Scheme, Source, Study
 from .hosts import join_hosts
+from .hosts import preparing_together as preparing_together
+from .report import number as number
 from .results import Results
 from .runner import run
 
+# Names outside __all__ serve jaxmk's other packages, and are not public.
 __all__ = ["Results", "Scheme", "Source", "Study", "join_hosts", "read_config", "run"]

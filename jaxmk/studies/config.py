@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import kernels, solvers, tables
-from .._core.sizes import limited_count
+from .._core import limited_count
 from ..chains import Chain, FiniteChain, catalog
 from ..learners import KernelRidge, KernelRLS, KernelSGD, PowerDecay
 from .design import SCHEME_OPTIONS, Scheme, Source, Study

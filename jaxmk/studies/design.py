@@ -7,13 +7,11 @@ from typing import Any
 import equinox as eqx
 import numpy as np
 
-from .._core import count, parameter
+from .._core import count, limited_count, parameter
 from ..bounds import Bound
 from ..chains import AbstractChain, resolve_start
 from ..learners import Learner
-from ..sampling import checked_offset
-from .._core import limited_count
-from ..sampling import MAX_SPACING
+from ..sampling import MAX_SPACING, checked_offset
 from .limits import MAX_SEEDS, refuse_large_study
 
 SCHEME_OPTIONS = {

@@ -15,8 +15,7 @@ import jax
 # hosts wait for the slowest at each chunk, and could not pass on an error.
 from jax._src.distributed import global_state
 
-from .._core.parameters import count
-from .._core.sizes import limited_count
+from .._core import count, limited_count
 from .limits import MAX_HOSTS
 
 _PATIENCE_MS = 24 * 24 * 3600 * 1000  # a host that dies is noticed by its missing heartbeats

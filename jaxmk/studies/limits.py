@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from .._core.sizes import limited_count
+from .._core import limited_count
 
 MAX_SEEDS = 10**6
 MAX_SETTINGS = 10_000  # chains × schemes × learners

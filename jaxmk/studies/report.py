@@ -10,7 +10,7 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from .._core.text import printable
+from .._core import printable
 from ..tables import write_csv
 from . import folder as names
 from .results import SETTING, Results

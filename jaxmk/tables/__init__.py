@@ -1,8 +1,15 @@
 """Reading files as people save them, and writing CSV in which their text stays text."""
 
+from .columns import Options as Options
+from .columns import load_labels as load_labels
+from .columns import load_series as load_series
 from .columns import read_labels, read_series
 from .examples import sunspots
+from .matrices import load_matrix as load_matrix
 from .matrices import read_matrix
+from .timeline import absent_before as absent_before
+from .timeline import continued as continued
 from .writing import write_csv
 
+# Names outside __all__ serve jaxmk's other packages, and are not public.
 __all__ = ["read_labels", "read_matrix", "read_series", "sunspots", "write_csv"]

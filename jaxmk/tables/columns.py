@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from .._core.text import warn_of_spellings
+from .._core import warn_of_spellings
 from .cells import File, read_cells
 from .groups import refuse_several_series, selected
 from .header import with_header, without_footer, without_subheaders

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from .._core.files import atomic_write
+from .._core import atomic_write
 from .cells import File
 from .numbers import is_number
 

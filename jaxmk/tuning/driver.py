@@ -18,6 +18,7 @@ from .._core import (
     as_rows,
     count,
     default_float,
+    limited_count,
     parameter,
     require_finite,
     results_are_traced,
@@ -90,7 +91,7 @@ def tune(
     if tolerance is None:
         tolerance = min(1e-4, 0.2 / len(data[0])) if data else 1e-4
     start_search = _searcher(optimizer, max_steps, tolerance)
-    num_starts = count(num_starts, "num_starts")
+    num_starts = limited_count(num_starts, "num_starts", 10_000)
     inputs = peak_inputs(kernel_of(learner), rows)
     template, names = select(learner, trainable, float(kernel_peak(kernel_of(learner), inputs)))
     kernel_moves = any(name.startswith("kernel.") for name in names)

@@ -11,7 +11,17 @@ from jaxtyping import Array, PRNGKeyArray
 
 from .. import bounds, theory
 from .. import sampling as schemes
-from .._core import Scalar, compiled, count, has_failed, has_missed, is_traced, with_fields
+from .._core import (
+    Scalar,
+    compiled,
+    count,
+    has_failed,
+    has_missed,
+    is_traced,
+    limited_count,
+    require_memory,
+    with_fields,
+)
 from ..chains import AbstractChain, FiniteChain
 from ..learners import KernelLearner, KernelSGD, Learner, status_of
 from ..solvers import inputs_only
@@ -58,7 +68,9 @@ def simulated_risk(
         x, y = draw(path_key, problem.chain, start, size)
         return x, y if problem.target is None else problem.observe(noise_key, x)
 
-    data = jax.vmap(data_set)(jnp.arange(count(num_seeds, "num_seeds")))
+    num_seeds = limited_count(num_seeds, "num_seeds", 10**6)
+    require_memory(16 * num_seeds * size, f"Drawing {num_seeds:,} data sets", "Draw fewer.")
+    data = jax.vmap(data_set)(jnp.arange(num_seeds))
     risk, is_approximate = _mean_risk(learner, problem, *data)
     if not is_traced(is_approximate) and is_approximate:
         warnings.warn(

@@ -187,7 +187,7 @@ def test_saving_scikit_learn_float32_and_coupled_outputs(tmp_path):
     ("call", "message"),
     [
         (lambda: Nystrom(rank=0), "rank"),
-        (lambda: Nystrom(max_rank=10**6), "limit of 32,768"),
+        (lambda: Nystrom(max_rank=10**6), "at most 100,000"),
         (lambda: mk.KernelRidge(ROUGH, 0.0, solver=Nystrom()), "above 0"),
         (lambda: mk.KernelSGD(ROUGH, solver=Nystrom()).init([0.0], [0.0]), "cannot start empty"),
         (lambda: jax.jit(mk.KernelRidge(ROUGH, solver=Nystrom()).fit)(*noisy_path(9)), "rank=..."),

@@ -12,10 +12,15 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
 from scipy.special import roots_hermitenorm
 
-from ..._core.linalg import inverse_cholesky, matmul, safe_sqrt
-from ..._core.parameters import Parameter, parameter
-from ..._core.sizes import sample_count
-from ..._core.tracing import is_traced
+from ..._core import (
+    Parameter,
+    inverse_cholesky,
+    is_traced,
+    matmul,
+    parameter,
+    safe_sqrt,
+    sample_count,
+)
 from ..base import Scalar
 from ..spectra import squared_norm
 from .system import NonUniformSystem, point_count, real, real_steps, uniform_quadrature

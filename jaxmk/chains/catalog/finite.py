@@ -7,8 +7,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
-from ..._core.arrays import as_float
-from ..._core.parameters import parameter
+from ..._core import as_float, parameter
 from ..finite import FiniteChain
 
 

@@ -8,8 +8,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
 
-from ..._core.parameters import Parameter, parameter
-from ..._core.sizes import sample_count
+from ..._core import Parameter, parameter, sample_count
 from ..base import GeometricRate, Scalar
 from ..finite import FiniteChain
 from .system import NonUniformSystem, System, real, real_steps, uniform_quadrature

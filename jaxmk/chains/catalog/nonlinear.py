@@ -9,7 +9,7 @@ from jax.scipy.special import ndtri
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
-from ..._core.parameters import Parameter, parameter
+from ..._core import Parameter, parameter
 from ..base import Scalar
 from .system import System, real
 

@@ -9,9 +9,15 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
-from ..._core.arrays import Data, as_rows, default_float, require_finite
-from ..._core.sizes import limited_count
-from ..._core.tracing import compiled, is_traced
+from ..._core import (
+    Data,
+    as_rows,
+    compiled,
+    default_float,
+    is_traced,
+    limited_count,
+    require_finite,
+)
 from ..base import AbstractChain, GeometricRate, Scalar, as_steps, is_stationary
 
 _MOST_POINTS = 10**6

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import scipy.linalg
 
-from ..._core.parameters import parameter
+from ..._core import parameter
 from .fitted import FittedForecaster
 from .forecast import interval, warn_of_few_errors, warn_outside_range
 from .history import History, windows

@@ -1,23 +1,22 @@
 """A forecaster that has been fitted to a series."""
 
-from typing import Any, ClassVar
+from typing import Any
 
+import equinox as eqx
 import numpy as np
 
-from ..._core.parameters import count
-from ..._core.storable import Storable
+from ..._core import count
 from .forecast import Forecast, checked_level, checked_steps, make_forecast, warn_outside_range
 from .history import History, as_history, matching_columns
 from .host import one_blas_thread
 from .model import SeriesModel
 
 
-class FittedForecaster(Storable):
+class FittedForecaster(eqx.Module):
     """What `Forecaster.fit` returns. It holds the rows it has seen, and `mk.save` can write it."""
 
     _model: SeriesModel
     _history: History
-    _host_arrays: ClassVar[bool] = True
 
     @property
     def lags(self) -> int:

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from ..._core.parameters import parameter
-from ..._core.sizes import limited_count
+from ..._core import limited_count, parameter
 from .history import History, windows
 from .host import Matrix
 from .layout import as_table

@@ -1,11 +1,10 @@
 """The forecaster's settings."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import equinox as eqx
 
-from ..._core.parameters import count
-from ..._core.storable import Storable
+from ..._core import count
 from .backtest import Backtest, run_backtest
 from .fitted import FittedForecaster
 from .forecast import checked_level, checked_steps
@@ -14,7 +13,7 @@ from .host import one_blas_thread
 from .model import fit_model
 
 
-class Forecaster(Storable):
+class Forecaster(eqx.Module):
     """Forecasts a series from its own past, and scales and tunes itself.
 
     The model is least squares on the lags, plus a blend of Gaussian kernel ridge regressions on its
@@ -34,7 +33,6 @@ class Forecaster(Storable):
 
     lags: int | None = eqx.field(static=True)
     log: bool = eqx.field(static=True)
-    _host_arrays: ClassVar[bool] = True
 
     def __init__(self, lags: int | None = None, *, log: bool = False) -> None:
         self.lags = None if lags is None else count(lags, "lags")

@@ -2,13 +2,13 @@
 
 from typing import Any
 
+import equinox as eqx
 import numpy as np
 import pandas as pd
 from jaxtyping import Float, Int
 
-from ..._core.arrays import as_rows
-from ..._core.storable import Storable
-from ...tables.timeline import absent_before, continued
+from ..._core import as_rows
+from ...tables import absent_before, continued
 from .layout import Layout, index_ticks, plain_name
 from .notices import warn
 
@@ -18,7 +18,7 @@ _FEWEST_DISTINCT = 26  # for 2% of them to round to one
 _LARGEST_VALUE = 1e150  # its square still fits float64
 
 
-class History(Storable):
+class History(eqx.Module):
     """Rows of the series and its inputs, oldest first.
 
     `absent` counts the times that are absent just before each row, or is `NEW_PATH`.

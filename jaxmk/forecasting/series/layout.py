@@ -8,10 +8,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from ..._core.storable import Storable
 
-
-class Layout(Storable):
+class Layout(eqx.Module):
     """The names and kinds of a series' columns and index, as plain values that a file can hold."""
 
     names: tuple[Any, ...] = eqx.field(static=True)  # the series' columns, then the inputs'

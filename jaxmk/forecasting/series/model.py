@@ -7,7 +7,6 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
-from ..._core.storable import Storable
 from .history import History, windows
 from .host import Matrix, evenly
 from .predictor import Predictor, Scaling, fit_predictor, fit_scaling
@@ -28,7 +27,7 @@ class Step(NamedTuple):
     value: Matrix
 
 
-class SeriesModel(Storable):
+class SeriesModel(eqx.Module):
     """Works in standard units, after logarithms of the first `num_logged` columns."""
 
     lags: int = eqx.field(static=True)

@@ -6,11 +6,11 @@ joint fit would leave a linear part that only works together with the kernel's.
 
 from functools import partial
 
+import equinox as eqx
 import numpy as np
 import scipy.linalg
 from jaxtyping import Float
 
-from ..._core.storable import Storable
 from .host import (
     Matrix,
     apply_linear,
@@ -26,7 +26,7 @@ _LANDMARK_POOL = 1536
 _MOST_WORK = 6e10  # windows × landmarks², for each kernel
 
 
-class Scaling(Storable):
+class Scaling(eqx.Module):
     """The shift and scale that standardise each column."""
 
     center: Float[np.ndarray, " d"]
@@ -50,7 +50,7 @@ def fit_scaling(values: Matrix) -> Scaling:
     return Scaling(low + np.nanmean(unit, axis=0) * span, scale)
 
 
-class Correction(Storable):
+class Correction(eqx.Module):
     """A weighted sum of Gaussian kernels around landmarks."""
 
     lengthscale: Float[np.ndarray, " inputs"]
@@ -62,7 +62,7 @@ class Correction(Storable):
         return np.vstack([tile @ self.coefficients for _, tile in tiles])
 
 
-class Predictor(Storable):
+class Predictor(eqx.Module):
     """The next row from a window of lags, in standard units."""
 
     linear: Float[np.ndarray, "inputs+1 d"]

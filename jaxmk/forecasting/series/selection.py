@@ -9,11 +9,11 @@ from dataclasses import field
 from itertools import pairwise, product
 from typing import NamedTuple
 
+import equinox as eqx
 import numpy as np
 import scipy.linalg
 from jaxtyping import Float
 
-from ..._core.storable import Storable
 from .history import History, windows
 from .host import Matrix, apply_linear, evenly, gaussian_gram, in_threads, least_squares
 
@@ -29,7 +29,7 @@ _LEAST_WEIGHT = 0.01
 _MOST_LAGS = 40
 
 
-class Recipe(Storable):
+class Recipe(eqx.Module):
     """Gaussian kernels, and each one's weight for each of the penalties and each column.
 
     What the weights of a column leave to 1 goes to the linear model alone.

@@ -6,11 +6,11 @@ value, plus powers of two running means of the recent absolute errors.
 
 from typing import NamedTuple
 
+import equinox as eqx
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from ..._core.storable import Storable
 from .host import Matrix
 
 MOST_ERRORS = 5000  # kept for fitting the spread
@@ -27,7 +27,7 @@ _SLOW_POWER, _SLOW_PENALTY = 0.5, 12.0
 Recent = Float[np.ndarray, "n 2 d"]
 
 
-class Record(Storable):
+class Record(eqx.Module):
     """One-step predictions of rows that the model had not seen, oldest first."""
 
     latest: Matrix
@@ -58,7 +58,7 @@ class _Features(NamedTuple):
         return np.column_stack([np.ones(len(latest)), *hats, sizes])
 
 
-class Spread(Storable):
+class Spread(eqx.Module):
     """The scale of each column's next error. `recent` is the running means after the record."""
 
     knots: Float[np.ndarray, "d 2 knots"]

@@ -1,5 +1,0 @@
-import equinox as eqx
-
-from .modules import with_fields as with_fields
-
-Storable = eqx.Module
