@@ -15,6 +15,7 @@ from .linalg import Square as Square
 from .linalg import add_to_diagonal as add_to_diagonal
 from .linalg import cholesky as cholesky
 from .linalg import eigh as eigh
+from .linalg import gram_of_rows as gram_of_rows
 from .linalg import inverse_cholesky as inverse_cholesky
 from .linalg import log_determinant_of as log_determinant_of
 from .linalg import matmul as matmul
@@ -22,6 +23,7 @@ from .linalg import row_sums as row_sums
 from .linalg import safe_sqrt as safe_sqrt
 from .linalg import solve_lower as solve_lower
 from .linalg import solve_positive as solve_positive
+from .linalg import strips as strips
 from .linalg import whitening_tangent as whitening_tangent
 from .memory import fits_in_memory as fits_in_memory
 from .memory import require_memory as require_memory

@@ -5,6 +5,7 @@ few cores. So on CPUs factorisations run one batch member at a time, and their d
 products.
 """
 
+import itertools
 from collections.abc import Callable
 from functools import partial, reduce, wraps
 from typing import Any, TypeVar
@@ -56,6 +57,24 @@ def _matmul_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tupl
     if not isinstance(right_tangent, SymbolicZero):
         terms.append(_fenced_product(left, _fence(right_tangent)))
     return matmul(left, right), reduce(jnp.add, terms)
+
+
+def strips(size: int, least: int, most: int = 4) -> list[tuple[int, int]]:
+    """The ends of up to `most` strips of rows. XLA has no product that skips a triangle's zeros."""
+    number = min(max(size // least, 1), most)
+    return list(itertools.pairwise(size * index // number for index in range(number + 1)))
+
+
+def gram_of_rows(rows: Float[Array, "n k"]) -> Square:
+    """rows @ rowsᵀ, in up to 40% fewer operations."""
+    ends = strips(len(rows), 80)
+    if len(ends) == 1:
+        return matmul(rows, rows.T)
+    parts = [matmul(rows[start:stop], rows[:stop].T) for start, stop in ends]
+    lower = jnp.tril(
+        jnp.vstack([jnp.pad(part, ((0, 0), (0, len(rows) - part.shape[1]))) for part in parts])
+    )
+    return lower + jnp.tril(lower, -1).T
 
 
 def row_sums(values: Float[Array, "n k"], weights: Float[Array, " k"] | None = None) -> Array:

@@ -6,27 +6,22 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from .._core import Data, Scalar, Square, cholesky, matmul, solve_lower, solve_positive
+from .._core import Data, Scalar, Square, cholesky, matmul, solve_lower, solve_positive, strips
 
 Operands = tuple[Array, ...]
 
-_LEAST_STRIP, _MOST_STRIPS = 256, 4
-
-
-def _strips(size: int) -> list[tuple[int, int]]:
-    number = min(max(size // _LEAST_STRIP, 1), _MOST_STRIPS)
-    return list(itertools.pairwise(size * index // number for index in range(number + 1)))
+_LEAST_STRIP = 256
 
 
 @jax.custom_jvp
 def inverse(matrix: Square) -> tuple[Square, Float[Array, ""]]:
     """The inverse and the log-determinant of a symmetric matrix. NaN unless it is definite.
 
-    XLA has no product that skips the zeros of a triangle, so strips do, at a third of the work.
+    Strips skip the zeros of the triangles, at a third of the work.
     """
     size, factor = len(matrix), cholesky(matrix)
     rows = []
-    for start, stop in _strips(size):
+    for start, stop in strips(size, _LEAST_STRIP):
         identity = jnp.eye(size - start, stop - start, dtype=matrix.dtype)
         rows.append(solve_lower(factor[start:, start:], identity).T)
     blocks = [[row] * len(rows) for row in rows]
@@ -60,7 +55,7 @@ def _leave_one_out_jvp(primals: Operands, tangents: Operands) -> tuple[Scalar, S
     by_y = matmul(precision, errors / diagonal)
     emphasis = jnp.sum(errors**2 / diagonal, axis=1)[None, :]
     change = jnp.sum(by_y * (y_change - matmul(matrix_change, coefficients)))
-    for start, stop in _strips(len(y)):
+    for start, stop in strips(len(y), _LEAST_STRIP):
         slopes = matmul(precision[start:stop] * emphasis, precision[start:].T)
         is_mirrored = jnp.arange(start, len(y))[None, :] >= stop
         slopes = jnp.where(is_mirrored, 2 * slopes, slopes)

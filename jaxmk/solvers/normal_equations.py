@@ -12,6 +12,7 @@ from .._core import (
     Scalar,
     add_to_diagonal,
     compiled,
+    gram_of_rows,
     inverse_cholesky,
     log_determinant_of,
     matmul,
@@ -99,4 +100,4 @@ def moments_of(
     # Written as a square, the product needs no second copy of the features.
     roots = safe_sqrt(weights)[None]
     scaled = features.T * roots
-    return jnp.concatenate([matmul(scaled, scaled.T), matmul(scaled, (y.T * roots).T)], axis=1)
+    return jnp.concatenate([gram_of_rows(scaled), matmul(scaled, (y.T * roots).T)], axis=1)

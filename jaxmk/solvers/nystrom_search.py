@@ -1,7 +1,7 @@
 """The search for a Nyström rank on concrete data, and the ridge fits that it makes on the way.
 
-A pilot on a subsample forms the normal equations. They rule out small ranks, and precondition
-conjugate gradients on all rows, whose passes cost n · r kernel values and not n · r² products.
+A pilot on a subsample forms the normal equations, which rule out small ranks. The others are solved
+on all rows, until one suffices.
 """
 
 from collections.abc import Iterator
@@ -11,24 +11,23 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._core import Data, Scalar, compiled, matmul, namespace, platform, require_memory
-from ..kernels import Kernel, kernel_table
+from .._core import Scalar, compiled, namespace, platform, require_memory
+from ..kernels import Kernel
 from .factor import PenalizedSolution
-from .krylov import Iteration, conjugate_gradients
 from .landmarks import spread_fractions, survey
 from .normal_equations import NormalEquations
 from .nystrom_errors import (
     Pilot,
     assessed,
     effective_size,
-    noise_per_variance,
     noise_variances,
     pilot_of,
 )
+from .nystrom_passes import solve_in_passes
 from .pivoting import exponential_clocks, pivot
 from .posterior import Posterior
-from .samples import Samples, Tile, fold_tiles, inputs_only, padded, pieces
-from .sizes import padded_size, rows_per_tile
+from .samples import Samples, inputs_only, padded
+from .sizes import padded_size
 from .spaces import Basis, Coordinates
 from .task import Task
 
@@ -36,8 +35,6 @@ _LEAST_RANK = 32
 _FIRST_WIDTH = 256
 _POOL_PER_LANDMARK = 8
 _WIDEST_DIRECT = 64
-_MAX_PASSES = 40
-_UNCONVERGED = 0.02  # the squared distance that the passes may leave, over the sampling error's
 
 
 class NystromSolution(PenalizedSolution):
@@ -165,64 +162,10 @@ def search(
                 everything, _pilot(everything, pilot.basis, pilot.memory), tolerance
             )
         else:
-            found = _iterate(task, part, pilot, tolerance)
+            found = solve_in_passes(
+                task, part, pilot, tolerance, must_finish=pilot.basis.width >= most
+            )
         basis, coordinates = jax.device_get(found)
         if not basis.misses(tolerance) or not np.isfinite(coordinates).all():
             break
     return basis, coordinates
-
-
-@compiled
-def _residual_moments(
-    kernel: Kernel, landmarks: Array, coefficients: Array, samples: Samples, share: Scalar
-) -> Array:
-    """Σ w K(landmarks, x) (share · y − f(x)), for each column of the coefficients of f."""
-
-    def add(total: Array, tile: Tile) -> Array:
-        table = kernel_table(kernel, tile.x, landmarks.T)
-        residuals = share * jnp.tile(tile.y, 2) - matmul(table, coefficients)
-        return total + matmul((tile.weights[:, None] * residuals).T, table)
-
-    length = rows_per_tile(len(samples.x), len(landmarks))
-    return fold_tiles(add, jnp.zeros_like(coefficients.T), samples, length).T
-
-
-def _iterate(task: Task, part: Task, pilot: Pilot, tolerance: float) -> tuple[Basis, Coordinates]:
-    """Conjugate gradients on all rows, for the whole basis and its first half in the same passes."""
-    basis, fits, noise = pilot.basis, *jax.device_get(_start(part, pilot))
-    masks = pilot.masks(fits.shape[1])
-    total = np.sum(task.samples.weights, dtype=float)
-
-    def residual(coordinates: Data, share: float) -> np.ndarray:
-        operands = task.kernel, basis.centers, basis.whitening.T @ coordinates.astype(task.dtype)
-        sums = [
-            _residual_moments(*operands, piece, task.dtype.type(share))
-            for piece in pieces(task.samples)
-        ]
-        moments = np.sum(jax.device_get(sums), axis=0, dtype=float) / total
-        return masks * (basis.whitening @ moments - pilot.regularization * coordinates)
-
-    def precondition(columns: Data) -> np.ndarray:
-        return pilot.whitening.T @ (masks * (pilot.whitening @ columns))
-
-    def unfinished(now: Iteration) -> bool:
-        return now.num_steps < _MAX_PASSES and bool(
-            (now.energy > _UNCONVERGED * np.tile(noise, 2)).any()
-        )
-
-    end = conjugate_gradients(
-        lambda c: -residual(c, 0), precondition, fits, residual(fits, 1), unfinished
-    )
-    fits, unconverged = (
-        end.solution.astype(task.dtype),
-        end.energy[0, : len(noise)].astype(task.dtype),
-    )
-    variances = noise_variances(part, pilot, fits, pilot.memory.dtype.type(len(task.x)))
-    return assessed(pilot, fits, variances, unconverged, tolerance), np.split(fits, 2, axis=1)[0]
-
-
-@compiled
-def _start(part: Task, pilot: Pilot) -> tuple[Float[Array, "r 2*m"], Float[Array, " m"]]:
-    """The pilot's fits, and each output's squared sampling error as far as those tell."""
-    fits, size = pilot.fits(), jnp.asarray(part.samples.size, part.dtype)
-    return fits, noise_variances(part, pilot, fits, size) * noise_per_variance(pilot)

@@ -7,7 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from .._core import Data, Scalar, Square, largest, matmul, namespace, safe_sqrt, whitening_tangent
+from .._core import (
+    Data,
+    Scalar,
+    Square,
+    largest,
+    matmul,
+    namespace,
+    safe_sqrt,
+    strips,
+    whitening_tangent,
+)
 from ..kernels import Kernel, kernel_diagonal, kernel_table
 from .expansion import Expansion
 from .samples import Samples, Tile, fold_tiles, pad_rows, take
@@ -150,7 +160,12 @@ class Basis(NamedTuple):
     def features(self, kernel: Kernel, points: Float[Array, "n d"]) -> Float[Array, "n width"]:
         """φ at each point."""
         # Stored by columns, their Gram matrix takes a third of the time on a CPU.
-        return matmul(self.whitening, kernel_table(kernel, points, self.centers.T).T).T
+        table = kernel_table(kernel, points, self.centers.T)
+        parts = [
+            matmul(self.whitening[start:stop, :stop], table[:, :stop].T)
+            for start, stop in strips(self.width, 80)
+        ]
+        return jnp.vstack(parts).T
 
     def observe(self, kernel: Kernel, points: Float[Array, "n d"]) -> tuple["Basis", Array]:
         """The basis with its peaks raised to cover the points, and their features."""

@@ -2,6 +2,9 @@
 
 from .config import read_config
 from .design import Scheme, Source, Study
+from .folder import FIGURE as FIGURE
+from .folder import REPORT as REPORT
+from .folder import RESULTS as RESULTS
 from .hosts import join_hosts
 from .hosts import preparing_together as preparing_together
 from .report import number as number
