@@ -39,6 +39,7 @@ nav:
       - streams.md
       - tuning.md
       - studies.md
+      - extending.md
   - Real series:
       - forecasting.md
       - moments.md
@@ -52,6 +53,7 @@ nav:
       - benchmarks.md
       - limits.md
       - architecture.md
+      - format.md
   - Reference:
       - reference/chains.md
       - reference/kernels.md

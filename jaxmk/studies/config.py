@@ -35,7 +35,9 @@ _KERNELS: Types = {
     for name in kernels.__all__
     if inspect.isclass(kind := getattr(kernels, name)) and not inspect.isabstract(kind)
 }
-_SOLVERS = _by_name(solvers.Auto, solvers.ConjugateGradient, solvers.Exact, solvers.LowRank)
+_SOLVERS = _by_name(
+    solvers.Auto, solvers.ConjugateGradient, solvers.Exact, solvers.LowRank, solvers.Nystrom
+)
 _NESTED = {"kernel": _KERNELS, "left": _KERNELS, "right": _KERNELS, "solver": _SOLVERS}
 _SCHEDULES = ("step_size", "regularization")
 _FUNCTIONS = ("step", "target", "function", "feature_map", "initial_function")

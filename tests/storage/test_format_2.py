@@ -1,0 +1,62 @@
+"""Format 2 holds all that format 1 did, stays as it is, and is documented.
+
+`format_2/cases.zip` has the objects of format 1's cases saved again, and `NEWER`'s models with their
+predictions. It is never written again.
+"""
+
+import re
+import zipfile
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import jaxmk as mk
+from jaxmk.storage.schema import KINDS
+from tests.storage.cases import CASES, queries
+
+HERE = Path(__file__).parent
+NEWER = ["nystrom_ridge", "nystrom_rls", "nystrom_sgd"]
+# These are built by fitting, which is slow, and hold no kind of record that the others lack.
+QUICK = [
+    name
+    for name in CASES
+    if not re.search("without_expansion|like_a_model|moments_own|^expect", name)
+]
+
+
+def extracted(number, name, folder):
+    with zipfile.ZipFile(HERE / f"format_{number}" / "cases.zip") as archive:
+        return archive.extract(name, folder / str(number))
+
+
+def assert_same(first, second):
+    (leaves, structure), (others, other_structure) = map(jax.tree.flatten, (first, second))
+    assert structure == other_structure
+    for leaf, other in zip(leaves, others, strict=True):
+        assert type(leaf) is type(other)
+        np.testing.assert_array_equal(leaf, other, strict=True)
+
+
+@pytest.mark.parametrize("name", QUICK)
+def test_an_object_of_format_1_is_the_same_from_a_stored_and_a_new_file(name, tmp_path):
+    like = CASES[name].like()
+    old, stored = (mk.load(extracted(n, f"{name}.jaxmk", tmp_path), like=like) for n in (1, 2))
+    mk.save(tmp_path / "new", old)
+    assert_same(stored, old)
+    assert_same(mk.load(tmp_path / "new", like=like), old)
+
+
+@pytest.mark.parametrize("name", NEWER)
+def test_a_stored_model_predicts_as_it_did(name, tmp_path):
+    model = mk.load(extracted(2, f"{name}.jaxmk", tmp_path))
+    expected = np.load(extracted(2, f"{name}.npy", tmp_path))
+    np.testing.assert_allclose([*model.predict(queries()), model.sampling_error], expected, 1e-9)
+
+
+def test_the_manual_lists_every_kind_and_entry():
+    manual = set(
+        re.findall("`([^`]+)`", (HERE.parents[1] / "docs" / "format.md").read_text("utf-8"))
+    )
+    assert {word for name, kind in KINDS.items() for word in (name, *kind.entries)} <= manual
