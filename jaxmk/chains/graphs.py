@@ -27,7 +27,11 @@ def is_closed(matrix: sparse.csr_array, rows: Rows) -> bool:
 
 def class_period(block: sparse.csr_array) -> int:
     """The period of an irreducible matrix: the gcd of how far its edges leave a search tree."""
-    depths = csgraph.shortest_path(block, unweighted=True, indices=0).astype(np.int64)
+    # SciPy before 1.15 takes 32-bit indices only.
+    graph = sparse.csr_array(
+        (block.data, block.indices.astype(np.int32), block.indptr.astype(np.int32)), block.shape
+    )
+    depths = csgraph.shortest_path(graph, unweighted=True, indices=0).astype(np.int64)
     sources, targets = block.nonzero()
     return math.gcd(*np.unique(depths[sources] + 1 - depths[targets]).tolist())
 

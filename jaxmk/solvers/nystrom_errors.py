@@ -113,25 +113,42 @@ def noise_per_variance(pilot: Pilot) -> Scalar:
     return dimension / pilot.memory + pilot.step_size * resolved / 2
 
 
+class Residuals(NamedTuple):
+    """What each output's residuals tell of its noise.
+
+    Attributes:
+        variances: Their mean square, allowing for the fit to the same samples.
+        noise_shares: How much of that to trust as noise. Without any, what remains is a bias that
+            gathers in a few places, such as the edges, and so has far heavier tails.
+    """
+
+    variances: Float[Array, " m"]
+    noise_shares: Float[Array, " m"]
+
+
 @compiled
-def noise_variances(
+def residuals_of(
     task: Task, pilot: Pilot, fits: Float[Array, "r 2*m"], num_fitted: Scalar
-) -> Float[Array, " m"]:
-    """Each output's mean squared residual on the task's samples, allowing for the fit to them."""
+) -> Residuals:
+    """On the task's samples, of the fit on all landmarks."""
     samples, basis = task.samples, pilot.basis
     coefficients = basis.coefficients(jnp.split(fits, 2, axis=1)[0])
     residuals = samples.y - apply_kernel(
         task.kernel, jnp.asarray(samples.x), basis.centers, coefficients
     )
-    squares = matmul(samples.weights, residuals**2) / samples.weights.sum()
-    return squares / jnp.maximum(1 - pilot.effective_dimensions()[-1] / num_fitted, 0.01)
+    shares = samples.weights / samples.weights.sum()
+    squares, sizes = matmul(shares, residuals**2), matmul(shares, jnp.abs(residuals))
+    # The ratio is 1 for Gaussian noise.
+    lightness = jnp.pi / 2 * sizes**2 / jnp.where(squares > 0, squares, 1)
+    freedom = jnp.maximum(1 - pilot.effective_dimensions()[-1] / num_fitted, 0.01)
+    return Residuals(squares / freedom, jnp.clip(lightness**3, 1 / 32, 1))
 
 
 @compiled
 def assessed(
     pilot: Pilot,
     fits: Float[Array, "r 2*m"],
-    variances: Float[Array, " m"],
+    residuals: Residuals,
     unconverged: Array,
     tolerance: float,
 ) -> Basis:
@@ -142,12 +159,15 @@ def assessed(
     difference = jnp.subtract(*jnp.split(fits, 2, axis=1))
     halving = jnp.sum(difference * matmul(pilot.covariance, difference), axis=0)
     # A kernel error ε moves the fit by at most ε / λ times the residuals.
-    error = jnp.maximum(pilot.mean_kernel_errors()[-1], 0)
-    squared = jnp.minimum(halving, variances * (error / pilot.regularization) ** 2) + unconverged
-    noise = variances * noise_per_variance(pilot)
-    basis, peak = pilot.basis, pilot.basis.peaks[1]
-    is_complete = (basis.rank < basis.width) | (peak <= tolerance)
-    suffices = (pilot.is_fine_enough()[-1] & jnp.all(squared <= noise)) | is_complete
+    basis, peak, errors = pilot.basis, pilot.basis.peaks[1], pilot.mean_kernel_errors()
+    error, variances = jnp.maximum(errors[-1], 0), residuals.variances
+    truncation = jnp.minimum(halving, variances * (error / pilot.regularization) ** 2)
+    squared, noise = truncation + unconverged, variances * noise_per_variance(pilot)
+    # Where doubling the rank gains little, as much is still to come as the halving shows.
+    caution = jnp.clip(4 * error / errors[jnp.maximum(basis.rank // 2 - 1, 0)], 1, 4)
+    is_inside = jnp.all(caution * truncation / residuals.noise_shares + unconverged <= noise)
+    suffices = (pilot.is_fine_enough()[-1] & is_inside) | (peak <= tolerance)
     reach = jnp.maximum(jnp.minimum(10 * peak, (1 + peak) / 2), 100 * tolerance)
-    errors = safe_sqrt(squared.sum()), safe_sqrt(noise.sum())
-    return basis._replace(estimates=Estimates(*errors, suffices, reach))
+    return basis._replace(
+        estimates=Estimates(safe_sqrt(squared.sum()), safe_sqrt(noise.sum()), suffices, reach)
+    )

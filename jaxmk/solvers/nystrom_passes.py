@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 from .._core import Data, Scalar, compiled, matmul
 from ..kernels import Kernel, kernel_table
 from .krylov import Iteration, conjugate_gradients
-from .nystrom_errors import Pilot, assessed, noise_per_variance, noise_variances
+from .nystrom_errors import Pilot, assessed, noise_per_variance, residuals_of
 from .samples import Samples, Tile, fold_tiles, pieces, rows_between
 from .sizes import rows_per_tile
 from .spaces import Basis, Coordinates
@@ -23,7 +23,7 @@ from .task import Task
 _MAX_PASSES = 40
 # As shares of the squared sampling error: what the passes may leave, and a hopeless halving.
 _UNCONVERGED, _HOPELESS = 0.05, 3
-_SINGLE_PRECISION_ERROR = 1e-4  # of a step, in squared norms
+_SINGLE_PRECISION_ERROR = 2e-3  # of a step, in squared norms
 
 
 def solve_in_passes(
@@ -70,7 +70,7 @@ def solve_in_passes(
 
     first = residual(task.samples, task.dtype, 1, fits)
     # The steps are small corrections. float32 takes them in half the time, if a trial agrees.
-    trial = rows_between(part.samples, 0, 4096)
+    trial = rows_between(part.samples, 0, int(part.samples.size))
     precise, single = (
         residual(trial, dtype, 0, precondition(first)) for dtype in (task.dtype, np.float32)
     )
@@ -81,15 +81,15 @@ def solve_in_passes(
     fits, unconverged = (
         each.astype(task.dtype) for each in (end.solution, end.energy[0, : len(noise)])
     )
-    variances = noise_variances(part, pilot, fits, task.dtype.type(len(task.x)))
-    return assessed(pilot, fits, variances, unconverged, tolerance), np.split(fits, 2, axis=1)[0]
+    residuals = residuals_of(part, pilot, fits, task.dtype.type(len(task.x)))
+    return assessed(pilot, fits, residuals, unconverged, tolerance), np.split(fits, 2, axis=1)[0]
 
 
 @compiled
 def _start(part: Task, pilot: Pilot) -> tuple[Float[Array, "r 2*m"], Float[Array, " m"]]:
     """The pilot's fits, and each output's squared sampling error as far as those tell."""
     fits, size = pilot.fits(), jnp.asarray(part.samples.size, part.dtype)
-    return fits, noise_variances(part, pilot, fits, size) * noise_per_variance(pilot)
+    return fits, residuals_of(part, pilot, fits, size).variances * noise_per_variance(pilot)
 
 
 @compiled

@@ -14,14 +14,14 @@ from jaxtyping import Array, Float
 from .._core import Scalar, compiled, namespace, platform, require_memory
 from ..kernels import Kernel
 from .factor import PenalizedSolution
-from .landmarks import spread_fractions, survey
+from .landmarks import exact_basis, spread_fractions, survey
 from .normal_equations import NormalEquations
 from .nystrom_errors import (
     Pilot,
     assessed,
     effective_size,
-    noise_variances,
     pilot_of,
+    residuals_of,
 )
 from .nystrom_passes import solve_in_passes
 from .pivoting import exponential_clocks, pivot
@@ -107,8 +107,8 @@ def assess_directly(
 @compiled
 def _assess_pilot(task: Task, pilot: Pilot, tolerance: float) -> tuple[Basis, Coordinates]:
     fits = pilot.fits()
-    variances = noise_variances(task, pilot, fits, effective_size(task._replace(forgetting=None)))
-    basis = assessed(pilot, fits, variances, jnp.zeros_like(variances), tolerance)
+    residuals = residuals_of(task, pilot, fits, effective_size(task._replace(forgetting=None)))
+    basis = assessed(pilot, fits, residuals, jnp.zeros_like(residuals.variances), tolerance)
     return basis, jnp.split(fits, 2, axis=1)[0]
 
 
@@ -140,10 +140,15 @@ def _pilots(
         pilot = jax.device_get(_pilot(part, basis, memory))
         is_fine = pilot.is_fine_enough()
         while rank <= width:
-            is_last = rank >= most or rank > pilot.basis.rank
-            if is_last or is_fine[rank - 1]:
+            # A pool that is reproduced has no more to offer, but may have missed rare samples.
+            if rank > pilot.basis.rank and (
+                whole := exact_basis(task.kernel, task.x, most, tolerance)
+            ):
+                yield jax.device_get(_pilot(part, whole, memory)), part
+                return
+            if rank >= most or is_fine[rank - 1]:
                 yield pilot.leading(rank), part
-            if is_last:
+            if rank >= most:
                 return
             rank = min(2 * rank, most)
 

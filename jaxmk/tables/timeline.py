@@ -101,7 +101,7 @@ def _week_ruler(dates: pd.DatetimeIndex, days: np.ndarray) -> _Ruler | None:
             return None
     names = [calendar.day_abbr[weekday] for weekday in np.flatnonzero(mask).tolist()]
     step = offsets.CustomBusinessDay(weekmask=mask.tolist())
-    ticks = np.busday_count(days[0], days, weekmask=mask)
+    ticks = np.busday_count(days[0], days, weekmask=mask.tolist())
     return _by_offset(dates, ticks, step.__mul__, "working day", f" ({', '.join(names)})")
 
 

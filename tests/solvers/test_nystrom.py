@@ -197,3 +197,9 @@ def test_saving_scikit_learn_float32_and_coupled_outputs(tmp_path):
 def test_mistakes_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_rare_samples_that_the_pool_misses_get_landmarks():
+    x = np.append(np.arange(9000.0) % 5, [9.0, 14.0, 20.0])
+    model = mk.KernelRidge(ROUGH, 1e-9, solver=Nystrom()).fit(x, np.cos(x))
+    assert_allclose(model.predict(x[-4:]), np.cos(x[-4:]), atol=1e-4)
