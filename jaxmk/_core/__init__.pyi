@@ -1,3 +1,4 @@
+from .arrays import Count as Count
 from .arrays import Data as Data
 from .arrays import as_float as as_float
 from .arrays import as_float_beside as as_float_beside

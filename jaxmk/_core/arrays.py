@@ -7,18 +7,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from .tracing import Tree, is_traced
 
 # Concrete data stay in NumPy until they are padded: JAX would compile each step for each length.
 Data: TypeAlias = jax.Array | np.ndarray
+# A Python integer is static in compiled code. As a NumPy or JAX integer, it is an operand.
+Count: TypeAlias = int | np.integer | Int[Data, ""]
 
 _LEAST_LARGE_NUMBER = 2**16
 _LARGEST_CAST_ERROR = 1e-3  # as a share of the data's spread
 
 
-def namespace(*arrays: Any) -> ModuleType:
+def namespace(*arrays: object) -> ModuleType:
     """`jax.numpy` if any array is traced, and otherwise `numpy`."""
     return jnp if is_traced(*arrays) else np
 

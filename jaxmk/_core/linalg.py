@@ -1,14 +1,14 @@
 """Matrix products and factorisations that stay accurate on GPUs and safe under `vmap(grad(...))`.
 
 Batched LAPACK calls inside one compiled program can wait on each other for ever when there are
-few cores. So on CPUs factorisations run one batch member at a time, and their derivatives are matrix
-products.
+few cores. So on CPUs factorisations run one batch member at a time, and their derivatives are
+matrix products.
 """
 
 import itertools
 from collections.abc import Callable
 from functools import partial, reduce, wraps
-from typing import Any, TypeVar
+from typing import ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,10 +17,12 @@ from jax.custom_derivatives import SymbolicZero
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
+from .arrays import Data
 from .platforms import platform
 from .tracing import only_if
 
-Function = TypeVar("Function", bound=Callable[..., object])
+Operands = ParamSpec("Operands")
+Result = TypeVar("Result")
 Scalar = Float[Array, ""]
 Square = Float[Array, "n n"]
 
@@ -33,12 +35,12 @@ def _fence(array: Array) -> Array:
     return jax.lax.reduce_precision(array, precision.nexp, precision.nmant)
 
 
-def _fenced_product(left: Any, right: Any) -> Array:
+def _fenced_product(left: Data, right: Data) -> Array:
     return _fence(jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST))
 
 
 @jax.custom_jvp
-def matmul(left: Any, right: Any) -> Array:
+def matmul(left: Data, right: Data) -> Array:
     """`left @ right`, for every matrix product in compiled code. The plain one fails in two ways.
 
     GPUs round float32 factors to 10 bits by default. And on CPUs, some releases of jaxlib return
@@ -48,7 +50,9 @@ def matmul(left: Any, right: Any) -> Array:
 
 
 @partial(matmul.defjvp, symbolic_zeros=True)
-def _matmul_jvp(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
+def _matmul_jvp(
+    primals: tuple[Array, Array], tangents: tuple[Array | SymbolicZero, ...]
+) -> tuple[Array, Array]:
     # Fences on the tangents end up behind the products of the backward pass.
     (left, right), (left_tangent, right_tangent) = primals, tangents
     terms = []
@@ -85,17 +89,17 @@ def row_sums(values: Float[Array, "n k"], weights: Float[Array, " k"] | None = N
     )
 
 
-def _factorization(function: Function) -> Function:
+def _factorization(function: Callable[Operands, Result]) -> Callable[Operands, Result]:
     one_at_a_time = sequential_vmap(function)
 
     @wraps(function)
-    def call(*arrays: Array) -> object:
-        return (function if platform().batches_factorizations else one_at_a_time)(*arrays)
+    def call(*arrays: Operands.args, **named: Operands.kwargs) -> Result:
+        return (function if platform().batches_factorizations else one_at_a_time)(*arrays, **named)
 
-    return call  # type: ignore[return-value]
+    return call
 
 
-def safe_sqrt(value: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+def safe_sqrt(value: Float[Data, "*shape"]) -> Float[Array, "*shape"]:
     """The square root of the positive part, with derivative 0 at 0, where `sqrt` gives NaN."""
     vanishes = value <= 0
     return jnp.where(vanishes, 0, jnp.sqrt(jnp.where(vanishes, 1, value)))
@@ -176,6 +180,6 @@ def log_determinant_of(whitening: Square) -> Float[Array, ""]:
     return -2 * jnp.log(jnp.diag(whitening)).sum()
 
 
-def add_to_diagonal(matrix: Square, shift: Any) -> Square:
+def add_to_diagonal(matrix: Square, shift: ArrayLike) -> Square:
     """matrix + shift · I, in a form that fuses with whatever computes the matrix."""
     return jnp.where(jnp.eye(len(matrix), dtype=bool), matrix + shift, matrix)

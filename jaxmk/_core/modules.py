@@ -23,4 +23,4 @@ def with_fields(module: AnyModule, **changes: object) -> AnyModule:
     values = [changes.pop(path[0].name, value) for path, value in fields]
     if changes:
         raise TypeError(f"{type(module).__name__} has no dynamic field {', '.join(changes)}.")
-    return structure.unflatten(values)
+    return jax.tree.unflatten(structure, values)

@@ -56,8 +56,8 @@ def _failing_target(message: str) -> tuple[str, object]:
 
 
 def raise_if(tree: Tree, index: Int[Array, ""], messages: list[str | None]) -> Tree:
-    """The arrays, once it is known that the message at this index is None. Else that is raised."""
-    if not jax.config.jax_compilation_cache_dir or jax.default_backend() != "cpu":  # type: ignore[attr-defined]
+    """Raise `messages[index]` at run time unless it is None. The result waits for that check."""
+    if not jax.config.values["jax_compilation_cache_dir"] or jax.default_backend() != "cpu":
         fails = jnp.array([message is not None for message in messages])[index]
         return eqx.branched_error_if(tree, fails, index, [message or "" for message in messages])
 

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterable
 from functools import partial, wraps
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,20 +15,22 @@ from jax.typing import ArrayLike
 Tree = TypeVar("Tree")
 Option = TypeVar("Option")
 
+_Arrays = list[np.generic | np.ndarray | jax.Array]
+
 _Tracer = jax.core.Tracer
 _ARRAYS = (np.generic, np.ndarray, jax.Array)
 
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
-class _Skeleton:
+class _Skeleton(Generic[Tree]):
     """A pytree without its arrays. Other leaves stand beside their types, since 1 == 1.0."""
 
     structure: PyTreeDef
     others: tuple[tuple[int, type, object], ...]
 
 
-def _split(tree: object) -> tuple[_Skeleton, list[ArrayLike]]:
+def _split(tree: Tree) -> tuple[_Skeleton[Tree], _Arrays]:
     leaves, structure = jax.tree.flatten(tree)
     arrays, others = [], []
     for index, leaf in enumerate(leaves):
@@ -36,10 +38,10 @@ def _split(tree: object) -> tuple[_Skeleton, list[ArrayLike]]:
             arrays.append(leaf)
         else:
             others.append((index, type(leaf), leaf))
-    return _Skeleton(structure, tuple(others)), list(arrays)
+    return _Skeleton(structure, tuple(others)), arrays
 
 
-def _join(skeleton: _Skeleton, arrays: list[ArrayLike]) -> object:
+def _join(skeleton: _Skeleton[Tree], arrays: _Arrays) -> Tree:
     leaves: list[object] = list(arrays)
     for index, _, leaf in skeleton.others:
         leaves.insert(index, leaf)
@@ -53,15 +55,17 @@ def compiled(function: Callable[..., Tree]) -> Callable[..., Tree]:
     takes longer than the computation.
     """
 
-    def run(skeleton: _Skeleton, arrays: list[ArrayLike]) -> tuple[_Skeleton, list[ArrayLike]]:
-        return _split(function(*_join(skeleton, arrays)))  # type: ignore[misc]
+    def run(
+        skeleton: _Skeleton[tuple[object, ...]], arrays: _Arrays
+    ) -> tuple[_Skeleton[Tree], _Arrays]:
+        return _split(function(*_join(skeleton, arrays)))
 
     run.__name__ = run.__qualname__ = function.__name__
     jitted = jax.jit(run)
 
     @wraps(function)
     def call(*arguments: object) -> Tree:
-        return _join(*jitted(*_split(arguments)))  # type: ignore[return-value]
+        return _join(*jitted(*_split(arguments)))
 
     return call
 

@@ -40,7 +40,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def _keep_compiled_code() -> None:
     """Use JAX's persistent cache, unless the user has set one up or has no folder for it."""
-    if jax.config.jax_compilation_cache_dir is None:  # type: ignore[attr-defined]
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         with contextlib.suppress(OSError):
             folder = platformdirs.user_cache_dir("jaxmk", ensure_exists=True)
             if os.access(folder, os.W_OK):

@@ -44,7 +44,8 @@ class PairFunction(eqx.Module):
         parts = [
             part._resolution() for part in vars(self).values() if isinstance(part, PairFunction)
         ]
-        return reduce(np.minimum, parts, np.float64(np.inf))
+        unknown: Parameter = np.float64(np.inf)
+        return reduce(np.minimum, parts, unknown)
 
     def __call__(self, point: ArrayLike, other_point: ArrayLike) -> Scalar:
         """K(point, other_point), for two numbers or two vectors of shape (d,)."""

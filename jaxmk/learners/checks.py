@@ -1,4 +1,4 @@
-"""The check at the public door: from what users pass to one `Samples` value."""
+"""Checking what users pass, and turning it into one `Samples` value."""
 
 from typing import NamedTuple
 

@@ -16,7 +16,6 @@ from .._core import (
     Module,
     Scalar,
     Status,
-    Tree,
     compiled,
     is_traced,
     raise_if,
@@ -152,9 +151,9 @@ class Model(Module):
         return checked_points(self.kernel, x, self._centers, self.rank)
 
     def _reported(
-        self, throw: bool, before: "Model | None" = None, extra: Tree = None
-    ) -> tuple[Self, Tree]:  # type: ignore[assignment]
-        """Raise if the status is a failure, and warn of an approximation that is new since `before`.
+        self, throw: bool, before: "Model | None" = None, extra: Float[Data, "n m"] | None = None
+    ) -> tuple[Self, Float[Data, "n m"] | None]:
+        """Raise if the status is a failure, and warn of an approximation new since `before`.
 
         Under a trace, `extra` also waits for that check.
         """
@@ -198,8 +197,9 @@ class Model(Module):
                 "so it learns little from them. Fit it again on all the samples."
             )
         errors = (
-            f"{int(self.rank):,} landmarks leave a solver error of {float(estimates.solver_error):.2g}"
-            f", beside a sampling error of {float(estimates.sampling_error):.2g}"
+            f"{int(self.rank):,} landmarks leave a solver error of "
+            f"{float(estimates.solver_error):.2g}, beside a sampling error of "
+            f"{float(estimates.sampling_error):.2g}"
         )
         advice = "" if estimates.suffices else " That is too few: raise Nystrom's rank or max_rank."
         if not is_unasked:
@@ -213,4 +213,4 @@ class Model(Module):
 @compiled
 def _predict_one(model: Model, point: Float[Array, "1 d"]) -> Float[Array, "1 *m"]:
     """A stream's prediction in one call, with no padding to add or remove."""
-    return model._predict(point).reshape(1, *model.target_shape)
+    return jnp.reshape(model._predict(point), (1, *model.target_shape))

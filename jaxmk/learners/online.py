@@ -1,4 +1,4 @@
-"""Learning one sample after another: the public doors of SGD and RLS.
+"""Learning one sample after another: the public methods of SGD and RLS.
 
 Compiled code keeps the shape of a model's state. Between compiled calls an eager update may change
 it: a full buffer doubles, and `Auto` moves from one space to the other.
@@ -39,7 +39,6 @@ from .model import Model
 from .online_state import Errors, OnlineState, Run, advance, follow, rebase
 
 Step = Callable[["OnlineModel", Samples, bool], tuple[Run, Errors | None]]
-
 
 _advance = partial(advance, None)
 
@@ -131,7 +130,6 @@ class OnlineLearner(KernelLearner):
         self, samples: Samples, shapes: Shapes, stops: list[int], with_errors: bool
     ) -> tuple[list["OnlineModel"], Errors | None]:
         """The model after each number of samples, and the errors since the last but one."""
-
         task = self._task(samples, len(samples.x))
 
         def attempt(plan: Solver) -> tuple[tuple[list[Run], Errors | None], ArrayLike]:
@@ -167,7 +165,7 @@ class OnlineModel(Model):
     """A model that can go on learning."""
 
     learner: OnlineLearner
-    _state: OnlineState
+    _state: OnlineState[Self]
 
     def update(self, x: ArrayLike, y: ArrayLike, *, throw: bool = True) -> Self:
         """The model after further samples, of shapes (n,) or (n, d) and (n,) or (n, m).
@@ -185,6 +183,7 @@ class OnlineModel(Model):
         samples = self._checked_samples(x, y)
         run, errors = self._learn(samples, with_errors=True)
         model, errors = self._after(run)._reported(throw, self, errors)
+        assert errors is not None
         return jax.device_put((samples.y - errors).reshape(samples.size, *self.target_shape)), model
 
     def _after(self, run: Run, is_final: bool = True) -> Self:
@@ -225,12 +224,10 @@ class OnlineModel(Model):
                     return run
         task = self.learner._task(samples, int(self.num_samples) + len(samples.x))
         if (larger := self.learner.solver._larger_space(task, space)) is None:
-            return run  # type: ignore[return-value]
-        state = (
-            rebase(self, larger)
-            if isinstance(larger, Basis)
-            else self._state.moved_to(self, larger)
-        )
+            assert run is not None  # only a basis cannot grow, and a basis always has room
+            return run
+        old: OnlineState = self._state
+        state = rebase(self, larger) if isinstance(larger, Basis) else old.moved_to(self, larger)
         return with_fields(self, _state=state)._in_pieces(_advance, samples, with_errors)
 
     def _in_pieces(
@@ -242,5 +239,7 @@ class OnlineModel(Model):
             run, errors = step(
                 self if run is None else self._after(run, is_final=False), piece, with_errors
             )
-            parts.append(errors)
-        return run, np.concatenate(parts)[: samples.size] if with_errors else None  # type: ignore[return-value]
+            if errors is not None:
+                parts.append(errors)
+        assert run is not None
+        return run, np.concatenate(parts)[: samples.size] if with_errors else None

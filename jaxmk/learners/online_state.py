@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, Generic, NamedTuple, Self, TypeVar
 
 import jax.numpy as jnp
 from jax.typing import ArrayLike
@@ -29,33 +29,34 @@ if TYPE_CHECKING:
     from .online import OnlineModel
 
 Errors = Float[Data, "n m"]
+Owner = TypeVar("Owner", bound="OnlineModel", contravariant=True)
 
 
-class OnlineState(Solution):
+class OnlineState(Solution, Generic[Owner]):
     """A function that can go on learning, in a buffer of samples or a basis of landmarks."""
 
     @abc.abstractmethod
     def absorb(
-        self, model: "OnlineModel", samples: Samples, with_errors: bool
+        self, model: Owner, samples: Samples, with_errors: bool
     ) -> tuple[Self, Int[Array, ""], Errors]:
         """The state after samples that fit, a status, and if wanted the prequential errors."""
 
     @abc.abstractmethod
-    def moved_to(self, model: "OnlineModel", space: Space) -> "OnlineState":
+    def moved_to(self, model: Owner, space: Space) -> "OnlineState[Owner]":
         """The same state in a larger buffer, or in a basis that covers its centres."""
 
     def absorb_through(
-        self, basis: Basis, model: "OnlineModel", samples: Samples, with_errors: bool
+        self, basis: Basis, model: Owner, samples: Samples, with_errors: bool
     ) -> tuple[Self, Int[Array, ""], Errors]:
-        """`absorb` for a state in a buffer, at the cost of one in a basis that covers all samples."""
+        """`absorb` for a state in a buffer, computed in a basis that covers all samples."""
         return self.absorb(model, samples, with_errors)
 
-    def final_status(self, model: "OnlineModel", last_input: Float[Array, "1 d"]) -> ArrayLike:
+    def final_status(self, model: Owner, last_input: Float[Array, "1 d"]) -> ArrayLike:
         """A failure that counts if the run ends here, but from which later samples may recover."""
         return Status.OK
 
     def lean(self) -> Self:
-        """Without what only speeds up later updates, and `absorb_through` could not supply."""
+        """The state without the parts that only speed up updates, which `absorb_through` lacks."""
         return self
 
     def pieces(self, samples: Samples) -> Iterable[Samples]:

@@ -123,10 +123,8 @@ class KernelRidge(KernelLearner):
     def _task(self, samples: Samples, num_samples: int) -> Task:
         if not (outputs := self._coupled_outputs()):
             return Task("ridge", self.kernel, samples, num_samples, self.regularization)
-        kernel, entries = (
-            entry_kernel(self.kernel, outputs),
-            entry_samples(samples, self.regularization, outputs),
-        )
+        kernel = entry_kernel(self.kernel, outputs)
+        entries = entry_samples(samples, self.regularization, outputs)
         return Task(
             "ridge", kernel, entries, outputs * num_samples, pooled(self.regularization, outputs)
         )
@@ -165,14 +163,15 @@ class RidgeModel(PenalizedModel):
     @property
     def sampling_error(self) -> Scalar:
         """√(σ² · d_eff / n): about how far noise moves the fit, as a root mean square."""
-        if self._state.space.estimates is not None or self._target_squares is None:
+        squares, size = self._target_squares, self._effective_size
+        if self._state.space.estimates is not None or squares is None or size is None:
             return super().sampling_error
         self._require_positive_penalty()
         fitted, dimension = self._state.fitted_sums(self.kernel, self.penalty)
         # At the optimum, Σ w f · y is Σ w |f|² plus the penalty times ‖f‖².
-        residuals = self._target_squares - fitted - 2 * self.penalty * self.rkhs_norm() ** 2
+        residuals = squares - fitted - 2 * self.penalty * self.rkhs_norm() ** 2
         total = self.penalty / jnp.asarray(self.learner.regularization, self._dtype)
-        return safe_sqrt(residuals / total * dimension / (self._effective_size - dimension))
+        return safe_sqrt(residuals / total * dimension / (size - dimension))
 
     @property
     def iterations(self) -> tuple[Int[Array, ""], Scalar] | None:

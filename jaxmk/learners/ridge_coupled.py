@@ -26,8 +26,9 @@ def by_entry(x: Float[Data, "n d"], num_outputs: int) -> Float[Data, "n*m d+1"]:
 
 def entry_kernel(kernel: Kernel | MatrixKernel, num_outputs: int) -> Kernel:
     """The scalar kernel on those inputs."""
-    is_matrix = isinstance(kernel, MatrixKernel)
-    return EntryKernel(kernel if is_matrix else Separable(kernel, np.eye(num_outputs)))  # type: ignore[arg-type]
+    if isinstance(kernel, MatrixKernel):
+        return EntryKernel(kernel)
+    return EntryKernel(Separable(kernel, np.eye(num_outputs)))
 
 
 def pooled(regularization: Parameter, num_outputs: int) -> Parameter:

@@ -42,7 +42,7 @@ _BLOCK = 256
 _FEW = 8
 
 
-class CholeskyState(DenseSolution, OnlineState):
+class CholeskyState(DenseSolution, OnlineState["RLSModel"]):
     """The samples so far, with their whitening, which is 0 for the buffer's other rows.
 
     With forgetting every weight changes at every step, so no whitening is kept. A lean state has
@@ -72,13 +72,8 @@ class CholeskyState(DenseSolution, OnlineState):
         self, model: "RLSModel", samples: Samples, with_errors: bool
     ) -> tuple[Self, Int[Array, ""], Errors]:
         kernel, penalty, forgetting = model.kernel, model.penalty, model.learner.forgetting
-        seen, old_size, whitening, errors = (
-            self._seen(model, samples),
-            self.space.rank,
-            None,
-            samples.y,
-        )
-        (centers, targets, _, size), weights = seen, seen.weights
+        (centers, size), targets, weights = self._appended(model, samples)
+        old_size, whitening, errors = self.space.rank, None, samples.y
         capacity, dtype = len(centers), centers.dtype
 
         def coefficients_after(size: Int[Array, ""]) -> Float[Array, "n m"]:
@@ -104,44 +99,40 @@ class CholeskyState(DenseSolution, OnlineState):
         kept = None if self.whitening is None else whitening
         state = type(self)(Buffer(centers, size), coefficients, weights, targets, kept)
         failed = is_ill_conditioned(kernel, centers, targets, coefficients)
-        return (
-            state,
-            rls_status(model, failed, errors if with_errors else None, samples.size),
-            errors,
-        )
+        status = rls_status(model, failed, errors if with_errors else None, samples.size)
+        return state, status, errors
 
     def absorb_through(
         self, basis: Basis, model: "RLSModel", samples: Samples, with_errors: bool
     ) -> tuple[Self, Int[Array, ""], Errors]:
-        system, status, errors = self.moved_to(model, basis).absorb(model, samples, with_errors)
-        seen = self._seen(model, samples)
-        coefficients = exact_coefficients(system, model.kernel, seen, model.penalty)  # type: ignore[arg-type]
-        return (
-            type(self)(Buffer(seen.x, seen.size), coefficients, seen.weights, seen.y, None),
-            status,
-            errors,
-        )  # type: ignore[arg-type]
+        system = self._in_basis(model.kernel, basis)
+        system, status, errors = system.absorb(model, samples, with_errors)
+        space, targets, weights = self._appended(model, samples)
+        seen = Samples(space.centers, targets, weights, space.rank)
+        coefficients = exact_coefficients(system, model.kernel, seen, model.penalty)
+        return type(self)(space, coefficients, weights, targets, None), status, errors
 
     def lean(self) -> Self:
         return replace(self, whitening=None)
 
-    def _seen(self, model: "RLSModel", samples: Samples) -> Samples:
-        """The buffer's samples followed by further ones, each with the weight of its age."""
+    def _appended(
+        self, model: "RLSModel", samples: Samples
+    ) -> tuple[Buffer, Float[Array, "n m"], Float[Array, " n"]]:
+        """The buffer and the targets with further samples, and the weight of each one's age."""
         centers, old_size = self.space.holding(samples)
         new = take(samples, jnp.arange(len(centers), dtype=jnp.int32) - old_size)
         targets = jnp.where(new.rows[:, None] < 0, self.targets, new.y * new.weights[:, None])
         size = old_size + samples.size
-        return Samples(
-            centers,
-            targets,
-            age_weights(model.learner.forgetting, len(centers), size, centers.dtype),
-            size,
-        )
+        weights = age_weights(model.learner.forgetting, len(centers), size, centers.dtype)
+        return Buffer(centers, size), targets, weights
 
-    def moved_to(self, model: "RLSModel", space: Space) -> OnlineState:
+    def _in_basis(self, kernel: Kernel, basis: Basis) -> InformationState:
+        seen = Samples(self.space.centers, self.targets, self.weights, self.space.rank)
+        return InformationState.empty(basis, seen.y.shape[1]).with_samples(kernel, seen)
+
+    def moved_to(self, model: "RLSModel", space: Space) -> OnlineState["RLSModel"]:
         if isinstance(space, Basis):
-            seen = Samples(self.space.centers, self.targets, self.weights, self.space.rank)
-            return InformationState.empty(space, seen.y.shape[1]).with_samples(model.kernel, seen)
+            return self._in_basis(model.kernel, space)
         require_dense_memory(space.centers, copies=5)
         rows = [
             zero_padded(each, space.width)
@@ -151,8 +142,8 @@ class CholeskyState(DenseSolution, OnlineState):
         whitening = self.whitening
         if whitening is None and model.learner.forgetting is None:
             whitening = _whitening(model.kernel, self.space.centers, self.weights, model.penalty)
-        whitening = None if whitening is None else np.pad(np.asarray(whitening), extra)
-        return CholeskyState(space, *jax.device_put([*rows, whitening]))
+        larger = None if whitening is None else np.pad(np.asarray(whitening), extra)
+        return CholeskyState(space, *jax.device_put([*rows, larger]))
 
 
 @compiled

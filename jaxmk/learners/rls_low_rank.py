@@ -9,11 +9,24 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
 from .._core import Parameter, Scalar, Status, add_to_diagonal, flag, inverse_cholesky, matmul
-from ..solvers import Basis, NormalEquations, Samples, Tile, moments_of, rows_per_tile, scan_tiles
+from ..solvers import (
+    Basis,
+    NormalEquations,
+    Samples,
+    Space,
+    Tile,
+    moments_of,
+    rows_per_tile,
+    scan_tiles,
+)
 from .online_state import Errors, OnlineState
 
 if TYPE_CHECKING:
     from .rls import RLSModel
+
+# The moments, their rounding and the basis's peaks. A loop carries only these, which change, since
+# a gradient stores the carry of every tile.
+_Sums = tuple[Array, Array, Array]
 
 
 def age_weights(
@@ -37,7 +50,7 @@ def rls_status(model: "RLSModel", failed: Array, errors: Errors | None, size: Ar
     return flag(flag(Status.OK, failed, Status.ILL_CONDITIONED), ~is_allowed, Status.INVALID_INPUT)
 
 
-class InformationState(NormalEquations, OnlineState):
+class InformationState(NormalEquations, OnlineState["RLSModel"]):
     """The normal equations of the samples so far, each weighted by its age."""
 
     def absorb(
@@ -45,12 +58,8 @@ class InformationState(NormalEquations, OnlineState):
     ) -> tuple[Self, Int[Array, ""], Errors]:
         penalty, forgetting = model.penalty, model.learner.forgetting
 
-        # The loop carries only what changes, since a gradient stores the carry of every tile.
-        def restored(moments: Array, rounding: Array, peaks: Array) -> Self:
-            return type(self)(self.space._replace(peaks=peaks), self.coordinates, moments, rounding)
-
-        def learn(carry: tuple[Array, ...], tile: Tile) -> tuple[tuple[Array, ...], Array]:
-            now, errors = restored(*carry), tile.y
+        def learn(carry: _Sums, tile: Tile) -> tuple[_Sums, Array]:
+            now, errors = self._with_sums(*carry), tile.y
             basis, features = now.space.observe(model.kernel, tile.x)
             if with_errors and forgetting is None:
                 errors = now._block_errors(penalty, features * tile.weights[:, None], tile.y)
@@ -64,14 +73,16 @@ class InformationState(NormalEquations, OnlineState):
         carry, errors = scan_tiles(
             learn, (self.moments, self.rounding, self.space.peaks), samples, length
         )
-        state = restored(*carry).solved(penalty)
-        return (
-            state,
-            rls_status(model, ~jnp.isfinite(state.coordinates).all(), errors, samples.size),
-            errors,
-        )
+        state = self._with_sums(*carry).solved(penalty)
+        failed = ~jnp.isfinite(state.coordinates).all()
+        return state, rls_status(model, failed, errors, samples.size), errors
 
-    def moved_to(self, model: "RLSModel", space: Basis) -> Self:
+    def _with_sums(self, moments: Array, rounding: Array, peaks: Array) -> Self:
+        return type(self)(self.space._replace(peaks=peaks), self.coordinates, moments, rounding)
+
+    def moved_to(self, model: "RLSModel", space: Space) -> Self:
+        assert isinstance(space, Basis)  # the samples are gone, so no buffer can hold them
+
         def project(coordinates: Array) -> Array:
             return self.space.project(model.kernel, coordinates, space)
 

@@ -64,7 +64,8 @@ class SGDModel(OnlineModel):
 
     def _start_values(self, points: Float[Array, "q d"]) -> Float[Array, "q m"]:
         """f_0 at some points."""
-        values = self.learner.initial_function(points.reshape(len(points), *self.input_shape))  # type: ignore[misc]
+        assert self.learner.initial_function is not None
+        values = self.learner.initial_function(points.reshape(len(points), *self.input_shape))
         expected = (len(points), *self.target_shape)
         if jnp.shape(values) != expected:
             raise ValueError(
@@ -189,7 +190,8 @@ def _as_function(start: Function | Model | None) -> Function | None:
 
 def _may_be_equal(kernel: Kernel, other: Kernel) -> bool:
     """Whether two kernels are the same, as far as their parameters are concrete."""
-    if jax.tree.structure(kernel) != jax.tree.structure(other):  # type: ignore[operator]
+    structure: object = jax.tree.structure(kernel)
+    if structure != jax.tree.structure(other):
         return False
     leaves = zip(jax.tree.leaves(kernel), jax.tree.leaves(other), strict=True)
     return is_traced(kernel, other) or all(np.array_equal(left, right) for left, right in leaves)

@@ -16,6 +16,9 @@ from ..solvers import Buffer, apply_kernel, keep_for_gradient
 from .sgd_low_rank import InBasis
 from .sgd_steps import Stack, Steps, advanced_stack, errors_by_substitution, move
 
+# A step's index in the block, its row of the Gram matrix, and its y, size, shrink and blend.
+_Row = tuple[Array, Array, Array, Array, Array, Array | None]
+
 
 def _block_errors(
     kernel: Kernel, past: Buffer, stack: Stack, steps: Steps
@@ -23,7 +26,7 @@ def _block_errors(
     """The errors of the iterate and the average, from their values at the block's own points."""
     values = apply_kernel(kernel, steps.x, past.centers, stack, past.rank)
 
-    def step(values: Float[Array, "k b"], row: tuple[Array, ...]) -> tuple[Array, Array]:
+    def step(values: Float[Array, "k b"], row: _Row) -> tuple[Array, Array]:
         index, similarities, y, step_size, shrink, blend = row
         errors = y[None] - values[:, index].reshape(-1, len(y))
         push = step_size * errors[0][:, None] * similarities[None]
@@ -50,7 +53,7 @@ def _coupled_errors(
     parts = (copies * groups[None, None]).reshape(len(past.centers), -1, num_outputs)
     values = jax.vmap(lambda c: apply_kernel(kernel, steps.x, past.centers, c, past.rank), 1)(parts)
 
-    def step(values: Float[Array, "k b*m"], row: tuple[Array, ...]) -> tuple[Array, Array]:
+    def step(values: Float[Array, "k b*m"], row: _Row) -> tuple[Array, Array]:
         index, blocks, y, step_size, shrink, blend = row
         here = values.reshape(-1, num_rates, num_rows, num_outputs)[:, :, index]
         errors = y[None] - here.sum(axis=1)

@@ -65,7 +65,7 @@ def _recursion(weights: Weights, *rows: Array) -> tuple[Weights, Float[Array, "b
 @_recursion.defjvp
 def _recursion_jvp(
     primals: tuple[Array, ...], tangents: tuple[Array, ...]
-) -> tuple[tuple[Array, Array], ...]:
+) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     # A step is affine in the weights, so their tangent follows the same recursion, driven by terms
     # that are known for all steps at once. The loop then stays tiny in the backward pass too.
     (start, *rows), (start_change, *row_changes) = primals, tangents
@@ -82,9 +82,8 @@ def _recursion_jvp(
     def linear_step(change: Weights, row: tuple[Array, ...]) -> tuple[Weights, Array]:
         feature, step_size, shrink, blend, push = row
         errors = -(change * feature[None]).sum(axis=1).reshape(-1, y.shape[1])
-        return move(
-            change, step_size * errors[0][:, None] * feature[None], shrink, blend
-        ) + push, errors
+        moved = move(change, step_size * errors[0][:, None] * feature[None], shrink, blend)
+        return moved + push, errors
 
     end_change, passed_on = jax.lax.scan(
         linear_step, start_change, (features, sizes, shrinks, blends, drive)

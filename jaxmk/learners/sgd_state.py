@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .._core import Scalar, Status, flag
 from ..kernels import Kernel, kernel_peaks
-from ..solvers import Basis, Samples, Space, Tile, scan_tiles, zero_padded
+from ..solvers import Basis, Buffer, Samples, Space, Tile, scan_tiles, zero_padded
 from .online_state import Errors, OnlineState
 from .sgd_exact import InBuffer, ThroughBasis
 from .sgd_low_rank import InBasis
@@ -62,7 +62,7 @@ class Descent(Protocol[Carried]):
 Carry = tuple[Carried, Stack, Progress, Int[Array, ""]]
 
 
-class Iterate(OnlineState):
+class Iterate(OnlineState["SGDModel"]):
     """SGD's function, without its share of f_0.
 
     Attributes:
@@ -90,8 +90,9 @@ class Iterate(OnlineState):
     def absorb_through(
         self, basis: Basis, model: "SGDModel", samples: Samples, with_errors: bool
     ) -> tuple[Self, Int[Array, ""], Errors]:
+        assert isinstance(self.space, Buffer)
         start = self.space.project(model.kernel, self._stack(), basis)
-        descent = ThroughBasis(InBuffer(self.space.holding(samples)), InBasis(basis), start)  # type: ignore[union-attr]
+        descent = ThroughBasis(InBuffer(self.space.holding(samples)), InBasis(basis), start)
         return self._descend(descent, model, samples)
 
     def _stack(self) -> Stack:
@@ -140,9 +141,8 @@ class Iterate(OnlineState):
                 return self.space.project(model.kernel, coordinates, space)
             return jax.device_put(zero_padded(self.space.coefficients(coordinates), space.width))
 
-        return type(self)(
-            space, *jax.tree.map(moved, (self.coordinates, self.latest)), self.progress
-        )
+        coordinates, latest = jax.tree.map(moved, (self.coordinates, self.latest))
+        return type(self)(space, coordinates, latest, self.progress)
 
 
 def _steps(model: "SGDModel", progress: Progress, tile: Tile) -> tuple[Progress, Steps, Array]:

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float
 from .._core import matmul, platform
 
 Stack = Float[Array, "n k"]
+_Shares = tuple[Array, Array, Array]
 
 
 class Steps(NamedTuple):
@@ -65,9 +66,7 @@ def advanced_stack(stack: Stack, steps: Steps, errors: Float[Array, "b m"]) -> t
     loses. Nothing is divided, so any shrink is safe.
     """
 
-    def step_back(
-        later: tuple[Array, ...], row: tuple[Array, Array]
-    ) -> tuple[tuple[Array, ...], ...]:
+    def step_back(later: _Shares, row: tuple[Array, Array]) -> tuple[_Shares, tuple[Array, Array]]:
         lost, gained, faded = later
         shrink, blend = row
         gained = gained + blend * (1 - faded)
@@ -76,9 +75,10 @@ def advanced_stack(stack: Stack, steps: Steps, errors: Float[Array, "b m"]) -> t
 
     zero = jnp.zeros_like(steps.shrink[0])
     rows = steps.shrink, jnp.zeros_like(steps.size) if steps.blend is None else steps.blend
-    old_shares, (new_lost, new_gained) = jax.lax.scan(
+    old_shares, new_shares = jax.lax.scan(
         step_back, (zero,) * 3, rows, reverse=True, unroll=platform().unroll
     )
+    new_lost, new_gained = new_shares
     lost, gained, faded = (share[None] for share in old_shares)
     pushes = steps.size[:, None] * errors
     old, average = jnp.split(stack, [errors.shape[1]], axis=1)

@@ -12,7 +12,7 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 from .. import kernels
 from .._core import on_host
 from ..kernels import Kernel
-from ..learners import KernelRidge, KernelRLS, KernelSGD, Model
+from ..learners import KernelRidge, KernelRLS, KernelSGD, Model, OnlineModel
 from ..solvers import Solver
 
 _NAMED_KERNELS: dict[str, Any] = {
@@ -64,6 +64,8 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator, abc.ABC):
 
 
 class _OnlineRegressor(_Regressor):
+    model_: OnlineModel
+
     def fit(self, X: Any, y: Any) -> Self:
         """Learn afresh from the rows of X (n, d) and y (n,) or (n, m), in order."""
         x, y = self._samples(X, y, reset=True)

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from .._core import Scalar, fits_in_memory, is_traced
+from .._core import Parameter, Scalar, fits_in_memory, is_traced
 from ..kernels import Kernel, MatrixKernel
 from .base import Solver
 from .cascade import DenseFallback, IterativeFallback, ThroughLandmarks, least_regularization
@@ -58,11 +58,8 @@ class Auto(Solver):
         if task.is_traced:
             yield from _traced_plans(task)
             return
-        tolerance, aim, budget = (
-            self._tolerance(task.dtype),
-            self._aim(task.method),
-            _rank_budget(task),
-        )
+        tolerance, aim = self._tolerance(task.dtype), self._aim(task.method)
+        budget = _rank_budget(task)
         for basis in candidate_bases(task.kernel, task.x, budget, tolerance, aim) if budget else ():
             if basis.misses(tolerance) or not _is_safe(basis, task):
                 break
@@ -206,7 +203,9 @@ def _is_safe(basis: Basis, task: Task) -> bool:
     return True
 
 
-def warn_of_small_regularization(basis: Basis, num_samples: int, regularization: float) -> None:
+def warn_of_small_regularization(
+    basis: Basis, num_samples: int, regularization: Parameter | float
+) -> None:
     """Say that `Auto`'s landmarks are used where their errors show."""
     warnings.warn(
         f"With {num_samples:,} samples the model lives on landmarks, and in {basis.centers.dtype} "

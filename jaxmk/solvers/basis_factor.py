@@ -76,7 +76,7 @@ class BasisFactor(OwnFactor):
         return self.system.posterior(self.kernel, self.penalty)
 
     def _smoother(self, whitening: Square) -> Callable[[Array, Array], tuple[Array, Array]]:
-        """From samples to features u with the hat matrix u(x_i) · u(x_j), and to their residuals."""
+        """A map from samples to features u, whose products are the hat matrix, and residuals."""
         basis, weights = self.system.space, matmul(whitening, self.system.right)
         both = matmul(whitening, basis.whitening).T
 

@@ -4,7 +4,7 @@ Only shapes are known there, so the choice is made at run time, and every plan m
 kind of state: a coefficient for each sample. On landmarks those follow from the residuals.
 """
 
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import jax.numpy as jnp
 from jaxtyping import Float
@@ -87,4 +87,5 @@ class IterativeFallback(ConjugateGradient):
 
     def _fit(self, task: Task, penalty: Float[Data, ""], may_vanish: bool) -> Fit:
         found, status = Solver._fit(self, task, penalty, False)
-        return DenseSolution(found.space, found.coordinates, found.weights), status  # type: ignore[attr-defined]
+        weights = cast("DenseSolution", found).weights
+        return DenseSolution(found.space, found.coordinates, weights), status

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from .._core import (
+    Count,
     Data,
     Scalar,
     Status,
@@ -33,7 +34,7 @@ from .products import apply_kernel, map_rows
 from .samples import Samples, without_repeats
 from .task import Task, warn_if_slow
 
-Report = tuple[Int[Array, ""], Scalar]
+Report = tuple[Count, Scalar]  # the number of steps, and the relative residual
 
 _USUAL_STEPS = 10
 
@@ -100,7 +101,7 @@ class IterativeFactor(DenseFactor):
         x, shares = jnp.asarray(x), (self.samples.weights / self.penalty)[:, None]
         tolerance = solver.tolerance or (1e-7 if x.dtype == jnp.float64 else 1e-3)
         kernel, centers, fixed_shares = without_gradient((self.kernel, x, shares))
-        # S cannot be inverted in rows of no weight, where a derivative still has something to say.
+        # S cannot be inverted in rows of weight 0, but derivatives in those weights need them.
         is_light = fixed_shares <= jnp.finfo(x.dtype).eps ** 1.5 * fixed_shares.max()
         roots = jnp.sqrt(jnp.where(is_light, 0, fixed_shares))
         inverse_roots = jnp.where(is_light, 0, 1 / roots)
@@ -112,34 +113,33 @@ class IterativeFactor(DenseFactor):
         def symmetric(u: Array) -> Array:
             return u + roots * gram_times(roots * u)
 
-        def unfinished(now: Iteration) -> Array:
+        def unfinished(now: Iteration[Array]) -> Array:
             # The recurrence drifts a little from the true residual.
-            return (now.num_steps < solver.max_steps) & (
-                jnp.abs(now.residual) > tolerance / 2
-            ).any()
+            is_far = (jnp.abs(now.residual) > tolerance / 2).any()
+            return is_far & (now.num_steps < solver.max_steps)
 
         def invert(right: Array) -> tuple[Array, Report]:
             # Each column gets unit scale, so that one tolerance serves targets and gradients alike.
             scale = jnp.abs(right).max(axis=0, keepdims=True)
             right = right / jnp.where(scale > 0, scale, 1)
             end = conjugate_gradients(symmetric, precondition, 0 * right, right, unfinished)
-            return end.solution * scale, (
-                end.num_steps,
-                largest(jnp.abs(right - symmetric(end.solution))),
-            )
+            residual = largest(jnp.abs(right - symmetric(end.solution)))
+            return end.solution * scale, (end.num_steps, residual)
 
-        def if_light(columns: Array) -> Array:
+        def gram_times_if_light(columns: Array) -> Array:
             has_light = given_weights is not None and is_light.any()
             return only_if(has_light, lambda: gram_times(columns), jnp.zeros_like(columns))
 
         def solve(_: object, right: Array) -> tuple[Array, Report]:
             light = jnp.where(is_light, right, 0)
-            u, report = invert(inverse_roots * right - roots * if_light(light))
+            u, report = invert(inverse_roots * right - roots * gram_times_if_light(light))
             return light + roots * u, report
 
         def solve_transposed(_: object, right: Array) -> tuple[Array, Report]:
             u, report = invert(roots * right)
-            return jnp.where(is_light, right - if_light(roots * u), inverse_roots * u), report
+            return jnp.where(
+                is_light, right - gram_times_if_light(roots * u), inverse_roots * u
+            ), report
 
         def system(c: Array) -> Array:
             return c + shares * apply_kernel(self.kernel, x, x, c)

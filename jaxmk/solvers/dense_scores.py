@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, Int
 from .._core import Data, Scalar, Square, cholesky, matmul, solve_lower, solve_positive, strips
 
 Operands = tuple[Array, ...]
+Pair = tuple[Array, Array]
 
 _LEAST_STRIP = 256
 
@@ -32,7 +33,7 @@ def inverse(matrix: Square) -> tuple[Square, Float[Array, ""]]:
 
 
 @inverse.defjvp
-def _inverse_jvp(primals: Operands, tangents: Operands) -> tuple[Operands, Operands]:
+def _inverse_jvp(primals: Operands, tangents: Operands) -> tuple[Pair, Pair]:
     result, log_determinant = inverse(*primals)
     changes = -matmul(matmul(result, tangents[0]), result), jnp.sum(result * tangents[0])
     return (result, log_determinant), changes
@@ -82,7 +83,7 @@ def likelihood_terms(matrix: Square, y: Float[Array, "n m"]) -> tuple[Scalar, Sc
 
 
 @likelihood_terms.defjvp
-def _likelihood_terms_jvp(primals: Operands, tangents: Operands) -> tuple[Operands, Operands]:
+def _likelihood_terms_jvp(primals: Operands, tangents: Operands) -> tuple[Pair, Pair]:
     (matrix, y), (matrix_change, y_change) = primals, tangents
     precision, log_determinant = inverse(matrix)
     coefficients = solve_positive(matrix, y)

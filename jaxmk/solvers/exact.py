@@ -154,7 +154,8 @@ def require_dense_memory(x: Float[Data, "n d"], copies: int) -> None:
     require_memory(
         copies * len(x) ** 2 * x.dtype.itemsize,
         f"A dense solve with {len(x):,} samples",
-        "Use solver=mk.solvers.Nystrom() or LowRank(max_rank=...), or ConjugateGradient() to fit a ridge.",
+        "Use solver=mk.solvers.Nystrom() or LowRank(max_rank=...), or ConjugateGradient() to fit "
+        "a ridge.",
     )
 
 

@@ -22,8 +22,13 @@ Function = Callable[[Float[Array, "q d"]], Float[Array, "q m"]]
 
 
 class Path(NamedTuple):
-    """Ridge at k regularizations: G's eigenvalues, the leave-one-out errors, Σ yᵀ(G + aI)⁻¹y, and
-    the fits side by side."""
+    """Ridge at k regularizations.
+
+    Attributes:
+        spectrum: The eigenvalues of G.
+        misfit: Σ yᵀ(G + aI)⁻¹y over the outputs.
+        fits: The k fits, with their outputs side by side.
+    """
 
     spectrum: Float[Array, " r"]
     leave_one_out: Float[Array, " k"]
@@ -97,7 +102,7 @@ class Factor(Module):
                 f"The function that {type(self).__name__}.solve returns must give shape {y.shape} "
                 f"at the samples, but gave {fitted.shape}."
             )
-        return y - fitted
+        return jnp.subtract(y, fitted)
 
     def _leave_one_out(self) -> Scalar:
         """The mean squared error at each sample of the fit to all others."""

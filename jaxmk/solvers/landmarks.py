@@ -14,7 +14,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
-from .._core import Data, compiled, is_traced, while_loop, without_gradient
+from .._core import Count, Data, compiled, is_traced, while_loop, without_gradient
 from ..kernels import Kernel
 from .pivoting import pivot, pivot_concrete
 from .samples import Samples, Tile, fold_tiles, inputs_only, padded, skipped_if, take
@@ -36,8 +36,8 @@ class Round(NamedTuple):
     """A basis that has observed the samples, and some of those that it represents worst."""
 
     basis: Basis
-    violators: Float[Array, "v d"]
-    number: Int[Data, ""] | int = 0
+    violators: Float[Data, "v d"]
+    number: Count = 0
 
 
 def pool_size(width: int) -> int:
@@ -135,7 +135,7 @@ def cover(
     fixed, old, samples = without_gradient((kernel, old, samples))
     width, room = old.width, pool_size(old.width) - old.width
 
-    def pivot_on(bases: list[Basis], *points: Float[Array, "p d"]) -> Basis:
+    def pivot_on(bases: list[Basis], *points: Float[Data, "p d"]) -> Basis:
         pool = jnp.concatenate([*(basis.centers for basis in bases), *points])
         in_use = [jnp.arange(width, dtype=jnp.int32) < basis.rank for basis in bases]
         eligible = jnp.concatenate([*in_use, jnp.ones(sum(map(len, points)), bool)])
@@ -236,7 +236,7 @@ def candidate_bases(
             )
 
         samples = jax.device_put(padded(inputs_only(points), padded_size(len(points), least=1024)))
-        return _search(kernel, samples, max_rank, tolerance, Round(guess, x[:0]), choose)  # type: ignore[arg-type]
+        return _search(kernel, samples, max_rank, tolerance, Round(guess, x[:0]), choose)
 
     def is_hopeless(basis: Basis) -> bool:
         return bool(basis.rank >= max_rank and basis.misses(tolerance))

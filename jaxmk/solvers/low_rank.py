@@ -14,6 +14,7 @@ from .base import MAX_RANK, Fit, Solver, checked_tolerance
 from .basis_factor import BasisFactor
 from .factor import Factor
 from .landmarks import candidate_bases, cover, exact_basis
+from .normal_equations import NormalEquations
 from .off_data import keeping_samples
 from .samples import Samples, padded
 from .sizes import padded_size
@@ -115,6 +116,8 @@ class OnLandmarks(LowRank):
         samples = jax.device_put(padded(task.samples, padded_size(len(task.x), least=1024)))
         system, status = super()._fit(task._replace(samples=samples), penalty, may_vanish)
         if int(status) == Status.OK:
-            settings = float(task.regularization), self._tolerance(task.dtype)  # type: ignore[arg-type]
-            system = keeping_samples(system, samples, penalty, *settings)  # type: ignore[arg-type]
+            assert isinstance(system, NormalEquations)
+            assert task.regularization is not None
+            settings = float(task.regularization), self._tolerance(task.dtype)
+            system = keeping_samples(system, samples, penalty, *settings)
         return system, status

@@ -123,10 +123,8 @@ class Nystrom(Solver):
         )
 
     def _space_for(self, task: Task) -> Space:
-        basis, (kernel, samples) = (
-            self._landmarks(task),
-            without_gradient((task.kernel, task.samples)),
-        )
+        basis = self._landmarks(task)
+        kernel, samples = without_gradient((task.kernel, task.samples))
         empty = NormalEquations.empty(without_gradient(basis), samples.y.shape[1])
         return basis._replace(
             estimates=self._assessed(task, empty.with_samples(kernel, samples)).estimates

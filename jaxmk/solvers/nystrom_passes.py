@@ -9,6 +9,7 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from .._core import Data, Scalar, compiled, matmul
@@ -17,18 +18,19 @@ from .krylov import Iteration, conjugate_gradients
 from .nystrom_errors import Pilot, assessed, noise_per_variance, noise_variances
 from .samples import Samples, Tile, fold_tiles, pieces, rows_between
 from .sizes import rows_per_tile
-from .spaces import Basis, Coordinates
+from .spaces import Basis
 from .task import Task
 
 _MAX_PASSES = 40
-# As shares of the squared sampling error: what the passes may leave, and a hopeless halving.
+# As multiples of the squared sampling error: the error that the passes may leave, and the squared
+# distance between the fits on all and on half of the landmarks at which the rank is given up.
 _UNCONVERGED, _HOPELESS = 0.05, 3
 _SINGLE_PRECISION_ERROR = 1e-4  # of a step, in squared norms
 
 
 def solve_in_passes(
     task: Task, part: Task, pilot: Pilot, tolerance: float, must_finish: bool
-) -> tuple[Basis, Coordinates]:
+) -> tuple[Basis, Float[Data, "r m"]]:
     """The assessed basis and its fit. The same passes solve for the basis's first half.
 
     Unless `must_finish`, they stop as soon as the rank is clearly too small.
@@ -36,8 +38,8 @@ def solve_in_passes(
     fits, noise = jax.device_get(_start(part, pilot))
     masks = pilot.masks(fits.shape[1])
 
-    def residual(samples: Samples, dtype: np.dtype, share: float, coordinates: Data) -> np.ndarray:
-        """Of the normal equations, with the targets times `share`."""
+    def residual(samples: Samples, dtype: DTypeLike, share: float, coordinates: Data) -> np.ndarray:
+        """The residual of the normal equations, with the targets multiplied by `share`."""
         basis = pilot.basis
         operands = (
             np.asarray(each, dtype)
@@ -50,23 +52,23 @@ def solve_in_passes(
             if samples.given_weights is None
             else samples.given_weights.sum(dtype=float)
         )
-        return masks * (basis.whitening @ moments / total - pilot.regularization * coordinates)
+        gradient = basis.whitening @ moments / total - pilot.regularization * coordinates
+        return np.asarray(masks * gradient)
 
     def precondition(columns: Data) -> np.ndarray:
-        return pilot.whitening.T @ (masks * (pilot.whitening @ columns))
+        return np.asarray(pilot.whitening.T @ (masks * (pilot.whitening @ columns)))
 
     def energy(columns: Data) -> np.ndarray:
         return np.sum(columns * precondition(columns), axis=0)
 
-    def unfinished(now: Iteration) -> bool:
+    def unfinished(now: Iteration[np.ndarray]) -> bool:
         difference = np.subtract(*np.split(now.solution + precondition(now.residual), 2, axis=1))
         halving = np.sum(difference * (pilot.covariance @ difference), axis=0)
         doubt = np.add(*np.split(now.energy[0], 2))
         if not must_finish and now.num_steps and np.any(halving > _HOPELESS * (noise + doubt)):
             return False
-        return now.num_steps < _MAX_PASSES and bool(
-            np.any(now.energy > _UNCONVERGED * np.tile(noise, 2))
-        )
+        is_far = np.any(now.energy > _UNCONVERGED * np.tile(noise, 2))
+        return bool(is_far and now.num_steps < _MAX_PASSES)
 
     first = residual(task.samples, task.dtype, 1, fits)
     # The steps are small corrections. float32 takes them in half the time, if a trial agrees.

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._core import Scalar, compiled, namespace, platform, require_memory
+from .._core import Data, Scalar, compiled, namespace, platform, require_memory
 from ..kernels import Kernel
 from .factor import PenalizedSolution
 from .landmarks import spread_fractions, survey
@@ -153,6 +153,7 @@ def search(
 ) -> tuple[Basis, Coordinates]:
     """The first basis that suffices, or else the largest, and the ridge fit on it."""
     most, everything = min(most, padded_size(len(task.x), _LEAST_RANK, 4)), None
+    found: tuple[Basis, Float[Data, "r m"]]
     for pilot, part in _pilots(task, min(least, most), most, seed, tolerance):
         if int(part.samples.size) == len(task.x):
             found = _assess_pilot(part, pilot, tolerance)

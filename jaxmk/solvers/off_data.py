@@ -96,8 +96,8 @@ def keeping_samples(
         allowed**2 / max(error, float(precision.eps) * scale, 1e-300), tolerance * scale
     )
     threshold = np.asarray(min(threshold, float(precision.max)), samples.x.dtype)
-    samples, penalty, threshold = jax.device_put((samples, penalty, threshold))
-    return SystemWithSamples(**vars(system), samples=samples, penalty=penalty, threshold=threshold)
+    kept = jax.device_put({"samples": samples, "penalty": penalty, "threshold": threshold})
+    return SystemWithSamples(**vars(system), **kept)
 
 
 @compiled
@@ -125,12 +125,8 @@ def exact_coefficients(
     # Rounding in the coordinates comes back in α times 1 / λ, which one refinement takes out.
     shift = solve_positive(add_to_diagonal(system.gram, penalty), projection - system.coordinates)
     unfitted = samples._replace(y=jnp.zeros_like(dual))
-    return (
-        dual
-        + dual_coefficients(
-            replace(system, coordinates=shift * penalty), kernel, unfitted, penalty
-        )[1]
-    )
+    shifted = replace(system, coordinates=shift * penalty)
+    return dual + dual_coefficients(shifted, kernel, unfitted, penalty)[1]
 
 
 @compiled

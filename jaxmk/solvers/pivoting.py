@@ -34,7 +34,7 @@ class _Partial(NamedTuple):
 
 def _factorize(
     step: Callable[[_Partial], _Partial],
-    diagonal: Array,
+    diagonal: Data,
     width: int,
     enough: float,
     max_rank: Array | int,
@@ -44,9 +44,8 @@ def _factorize(
 
     xp = namespace(diagonal)
     table = xp.zeros((width, len(diagonal) + width), diagonal.dtype)
-    return while_loop(
-        unfinished, step, _Partial(xp.int32(0), xp.zeros(width, np.int32), table, diagonal)
-    )
+    start = _Partial(xp.int32(0), xp.zeros(width, np.int32), table, xp.asarray(diagonal))
+    return while_loop(unfinished, step, start)
 
 
 def _with_entry(array: Array, index: Array, value: ArrayLike) -> Array:
@@ -57,8 +56,8 @@ def _with_entry(array: Array, index: Array, value: ArrayLike) -> Array:
 
 
 def _greedy(
-    gram_row: Callable[[Array], Array],
-    diagonal: Array,
+    gram_row: Callable[[Array], Data],
+    diagonal: Data,
     width: int,
     enough: float,
     max_rank: Array | int,
@@ -68,7 +67,7 @@ def _greedy(
 
     def add_landmark(state: _Partial) -> _Partial:
         rank, rows, table, residuals = state
-        # Among the worst, large K(x, x) goes first, which keeps its sums apart from small ones.
+        # Among points of nearly the worst relative error, the largest pivot is the most stable.
         shares = relative_errors(residuals, diagonal)
         best = xp.where(shares >= shares.max() / 10, residuals, 0).argmax().astype(np.int32)
         values = xp.concatenate(
@@ -166,14 +165,14 @@ def pivot(
 def pivot_concrete(
     kernel: Kernel, pool: Float[np.ndarray, "p d"], width: int, aim: float, max_rank: int
 ) -> Basis:
-    """`pivot` on a whole concrete pool. A narrow basis takes less time in NumPy than in compiling."""
+    """`pivot` on a whole concrete pool. A narrow basis runs in NumPy, to spare a compilation."""
     if width > _WIDEST_UNBLOCKED:
         return pivot(kernel, pool, np.ones(len(pool), bool), width, aim, np.int32(max_rank))
     gram = np.asarray(_gram(kernel, pool, pool.T))
     with np.errstate(all="ignore"):
         found = _greedy(
             gram.__getitem__, gram.diagonal(), width, _enough(aim, pool.dtype), max_rank
-        )  # type: ignore[arg-type]
+        )
         return _as_basis(found, pool, gram.diagonal(), 0)
 
 
@@ -188,4 +187,4 @@ def _as_basis(found: _Partial, pool: Data, diagonal: Data, spare_row: ArrayLike)
     xp = namespace(found)
     rows = xp.where(xp.arange(len(found.rows), dtype=np.int32) < found.rank, found.rows, spare_row)
     peaks = peaks_of(xp.maximum(found.residuals, 0), diagonal)
-    return Basis(pool[rows], found.table[:, len(pool) :], found.rank, peaks)  # type: ignore[arg-type]
+    return Basis(xp.asarray(pool)[rows], found.table[:, len(pool) :], found.rank, peaks)

@@ -10,7 +10,7 @@ from jax.ad_checkpoint import checkpoint_name
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
-from .._core import Data, namespace, only_if
+from .._core import Count, Data, namespace, only_if
 from ..kernels import PairFunction, kernel_peaks
 from .sizes import rows_per_tile
 
@@ -43,7 +43,7 @@ class Samples(NamedTuple):
     x: Float[Data, "n d"]
     y: Float[Data, "n m"]
     given_weights: Float[Data, " n"] | None
-    size: int | Int[Data, ""]
+    size: Count
 
     @property
     def weights(self) -> Float[Data, " n"]:
@@ -73,8 +73,9 @@ def take(samples: Samples, rows: Int[Array, " b"]) -> Tile:
 
 def rows_between(samples: Samples, start: int, stop: int) -> Samples:
     """A stretch of samples without padding."""
-    x, y, weights = (None if array is None else array[start:stop] for array in samples[:3])
-    return Samples(x, y, weights, len(x))  # type: ignore[arg-type]
+    x, y, weights, _ = samples
+    x, y = x[start:stop], y[start:stop]
+    return Samples(x, y, None if weights is None else weights[start:stop], len(x))
 
 
 def skipped_if(condition: ArrayLike, samples: Samples) -> Samples:
@@ -84,8 +85,9 @@ def skipped_if(condition: ArrayLike, samples: Samples) -> Samples:
 
 def padded(samples: Samples, num_rows: int) -> Samples:
     """A copy of concrete samples in `num_rows` rows, whose size is no longer static."""
-    x, y, weights = (None if array is None else pad_rows(array, num_rows) for array in samples[:3])
-    return Samples(x, y, weights, np.int32(samples.size))  # type: ignore[arg-type]
+    x, y, weights, size = samples
+    weights = None if weights is None else pad_rows(weights, num_rows)
+    return Samples(pad_rows(x, num_rows), pad_rows(y, num_rows), weights, np.int32(size))
 
 
 def pieces(samples: Samples) -> Iterator[Samples]:

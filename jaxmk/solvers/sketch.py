@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Float
 
 from .._core import Data, Scalar, add_to_diagonal, inverse_cholesky
@@ -38,7 +39,7 @@ class Sketch(Solver):
     def _width(self) -> int:
         return len(self.landmarks)
 
-    def _tolerance(self, dtype: object) -> float:
+    def _tolerance(self, dtype: np.dtype) -> float:
         return jnp.inf
 
     def _space_for(self, task: Task) -> Space:

@@ -4,25 +4,25 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
-from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
-from .._core import Data, raise_if, without_gradient
+from .._core import Count, Data, raise_if, without_gradient
 from ..kernels import Kernel
 from .samples import Samples, Tile, fold_tiles
 from .sizes import rows_per_tile
 from .spaces import Basis
 
+_Primals = tuple[Array, Kernel, Basis, Count]
+_Tangents = tuple[Array | None, object, object, object]
+
 _LARGEST_SLOPE_ERROR = 1e-4  # of the squared RKHS norm of ∂K(x, ·), so a hundredth of the norm
-_EXACT = {
-    4: 1e-4,
-    8: 1e-10,
-}  # by the size of a float, the kernel error of landmarks that pass as exact
+# By the bytes in a float, the kernel error up to which landmarks count as exact.
+_EXACT = {4: 1e-4, 8: 1e-10}
 
 
 @jax.custom_jvp
 def differentiable_at_zero(weights: Float[Array, " n"]) -> Float[Array, " n"]:
-    """The weights. Where they are differentiated, 0 becomes too small to count, but has a root."""
+    """The weights. Under differentiation a 0 becomes negligible, so that its root has a slope."""
     return weights
 
 
@@ -33,7 +33,7 @@ def _weights_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, 
     return weights + jnp.where(weights == 0, tiny, 0), tangents[0]
 
 
-def _misses_slopes(x: Array, kernel: Kernel, basis: Basis, size: ArrayLike) -> Bool[Array, ""]:
+def _misses_slopes(x: Array, kernel: Kernel, basis: Basis, size: Count) -> Bool[Array, ""]:
     """Whether the landmarks reproduce K(x, ·) at the samples, but not its derivative in x."""
     x, kernel, basis = without_gradient((x, kernel, basis))
 
@@ -53,31 +53,33 @@ def _misses_slopes(x: Array, kernel: Kernel, basis: Basis, size: ArrayLike) -> B
         misses = jax.lax.map(lambda row: along(row, tile.x), jnp.eye(x.shape[1], dtype=x.dtype))
         return found[0].observe(kernel, tile.x)[0], found[1] | misses.any()
 
-    samples, length = Samples(x, x[:, :0], None, size), rows_per_tile(len(x), basis.width)  # type: ignore[arg-type]
+    samples, length = Samples(x, x[:, :0], None, size), rows_per_tile(len(x), basis.width)
     seen, misses = fold_tiles(inspect, (basis, jnp.bool(False)), samples, length)
     return misses & (seen.peaks[1] <= _EXACT[x.dtype.itemsize])
 
 
 @eqx.filter_custom_jvp
-def lacks_slopes(x: Data, kernel: Kernel, basis: Basis, size: ArrayLike) -> Float[Array, ""]:
+def lacks_slopes(x: Data, kernel: Kernel, basis: Basis, size: Count) -> Float[Array, ""]:
     """1 if x is being differentiated and the landmarks would give a wrong derivative. Else 0."""
     return jnp.zeros((), x.dtype)
 
 
 @lacks_slopes.def_jvp
-def _lacks_slopes_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:  # type: ignore[type-arg]
+def _lacks_slopes_jvp(primals: _Primals, tangents: _Tangents) -> tuple[Array, Array]:
     zero = jnp.zeros((), primals[0].dtype)
     return zero if tangents[0] is None else _misses_slopes(*primals).astype(zero.dtype), zero
 
 
 @eqx.filter_custom_jvp
-def guarded_inputs(x: Data, kernel: Kernel, basis: Basis, size: ArrayLike) -> Data:
+def guarded_inputs(x: Data, kernel: Kernel, basis: Basis, size: Count) -> Data:
     """x, whose derivative is refused where the landmarks would get it wrong."""
     return x
 
 
 @guarded_inputs.def_jvp
-def _guarded_inputs_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array | None]:  # type: ignore[type-arg]
+def _guarded_inputs_jvp(
+    primals: _Primals, tangents: _Tangents
+) -> tuple[Array, Array | SymbolicZero]:
     x = primals[0]
     if tangents[0] is None:
         return x, SymbolicZero(jax.typeof(x).to_tangent_aval())

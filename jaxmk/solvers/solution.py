@@ -40,7 +40,7 @@ class Solution(Module):
         return Expansion(kernel, space.centers, space.coefficients(self.coordinates), space.rank)
 
     def whole_expansion(self, kernel: Kernel) -> Expansion:
-        """The same, and equal to `predict` away from the samples too, if need be at O(n) a point."""
+        """The same, but equal to `predict` away from the samples too. It may have n centres."""
         return self.expansion(kernel)
 
     def norm(self, kernel: Kernel) -> Scalar:

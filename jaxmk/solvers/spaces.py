@@ -1,4 +1,7 @@
-"""The two spaces in which a function has coordinates: a buffer of samples, a basis of landmarks."""
+"""The two spaces in which a function has coordinates: a buffer of samples, a basis of landmarks.
+
+Their fields have the types that compiled code sees. On the way there they may be NumPy arrays.
+"""
 
 from typing import NamedTuple, TypeAlias
 
@@ -194,17 +197,16 @@ def kernel_errors(
 ) -> tuple[Float[Array, " n"], Float[Array, " n"]]:
     """|K(x, x) − |φ(x)|²| at each point, and K(x, x)."""
     diagonal = kernel_diagonal(kernel, points)
-    return jnp.abs(
-        diagonal - matmul(jnp.ones(features.shape[1], features.dtype), features.T**2)
-    ), diagonal
+    squares = matmul(jnp.ones(features.shape[1], features.dtype), features.T**2)
+    return jnp.abs(diagonal - squares), diagonal
 
 
-def relative_errors(errors: Float[Array, " n"], diagonal: Float[Array, " n"]) -> Float[Array, " n"]:
-    """Each error as a share of its own K(x, x). One far sample must not excuse all the others."""
+def relative_errors(errors: Float[Data, " n"], diagonal: Float[Data, " n"]) -> Float[Array, " n"]:
+    """Each error as a share of its own K(x, x), so that one large K(x, x) hides no error."""
     return errors / namespace(diagonal).where(diagonal > 0, diagonal, 1)
 
 
-def peaks_of(errors: Float[Array, " n"], diagonal: Float[Array, " n"]) -> Float[Array, " 3"]:
+def peaks_of(errors: Float[Data, " n"], diagonal: Float[Data, " n"]) -> Float[Array, " 3"]:
     """A basis's `peaks` over some points."""
     return largest(
         namespace(errors).stack([errors, relative_errors(errors, diagonal), diagonal]), 1
@@ -219,7 +221,8 @@ def empty_buffer(point: Float[Data, " d"], width: int) -> Buffer:
 def empty_basis(point: Float[Data, " d"], width: int) -> Basis:
     """A basis with room for `width` landmarks and none in use."""
     centers, rank = empty_buffer(point, width)
-    return Basis(centers, np.zeros((width, width), point.dtype), rank, np.zeros(3, point.dtype))  # type: ignore[arg-type]
+    whitening, peaks = np.zeros((width, width), point.dtype), np.zeros(3, point.dtype)
+    return Basis(centers, whitening, rank, peaks)  # type: ignore[arg-type]
 
 
 @jax.custom_jvp
@@ -229,6 +232,8 @@ def _whitening_of(gram: Square, known: Square) -> Square:
 
 
 @_whitening_of.defjvp
-def _whitening_jvp(primals: tuple[Square, ...], tangents: tuple[Square, ...]) -> tuple[Square, ...]:
+def _whitening_jvp(
+    primals: tuple[Square, ...], tangents: tuple[Square, ...]
+) -> tuple[Square, Square]:
     whitening = _whitening_of(*primals)
     return whitening, whitening_tangent(whitening, tangents[0])

@@ -49,7 +49,7 @@ def tile_product(
     if isinstance(kernel, MatrixKernel):
         return (kernel_table(kernel, rows, columns) * weights.T[None, :, None, :]).sum(axis=(1, 3))
     is_wide = len(columns) >= _LEAST_DIMENSION_FOR_PRODUCTS and len(rows) >= 64
-    is_gaussian = type(kernel) is Gaussian and rows.dtype == jnp.float64
-    if is_gaussian and is_wide and not platform().fuses_sums:
-        return _gaussian_product(kernel, rows, columns, weights)  # type: ignore[arg-type]
+    products_pay = is_wide and rows.dtype == jnp.float64 and not platform().fuses_sums
+    if type(kernel) is Gaussian and products_pay:
+        return _gaussian_product(kernel, rows, columns, weights)
     return _weighted_sum(kernel_table(kernel, rows, columns), weights)

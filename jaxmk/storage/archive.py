@@ -46,7 +46,7 @@ def save(file: str | os.PathLike[str], model: object) -> None:
     manifest = json.dumps({"format": FORMAT_VERSION, "contents": encode(model, arrays)})
     arrays[_MANIFEST] = np.frombuffer(manifest.encode(), np.uint8)
     with atomic_write(file) as stream:
-        np.savez(stream, **arrays)
+        np.savez(stream, **arrays)  # type: ignore[arg-type]
 
 
 def load(file: str | os.PathLike[str], *, like: object = None) -> Any:
@@ -60,6 +60,7 @@ def load(file: str | os.PathLike[str], *, like: object = None) -> Any:
     with open(file, "rb") as stream:
         try:
             with np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
+                assert archive.zip is not None
                 _require_honest_headers(archive.zip)
                 manifest = json.loads(archive[_MANIFEST].tobytes())
                 arrays = dict(archive)

@@ -50,7 +50,8 @@ class Decoder:
             case "device":
                 return self._on_device(self.arrays[node["array"]])
             case "key":
-                return jax.random.wrap_key_data(self.arrays[node["array"]], impl=node["generator"])
+                data = jax.device_put(self.arrays[node["array"]])
+                return jax.random.wrap_key_data(data, impl=node["generator"])
             case "tuple" | "list":
                 items = self._items(node, guide if isinstance(guide, tuple | list) else (), path)
                 return tuple(items) if node["kind"] == "tuple" else items
@@ -67,10 +68,10 @@ class Decoder:
                 parts = self._entries(node, guides, path)
                 return jax.tree_util.Partial(parts["func"], *parts["args"], **parts["keywords"])
             case "pytree":
-                parts, structure = parts_of(guide)
-                if jax.tree_util.all_leaves([guide]) or len(parts) != len(node["items"]):
+                children, structure = parts_of(guide)
+                if jax.tree_util.all_leaves([guide]) or len(children) != len(node["items"]):
                     raise self._needs_like(path)
-                return structure.unflatten(self._items(node, parts, path))
+                return jax.tree.unflatten(structure, self._items(node, children, path))
             case "function":
                 found = (
                     guide if callable(guide) and not kind_of(guide) else self._named(node["name"])
@@ -215,8 +216,9 @@ class Decoder:
             leaf if part is None else self.decode(part, leaf, path)
             for leaf, part in zip(leaves, nodes, strict=True)
         ]
-        self._require_shapes(*(list(filter(eqx.is_array, each)) for each in (parts, leaves)), path)  # type: ignore[call-arg]
-        return structure.unflatten(parts)
+        saved, given = (list(filter(eqx.is_array, each)) for each in (parts, leaves))
+        self._require_shapes(saved, given, path)
+        return jax.tree.unflatten(structure, parts)
 
     def _require_shapes(self, saved: list[Any], given: list[Any], path: str) -> None:
         if list(map(np.shape, saved)) != list(map(np.shape, given)):
@@ -230,9 +232,9 @@ class Decoder:
 
     def _needs_like(self, path: str, what: str = "the user's function") -> ValueError:
         return ValueError(
-            f"{self.file} does not hold {what} at {path}. Load it with mk.load(file, like=...), and "
-            "pass the learner if that has it, or else an object that was built like the saved one, "
-            "from any data."
+            f"{self.file} does not hold {what} at {path}. Load it with mk.load(file, like=...), "
+            "and pass the learner if that has it, or else an object that was built like the saved "
+            "one, from any data."
         )
 
 
@@ -260,6 +262,7 @@ def _own_parts(tree: object) -> Iterator[object]:
 
 def _subclasses(cls: type) -> Iterator[type]:
     """The latest first, as a function that defines a class makes it again at each call."""
-    for subclass in reversed(type.__subclasses__(cls)):
+    subclasses: list[type] = type.__subclasses__(cls)
+    for subclass in reversed(subclasses):
         yield subclass
         yield from _subclasses(subclass)

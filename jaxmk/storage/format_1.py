@@ -112,12 +112,13 @@ def translate(node: Node, arrays: Arrays) -> Node:
         return node | {"items": [translate(item, arrays) for item in node["items"]]}
     if node.get("type") in _MODELS:
         return _model(node["type"], node["fields"], arrays)
-    entries = {name: translate(field, arrays) for name, field in node["fields"].items()}
+    entries = {key: translate(field, arrays) for key, field in node["fields"].items()}
     if node["kind"] == "dict":
         return {"kind": "dict", "entries": entries}
-    kind = _KINDS.get(node["type"], node["type"])
+    name: str = node["type"]
+    kind = _KINDS.get(name, name)
     entries = {_RENAMED.get(kind, {}).get(k, k.lstrip("_")): entry for k, entry in entries.items()}
-    constants = {name: encode(value, arrays) for name, value in _CONSTANTS.get(kind, {}).items()}
+    constants = {key: encode(value, arrays) for key, value in _CONSTANTS.get(kind, {}).items()}
     return _record(kind, **entries, **constants)
 
 
@@ -182,13 +183,10 @@ def _rls_state(state: dict[str, Node], learner: Node, arrays: Arrays) -> Node:
     ages = size[..., None] - 1 - np.arange(whitening.shape[-1])
     # With forgetting no whitening was kept. A learner that is a bare list has that factor last.
     forgets = size.any() and not whitening.any()
-    forgetting = (
-        learner["fields"]["forgetting"]
-        if "fields" in learner
-        else learner["items"][-1]
-        if forgets
-        else None
-    )
+    if "fields" in learner:
+        forgetting = learner["fields"]["forgetting"]
+    else:
+        forgetting = learner["items"][-1] if forgets else None
     rate = np.ones(()) if forgetting is None else arrays[forgetting["array"]]
     weights = np.where(ages >= 0, rate[..., None] ** np.maximum(ages, 0), 0).astype(whitening.dtype)
     return _record(
@@ -201,7 +199,7 @@ def _rls_state(state: dict[str, Node], learner: Node, arrays: Arrays) -> Node:
 
 
 def _sgd_iterate(model: dict[str, Node], arrays: Arrays) -> Node:
-    entries = _in_space(model["_state"]["fields"], arrays) | {"latest": None}
+    entries: dict[str, Node] = _in_space(model["_state"]["fields"], arrays) | {"latest": None}
     shares = arrays[model["_progress"]["fields"]["start_shares"]["array"]]
     if shares.shape[-1] == 2:
         stack = entries["coordinates"]

@@ -39,9 +39,9 @@ class Kind(NamedTuple):
         return getattr(importlib.import_module(f"jaxmk.{module}"), name)
 
 
-def _kind(path: str, *plain: str, on_host: bool = False, **entries: Entry | str) -> Kind:
+def _kind(path: str, *plain: str, **entries: Entry | str) -> Kind:
     given = {name: name for name in plain} | entries
-    return Kind(path, {k: Entry(e) if isinstance(e, str) else e for k, e in given.items()}, on_host)
+    return Kind(path, {k: Entry(e) if isinstance(e, str) else e for k, e in given.items()})
 
 
 def _positive(*names: str) -> dict[str, Entry]:
@@ -54,20 +54,24 @@ def _not_negative(*names: str) -> dict[str, Entry]:
 
 def _settings(path: str, *plain: str, **entries: Entry | str) -> Kind:
     """A learner. Hyperparameters are float64 whatever the data are."""
-    return _kind(path, "kernel", "solver", *plain, on_host=True, **entries)
+    return _kind(path, "kernel", "solver", *plain, **entries)._replace(on_host=True)
 
 
 def _model(path: str, **entries: Entry | str) -> Kind:
-    common = {"function": "_state", "dtype": "_dtype", **_not_negative("num_samples", "status")}
-    return _kind(path, "learner", "input_shape", "target_shape", **common, **entries)  # type: ignore[arg-type]
+    common: dict[str, Entry | str] = {
+        "function": "_state",
+        "dtype": "_dtype",
+        **_not_negative("num_samples", "status"),
+    }
+    return _kind(path, "learner", "input_shape", "target_shape", **common, **entries)
 
 
 def _finite_chain(path: str) -> Kind:
-    return _kind(path, "states", **_not_negative("transition_matrix"), is_estimate="_is_estimate")  # type: ignore[arg-type]
+    return _kind(path, "states", **_not_negative("transition_matrix"), is_estimate="_is_estimate")
 
 
 def _series(path: str, *plain: str, **entries: Entry | str) -> Kind:
-    return _kind(f"forecasting.{path}", *plain, on_host=True, **entries)
+    return _kind(f"forecasting.{path}", *plain, **entries)._replace(on_host=True)
 
 
 _FUNCTION = {"space": Entry("space"), "coordinates": Entry("coordinates", "n m")}

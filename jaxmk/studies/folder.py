@@ -41,8 +41,10 @@ class Folder:
         if self.path.exists() and not self.path.is_dir():
             raise ValueError(f"{path} is a file, so it cannot be the output folder.")
         is_on_record = (self.path / RECORD).exists()
-        stored = self._stored_record(record) if is_on_record else self._require_unused()
-        self.record = stored or {"format": FORMAT_VERSION} | record
+        if not is_on_record:
+            self._require_unused()
+        stored = self._stored_record(record) if is_on_record else None
+        self.record: dict[str, Any] = stored or {"format": FORMAT_VERSION} | record
         self._identity = _identity(self.record)
         (self.path / CHUNKS).mkdir(parents=True, exist_ok=True)
         if stored is None:

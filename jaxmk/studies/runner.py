@@ -171,7 +171,8 @@ def _redo_inexact(
     missed = np.flatnonzero((outcome.status[:count] == Status.RANK_EXHAUSTED).any(axis=1))
     if not len(missed):
         return
-    roomier = with_fields(learner, solver=LowRank(padded_rank(2 * learner.solver._width + 4)))  # type: ignore[attr-defined]
+    assert isinstance(learner, KernelLearner)
+    roomier = with_fields(learner, solver=LowRank(padded_rank(2 * learner.solver._width + 4)))
     x, y = map(np.asarray, samples)
     size = mesh.size * (
         max(1, len(x) // mesh.size // 4) if members.runs_seeds_together(mesh) else 1

@@ -98,7 +98,7 @@ def holder_exponent(kernel: Kernel) -> float | None:
     return _RADIAL[type(kernel)][0] if type(kernel) in _RADIAL else None
 
 
-def has_constant_diagonal(kernel: Kernel) -> bool:
+def has_constant_diagonal(kernel: kernels.PairFunction) -> bool:
     """Whether K(x, x) is known to be the same everywhere."""
     match kernel:
         case kernels.Scaled() | kernels.Separable():

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import TypeAlias
 
+import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
@@ -146,8 +147,10 @@ def _ask(
 ) -> tuple[Tree, ArrayLike]:
     factor = plan.factorize(kernel, samples, jnp.asarray(penalty, samples.x.dtype))
     answer, misses = question(factor, *settings), factor._misses()
-    # A plan that is chosen at run time skips the samples if its landmarks miss.
-    return inf_if_failed(answer, misses) if plan._is_chosen_at_run_time else answer, misses
+    if plan._is_chosen_at_run_time:
+        # Such a plan skips the samples if its landmarks miss.
+        answer = jax.tree.map(lambda score: inf_if_failed(score, misses), answer)
+    return answer, misses
 
 
 def _leave_one_out(factor: Factor) -> Scalar:

@@ -143,11 +143,11 @@ def _checked_data(
         raise ValueError("tune needs x and y, or an objective that takes the learner alone.")
     if objective is not None:
         _require_callable_with(objective, ["learner"] if y is None else ["learner", "x", "y"])
+    if x is None:
+        return None, ()
     if y is not None:
         samples, shapes = training_samples(kernel_of(learner), x, y)
         return samples, jax.device_put(as_given(samples, shapes))
-    if x is None:
-        return None, ()
     rows = np.asarray(as_rows(x, "x"))
     require_finite(rows, "x")
     if (kernel := kernel_of(learner)) is not None:
@@ -178,10 +178,13 @@ def _next_solver(
 
 def _sketch(learner: Learner, samples: Samples | None, landscape: Landscape) -> Landscape | None:
     """The same landscape on a much cheaper solver, if there is one."""
-    if samples is None or landscape.objective is not objectives.leave_one_out:
+    is_leave_one_out = landscape.objective is objectives.leave_one_out
+    if samples is None or not is_leave_one_out or not isinstance(learner, KernelLearner):
         return None
-    solver = learner.solver._sketch(learner._task(samples, len(samples.x)))  # type: ignore[attr-defined]
-    return solver and eqx.tree_at(lambda old: old.coordinates.learner.solver, landscape, solver)
+    solver = learner.solver._sketch(learner._task(samples, len(samples.x)))
+    if solver is None:
+        return None
+    return eqx.tree_at(lambda old: old.coordinates.learner.solver, landscape, solver)
 
 
 def _with_solver(learner: Learner, solver: Solver | None) -> Learner:
@@ -191,8 +194,11 @@ def _with_solver(learner: Learner, solver: Solver | None) -> Learner:
 def _default_objective(learner: Learner) -> Callable[..., Scalar]:
     if isinstance(learner, OnlineLearner):
         return objectives.prequential
-    is_plain_ridge = isinstance(learner, KernelRidge) and not couples_outputs(learner)
-    if is_plain_ridge and learner.solver._has_closed_forms:  # type: ignore[attr-defined]
+    if (
+        isinstance(learner, KernelRidge)
+        and not couples_outputs(learner)
+        and learner.solver._has_closed_forms
+    ):
         return objectives.leave_one_out
     return objectives.forward_chaining
 

@@ -1,7 +1,6 @@
 """The compiled calls of a search. An objective that is the same function compiles once."""
 
 from collections.abc import Callable
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -18,6 +17,9 @@ from .in_order import prequential
 from .scoring import inf_if_failed
 from .search import Run, Search, Trial, run_together
 from .selection import with_values
+
+# A loss, and the values of the hyperparameters that have it.
+_Scored = tuple[Scalar, dict[str, Array]]
 
 
 class Landscape(eqx.Module):
@@ -46,7 +48,7 @@ class Landscape(eqx.Module):
             for k, point in enumerate(points)
         ]
 
-    def _loss(self, point: Float[Array, " p"]) -> tuple[Scalar, dict[str, Array]]:
+    def _loss(self, point: Float[Array, " p"]) -> _Scored:
         values = self.coordinates.values(point)
         return self.score(with_values(self.coordinates.learner, values)), values
 
@@ -60,21 +62,23 @@ class Landscape(eqx.Module):
 
 
 @eqx.filter_jit
-def _value_and_gradient(landscape: Landscape, points: Float[Data, "*k p"]) -> Any:
-    def in_forward_mode(point: Array) -> tuple:
-        def loss_with_values(point: Array) -> tuple:
+def _value_and_gradient(landscape: Landscape, points: Float[Data, "*k p"]) -> tuple[_Scored, Array]:
+    def in_forward_mode(point: Array) -> tuple[_Scored, Array]:
+        def loss_with_values(point: Array) -> tuple[Scalar, _Scored]:
             loss, values = landscape._loss(point)
             return loss, (loss, values)
 
         gradient, found = jax.jacfwd(loss_with_values, has_aux=True)(point)
         return found, gradient
 
-    # A few schedule parameters ride along with SGD for less than a backward pass costs.
+    # For SGD's few schedule parameters, forward mode costs less than a backward pass.
     is_schedule = all(
         axis.name.startswith(("step_size.", "regularization.")) and not axis.shape
         for axis in landscape.coordinates.axes
     )
-    at_point: Callable[[Any], Any] = jax.value_and_grad(landscape._loss, has_aux=True)
+    at_point: Callable[..., tuple[_Scored, Array]] = jax.value_and_grad(
+        landscape._loss, has_aux=True
+    )
     if is_schedule and landscape.objective is prequential:
         at_point = in_forward_mode
     return at_point(points) if points.ndim == 1 else jax.vmap(at_point)(points)
@@ -126,9 +130,8 @@ def search_from(
 
     run = min(runs, key=lambda each: each.best.loss)
     first, last = rescored(runs[0].trials[0]), rescored(run.best)
-    if run.stop_reason == "not_finite" or not abs(last.loss - run.best.loss) <= agreement * abs(
-        last.loss
-    ):
+    agrees = abs(last.loss - run.best.loss) <= agreement * abs(last.loss)
+    if run.stop_reason == "not_finite" or not agrees:
         start = run.best.point if last.loss < first.loss else first.point
         (run,), further = run_together(
             [start_search(landscape, starts[0]._replace(start=start))], landscape.trials

@@ -50,7 +50,7 @@ def forward_chaining(
     `TimeSeriesSplit`. It suits every learner and every solver.
 
     Args:
-        learner: Learner learner.
+        learner: Any learner.
         x: Inputs in time order, of shape (n,) or (n, d).
         y: Targets, of shape (n,) or (n, m). The mean is over samples and outputs.
         num_folds: How many stretches are scored.

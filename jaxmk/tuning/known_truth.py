@@ -23,7 +23,7 @@ from .._core import (
     with_fields,
 )
 from ..chains import AbstractChain, FiniteChain
-from ..learners import KernelLearner, KernelSGD, Learner, status_of
+from ..learners import KernelLearner, KernelRidge, KernelRLS, KernelSGD, Learner, status_of
 from ..solvers import inputs_only
 from ..theory import Problem, as_problem, require_scheme
 from .scoring import inf_if_failed, require_learner
@@ -46,7 +46,7 @@ def simulated_risk(
     fits are traced. On a finite chain, `Auto` and `Nystrom` take the states as landmarks.
 
     Args:
-        learner: Learner learner.
+        learner: Any learner.
         problem: A `mk.theory.Problem`, or a chain whose next state is predicted.
         num_samples: The size of each data set.
         key: The data sets' source of randomness.
@@ -57,8 +57,9 @@ def simulated_risk(
     """
     problem, size = as_problem(problem), count(num_samples, "num_samples")
     spacing = require_scheme(sampling, spacing, ("trajectory", "diagonal", "skeleton", "capped"))
-    if isinstance(require_learner(learner), KernelLearner):
-        learner = _planned(learner, problem, size)  # type: ignore[arg-type]
+    learner = require_learner(learner)
+    if isinstance(learner, KernelLearner):
+        learner = _planned(learner, problem, size)
     options = {"skeleton": {"stride": spacing}, "capped": {"num_paths": spacing}}.get(sampling, {})
     law = "stationary" if start is None else None
     draw = partial(getattr(schemes, sampling), start_distribution=law, **options)
@@ -119,7 +120,7 @@ def expected_risk(
 
 
 def bound(
-    learner: Learner,
+    learner: KernelRidge | KernelRLS | KernelSGD,
     problem: Problem | AbstractChain,
     num_samples: int,
     *,
@@ -129,7 +130,7 @@ def bound(
     """The value of a guarantee, which is inf where one of its hypotheses is violated.
 
     Args:
-        learner: Learner learner.
+        learner: A `mk.KernelRidge`, a `mk.KernelRLS` or a `mk.KernelSGD`.
         problem: A `mk.theory.Problem`, or a chain whose next state is predicted.
         num_samples: The size of the data set.
         name: An entry of `mk.bounds.applicable`, such as `"covering"` for ridge or

@@ -33,7 +33,8 @@ def require_learner(learner: object) -> Learner:
 
 def kernel_of(learner: Learner) -> Kernel | None:
     """The kernel of one of jaxmk's learners."""
-    return learner.kernel if isinstance(require_learner(learner), KernelLearner) else None  # type: ignore[attr-defined]
+    learner = require_learner(learner)
+    return learner.kernel if isinstance(learner, KernelLearner) else None
 
 
 def checked_samples(learner: Learner, x: ArrayLike, y: ArrayLike) -> tuple[Samples, Shapes]:
