@@ -148,6 +148,15 @@ def _pilots(
             rank = min(2 * rank, most)
 
 
+def _with_own_peaks(part: Task, pilot: Pilot) -> Pilot:
+    """A leading part of the first pilot has that one's kernel errors, which are too small."""
+    if pilot.basis.width >= _FIRST_WIDTH or pilot.basis.rank < pilot.basis.width:
+        return pilot
+    return pilot._replace(
+        basis=jax.device_get(survey(part.kernel, pilot.basis, part.samples, 1.0).basis)
+    )
+
+
 def search(
     task: Task, least: int, most: int, seed: int, tolerance: float
 ) -> tuple[Basis, Coordinates]:
@@ -156,16 +165,15 @@ def search(
     found: tuple[Basis, Float[Data, "r m"]]
     for pilot, part in _pilots(task, min(least, most), most, seed, tolerance):
         if int(part.samples.size) == len(task.x):
-            found = _assess_pilot(part, pilot, tolerance)
+            found = _assess_pilot(part, _with_own_peaks(part, pilot), tolerance)
         elif pilot.basis.width <= _WIDEST_DIRECT or not platform().iterates:
             everything = everything or _on(task, task.samples)
             found = _assess_pilot(
                 everything, _pilot(everything, pilot.basis, pilot.memory), tolerance
             )
         else:
-            found = solve_in_passes(
-                task, part, pilot, tolerance, must_finish=pilot.basis.width >= most
-            )
+            is_last = pilot.basis.width >= most
+            found = solve_in_passes(task, part, _with_own_peaks(part, pilot), tolerance, is_last)
         basis, coordinates = jax.device_get(found)
         if not basis.misses(tolerance) or not np.isfinite(coordinates).all():
             break
