@@ -67,4 +67,6 @@ def raise_if(tree: Tree, index: Int[Array, ""], messages: list[str | None]) -> T
         return jax.ffi.ffi_call(_failing_target(message)[0], jax.ShapeDtypeStruct((), bool))()
 
     passed = jax.lax.switch(unvmap_max(index), [partial(check, message) for message in messages])
-    return jax.tree.map(lambda array: jnp.where(passed, array, jnp.zeros_like(array)), tree)
+    arrays, others = eqx.partition(tree, eqx.is_array)
+    arrays = jax.tree.map(lambda array: jnp.where(passed, array, jnp.zeros_like(array)), arrays)
+    return eqx.combine(arrays, others)
