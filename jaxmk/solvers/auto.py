@@ -64,7 +64,11 @@ class Auto(Solver):
             if basis.misses(tolerance) or not _is_safe(basis, task):
                 break
             yield OnLandmarks(basis if task.method == "ridge" else _with_headroom(basis))
-        yield from _without_exact_landmarks(task)._plans(task)
+        solver = _without_exact_landmarks(task)
+        # A model gives its own warning, with its errors. A score has no other.
+        if task.is_scored and not solver._is_exact:
+            _warn_of_approximation(task)
+        yield from solver._plans(task)
 
     def _resolved(self, task: Task) -> Solver:
         if task.is_traced:
@@ -73,11 +77,7 @@ class Auto(Solver):
             return LowRank(basis.width)
         solver = _without_exact_landmarks(task)
         if not solver._is_exact:
-            warnings.warn(
-                f"No exact solver is practical on these {task.num_samples:,} samples, so Auto "
-                "stands for mk.solvers.Nystrom(), an approximation.",
-                stacklevel=2,
-            )
+            _warn_of_approximation(task)
         elif task.method == "SGD":
             Exact()._warn_if_slow(task)
         return solver._resolved(task)
@@ -213,6 +213,14 @@ def warn_of_small_regularization(
         f"per sample (this one is {regularization:.1g}). Raise it, or accept that with "
         "solver=mk.solvers.LowRank(...).",
         stacklevel=2,
+    )
+
+
+def _warn_of_approximation(task: Task) -> None:
+    warnings.warn(
+        f"No exact solver is practical on these {task.num_samples:,} samples, so Auto stands for "
+        "mk.solvers.Nystrom(), an approximation.",
+        stacklevel=3,
     )
 
 
