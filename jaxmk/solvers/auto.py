@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from .._core import Scalar, fits_in_memory, is_traced
+from .._core import Parameter, Scalar, fits_in_memory, is_traced
 from ..kernels import Kernel, MatrixKernel
 from .base import Solver
 from .cascade import DenseFallback, IterativeFallback, ThroughLandmarks, least_regularization
@@ -58,16 +58,17 @@ class Auto(Solver):
         if task.is_traced:
             yield from _traced_plans(task)
             return
-        tolerance, aim, budget = (
-            self._tolerance(task.dtype),
-            self._aim(task.method),
-            _rank_budget(task),
-        )
+        tolerance, aim = self._tolerance(task.dtype), self._aim(task.method)
+        budget = _rank_budget(task)
         for basis in candidate_bases(task.kernel, task.x, budget, tolerance, aim) if budget else ():
             if basis.misses(tolerance) or not _is_safe(basis, task):
                 break
             yield OnLandmarks(basis if task.method == "ridge" else _with_headroom(basis))
-        yield from _without_exact_landmarks(task)._plans(task)
+        solver = _without_exact_landmarks(task)
+        # A model gives its own warning, with its errors. A score has no other.
+        if task.is_scored and not solver._is_exact:
+            _warn_of_approximation(task)
+        yield from solver._plans(task)
 
     def _resolved(self, task: Task) -> Solver:
         if task.is_traced:
@@ -76,11 +77,7 @@ class Auto(Solver):
             return LowRank(basis.width)
         solver = _without_exact_landmarks(task)
         if not solver._is_exact:
-            warnings.warn(
-                f"No exact solver is practical on these {task.num_samples:,} samples, so Auto "
-                "stands for mk.solvers.Nystrom(), an approximation.",
-                stacklevel=2,
-            )
+            _warn_of_approximation(task)
         elif task.method == "SGD":
             Exact()._warn_if_slow(task)
         return solver._resolved(task)
@@ -206,7 +203,9 @@ def _is_safe(basis: Basis, task: Task) -> bool:
     return True
 
 
-def warn_of_small_regularization(basis: Basis, num_samples: int, regularization: float) -> None:
+def warn_of_small_regularization(
+    basis: Basis, num_samples: int, regularization: Parameter | float
+) -> None:
     """Say that `Auto`'s landmarks are used where their errors show."""
     warnings.warn(
         f"With {num_samples:,} samples the model lives on landmarks, and in {basis.centers.dtype} "
@@ -214,6 +213,14 @@ def warn_of_small_regularization(basis: Basis, num_samples: int, regularization:
         f"per sample (this one is {regularization:.1g}). Raise it, or accept that with "
         "solver=mk.solvers.LowRank(...).",
         stacklevel=2,
+    )
+
+
+def _warn_of_approximation(task: Task) -> None:
+    warnings.warn(
+        f"No exact solver is practical on these {task.num_samples:,} samples, so Auto stands for "
+        "mk.solvers.Nystrom(), an approximation.",
+        stacklevel=3,
     )
 
 
