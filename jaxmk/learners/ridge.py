@@ -170,6 +170,7 @@ class RidgeModel(PenalizedModel):
         fitted, dimension = self._state.fitted_sums(self.kernel, self.penalty)
         # At the optimum, Σ w f · y is Σ w |f|² plus the penalty times ‖f‖².
         residuals = squares - fitted - 2 * self.penalty * self.rkhs_norm() ** 2
+        residuals = jnp.maximum(residuals, 8 * jnp.finfo(self._dtype).eps * self._target_squares)
         total = self.penalty / jnp.asarray(self.learner.regularization, self._dtype)
         return safe_sqrt(residuals / total * dimension / (size - dimension))
 

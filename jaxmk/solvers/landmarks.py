@@ -147,7 +147,7 @@ def cover(
     rows = jnp.asarray(spread_fractions(room - _NUM_VIOLATORS), jnp.float32) * jnp.float32(
         samples.size
     )
-    first, spread = _outermost(samples), take(samples, rows.astype(jnp.int32)).x
+    first, spread = outermost(samples), take(samples, rows.astype(jnp.int32)).x
 
     def choose(last: Round) -> Basis:
         return pivot_on([old, last.basis], spread, last.violators)
@@ -156,7 +156,8 @@ def cover(
     return _search(fixed, samples, width, tolerance, start, choose).differentiable(kernel)
 
 
-def _outermost(samples: Samples) -> Float[Array, "v d"]:
+@compiled
+def outermost(samples: Samples) -> Float[Array, "v d"]:
     """Likely violators: of interleaved parts of the samples, each one's farthest in a direction."""
     dimension, dtype = samples.x.shape[1], samples.x.dtype
     directions = np.random.default_rng(0).normal(size=(_NUM_VIOLATORS, dimension)).astype(dtype)

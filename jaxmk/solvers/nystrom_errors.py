@@ -26,6 +26,8 @@ from .products import apply_kernel
 from .spaces import Basis, Estimates
 from .task import Task
 
+_ROUNDING = 2.5e-13  # the least kernel error to reckon with, as a share of K(x, x)
+
 
 class Pilot(NamedTuple):
     """Ridge on some of the samples, with sums turned into means.
@@ -160,7 +162,7 @@ def assessed(
     halving = jnp.sum(difference * matmul(pilot.covariance, difference), axis=0)
     # A kernel error ε moves the fit by at most ε / λ times the residuals.
     basis, peak, errors = pilot.basis, pilot.basis.peaks[1], pilot.mean_kernel_errors()
-    error, variances = jnp.maximum(errors[-1], 0), residuals.variances
+    error, variances = jnp.maximum(errors[-1], _ROUNDING * pilot.mean_diagonal), residuals.variances
     truncation = jnp.minimum(halving, variances * (error / pilot.regularization) ** 2)
     squared, noise = truncation + unconverged, variances * noise_per_variance(pilot)
     # Where doubling the rank gains little, as much is still to come as the halving shows.

@@ -14,7 +14,7 @@ from jaxtyping import Array, Float
 from .._core import Data, Scalar, compiled, namespace, platform, require_memory
 from ..kernels import Kernel
 from .factor import PenalizedSolution
-from .landmarks import exact_basis, spread_fractions, survey
+from .landmarks import exact_basis, outermost, spread_fractions, survey
 from .normal_equations import NormalEquations
 from .nystrom_errors import (
     Pilot,
@@ -83,17 +83,22 @@ def random_landmarks(
         f"Choosing {width:,} landmarks",
         "Lower Nystrom's rank or max_rank.",
     )
-    if len(samples.x) > size:
-        pool, eligible = subsample(samples, size, seed).x, np.ones(size, bool)
+    xp, num_rows = namespace(samples), len(samples.x)
+    if num_rows <= size:
+        size = num_rows if xp is jnp else padded_size(num_rows, 1024, 2)
+        rows = np.minimum(np.arange(size), num_rows - 1)
+        pool, clocks = xp.asarray(samples.x)[rows], exponential_clocks(size, seed, dtype)
+        eligible = (np.arange(size) < num_rows) & (xp.asarray(samples.weights)[rows] > 0)
     else:
-        xp = namespace(samples)
-        size = len(samples.x) if xp is jnp else padded_size(len(samples.x), 1024, 2)
-        rows = np.minimum(np.arange(size), len(samples.x) - 1)
-        pool = xp.asarray(samples.x)[rows]
-        eligible = (np.arange(size) < len(samples.x)) & (xp.asarray(samples.weights)[rows] > 0)
-    return pivot(
-        kernel, pool, eligible, width, tolerance / 4, width, exponential_clocks(size, seed, dtype)
-    )
+        # A subsample misses the tails. Their points join it, each as likely as one row should be.
+        drawn = samples if samples.given_weights is None else subsample(samples, 16 * size, seed)
+        inputs = inputs_only(drawn.x)
+        tails = outermost(inputs if xp is jnp else padded(inputs, padded_size(len(drawn.x), 1024)))
+        spread = subsample(samples, size - len(tails), seed).x
+        pool, eligible = namespace(tails).concatenate([tails, spread]), np.ones(size, bool)
+        clocks = exponential_clocks(size, seed, dtype)
+        clocks[: len(tails)] *= len(drawn.x) / size
+    return pivot(kernel, pool, eligible, width, tolerance / 4, width, clocks)
 
 
 @compiled

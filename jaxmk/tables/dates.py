@@ -117,7 +117,7 @@ def parse_dates(cells: pd.Series, date_format: str | None) -> pd.DatetimeIndex:
     is_typed = np.array([isinstance(cell, TypedDate) for cell in cells.to_numpy()])
     if not is_typed.any():
         return _parse_text(cells, date_format)
-    dates = _read(cells.where(is_typed), "ISO8601")
+    dates = _read(cells.where(is_typed).map(str.__str__, na_action="ignore"), "ISO8601")
     if is_typed.all():
         return dates
     values = dates.as_unit("us").to_numpy(copy=True)

@@ -203,3 +203,10 @@ def test_rare_samples_that_the_pool_misses_get_landmarks():
     x = np.append(np.arange(9000.0) % 5, [9.0, 14.0, 20.0])
     model = mk.KernelRidge(ROUGH, 1e-9, solver=Nystrom()).fit(x, np.cos(x))
     assert_allclose(model.predict(x[-4:]), np.cos(x[-4:]), atol=1e-4)
+
+
+def test_a_narrow_rank_does_not_take_its_own_samples_for_new_territory():
+    x, y = noisy_path(3300)
+    model = mk.KernelRLS(ROUGH, solver=Nystrom()).fit(x[:3000], y[:3000])
+    assert model.rank < 256
+    assert model.update(x[3000:], y[3000:]).status == mk.Status.OK
