@@ -3,6 +3,7 @@
 import contextlib
 import io
 import os
+import platform
 import sys
 import warnings
 from collections.abc import Sequence
@@ -42,7 +43,10 @@ def _keep_compiled_code() -> None:
     """Use JAX's persistent cache, unless the user has set one up or has no folder for it."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
         with contextlib.suppress(OSError):
-            folder = platformdirs.user_cache_dir("jaxmk", ensure_exists=True)
+            # Code is compiled for one processor, and a cluster's machines share a home folder.
+            folder = platformdirs.user_cache_dir(
+                "jaxmk", version=platform.node(), ensure_exists=True
+            )
             if os.access(folder, os.W_OK):
                 jax.config.update("jax_compilation_cache_dir", folder)
                 jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -22,10 +22,11 @@ from .._core import (
 )
 from ..kernels import kernel_diagonal
 from .normal_equations import NormalEquations
-from .products import apply_kernel
-from .spaces import Basis, Estimates
+from .products import apply_kernel, map_rows
+from .spaces import Basis, Estimates, kernel_errors
 from .task import Task
 
+_MANY_SAMPLES = 2**15
 _ROUNDING = 2.5e-13  # the least kernel error to reckon with, as a share of K(x, x)
 
 
@@ -122,10 +123,13 @@ class Residuals(NamedTuple):
         variances: Their mean square, allowing for the fit to the same samples.
         noise_shares: How much of that to trust as noise. Without any, what remains is a bias that
             gathers in a few places, such as the edges, and so has far heavier tails.
+        unfitted: The mean square of what the exact fit would still take from each residual, by
+            that sample's own kernel error. It shows where a few samples lie apart from the rest.
     """
 
     variances: Float[Array, " m"]
     noise_shares: Float[Array, " m"]
+    unfitted: Float[Array, " m"]
 
 
 @compiled
@@ -143,7 +147,17 @@ def residuals_of(
     # The ratio is 1 for Gaussian noise.
     lightness = jnp.pi / 2 * sizes**2 / jnp.where(squares > 0, squares, 1)
     freedom = jnp.maximum(1 - pilot.effective_dimensions()[-1] / num_fitted, 0.01)
-    return Residuals(squares / freedom, jnp.clip(lightness**3, 1 / 32, 1))
+    unfitted = jnp.zeros_like(squares)
+    # Among many samples, one alone has too little weight to repay the r² of its kernel error.
+    if len(samples.x) < _MANY_SAMPLES:
+
+        def errors_at(rows: Array) -> Array:
+            return kernel_errors(task.kernel, rows, basis.features(task.kernel, rows))[0]
+
+        errors = map_rows(errors_at, jnp.asarray(samples.x), basis.width)
+        leverages = errors / (errors + pilot.memory * pilot.regularization)
+        unfitted = matmul(shares * leverages**2, residuals**2)
+    return Residuals(squares / freedom, jnp.clip(lightness**3, 1 / 32, 1), unfitted)
 
 
 @compiled
@@ -164,6 +178,7 @@ def assessed(
     basis, peak, errors = pilot.basis, pilot.basis.peaks[1], pilot.mean_kernel_errors()
     error, variances = jnp.maximum(errors[-1], _ROUNDING * pilot.mean_diagonal), residuals.variances
     truncation = jnp.minimum(halving, variances * (error / pilot.regularization) ** 2)
+    truncation += residuals.unfitted
     squared, noise = truncation + unconverged, variances * noise_per_variance(pilot)
     # Where doubling the rank gains little, as much is still to come as the halving shows.
     caution = jnp.clip(4 * error / errors[jnp.maximum(basis.rank // 2 - 1, 0)], 1, 4)

@@ -105,6 +105,8 @@ def _random(
         shares = relative_errors(residuals, diagonal)
         is_open = (shares > enough) & (shares >= least_share * shares.max())
         priorities = jnp.where(is_open, residuals / jnp.roll(clocks, 613 * rank), 0)
+        # The worst point is always a candidate, or one far sample could wait for ever.
+        priorities = priorities.at[shares.argmax()].set(jnp.inf)
         priorities, drawn = jax.lax.top_k(priorities, size)
         values = jnp.pad(gram_rows(drawn), ((0, 0), (0, width))) - matmul(table[:, drawn].T, table)
         block = values[:, drawn]

@@ -190,7 +190,7 @@ class Decoder:
         module, _, qualified = name.partition(":")
         if module not in {type(part).__module__ for part in _own_parts(self.like)}:
             return None
-        if "<locals>" in qualified:
+        if "<locals>" in qualified or module not in sys.modules:
             return next((cls for cls in _subclasses(object) if full_name(cls) == name), None)
         found = reduce(
             lambda owner, part: getattr(owner, part, None),
