@@ -1,7 +1,7 @@
 """Format 2 holds all that format 1 did, stays as it is, and is documented.
 
-`format_2/cases.zip` has the objects of format 1's cases saved again, and `NEWER`'s models with their
-predictions. It is never written again.
+`format_2/cases.zip` has the objects of format 1's cases saved again, and `NEWER`'s models with
+their predictions. It is never written again.
 """
 
 import re
