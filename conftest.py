@@ -1,6 +1,7 @@
 """Settings for the tests and for the examples in docstrings."""
 
 import os
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -34,3 +35,11 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True, scope="session")
 def _names_in_examples(doctest_namespace):
     doctest_namespace.update(jax=jax, jnp=jnp, np=np, mk=jaxmk)
+
+
+@pytest.fixture(autouse=True)
+def _room_for_compiled_code():
+    """Linux allows a process 65,530 memory mappings, and each compiled program keeps several."""
+    mappings = Path("/proc/self/maps")
+    if mappings.exists() and mappings.read_bytes().count(b"\n") > 35_000:
+        jax.clear_caches()

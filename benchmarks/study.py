@@ -1,9 +1,7 @@
 """A study of 1,000 seeds and 10,000 steps, beside a Numba loop over seeds on the same cores."""
 
-import multiprocessing
 import os
-import resource
-from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import jax
 import numba
@@ -11,7 +9,7 @@ import numpy as np
 
 import jaxmk as mk
 
-from .harness import print_table, print_target, time_once
+from .harness import apart, peak_gigabytes, print_table, print_target, time_once
 
 NUM_SEEDS, NUM_STEPS, LENGTHSCALE = 1000, 10_000, 0.5
 NUM_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -48,14 +46,15 @@ def time_study(num_seeds, repeats):
         bounds=False,
     )
     first, results = time_once(lambda: mk.studies.run(study))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    peak = 1e3 * peak_gigabytes()
     warm = min((time_once(lambda: mk.studies.run(study))[0] for _ in range(repeats)), default=None)
-    return first, warm, peak, results.runs["excess_risk"].to_numpy()
+    return first, warm, peak, results.runs["excess_risk"].tolist()
 
 
 def in_fresh_process(*arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(time_study, *arguments).result()
+    return apart(
+        "benchmarks.study", time_study, *arguments, library=str(Path(mk.__file__).parents[1])
+    )
 
 
 def time_numba(num_seeds):
