@@ -134,12 +134,14 @@ def cover(
     """
     fixed, old, samples = without_gradient((kernel, old, samples))
     width, room = old.width, pool_size(old.width) - old.width
+    # The room costs the same, used or not, and a few more landmarks save a survey of many samples.
+    margin = 32 if len(samples.x) > 2**18 and samples.x.dtype == np.float64 else 4
 
     def pivot_on(bases: list[Basis], *points: Float[Data, "p d"]) -> Basis:
         pool = jnp.concatenate([*(basis.centers for basis in bases), *points])
         in_use = [jnp.arange(width, dtype=jnp.int32) < basis.rank for basis in bases]
         eligible = jnp.concatenate([*in_use, jnp.ones(sum(map(len, points)), bool)])
-        return pivot(fixed, pool, eligible, width, aim or tolerance / 4, width)
+        return pivot(fixed, pool, eligible, width, aim or tolerance / margin, width)
 
     if len(samples.x) <= room:
         rows = jnp.arange(len(samples.x), dtype=jnp.int32)
