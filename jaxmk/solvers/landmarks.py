@@ -60,6 +60,11 @@ def padded_rank(rank: int) -> int:
     return padded_size(rank, least=8, steps_per_doubling=2 if rank <= 128 else 8)
 
 
+def _aim_below(tolerance: float, dtype: np.dtype, margin: int) -> float:
+    """The error to reach on a pool. In float32, rounding leaves no room for a wide margin."""
+    return tolerance / (margin if dtype == np.float64 else 4)
+
+
 def _with_leaders(
     leaders: Leaders, scores: Float[Array, "k v"], rows: Int[Array, " k*v"]
 ) -> Leaders:
@@ -135,13 +140,13 @@ def cover(
     fixed, old, samples = without_gradient((kernel, old, samples))
     width, room = old.width, pool_size(old.width) - old.width
     # The room costs the same, used or not, and a few more landmarks save a survey of many samples.
-    margin = 32 if len(samples.x) > 2**18 and samples.x.dtype == np.float64 else 4
+    aim = aim or _aim_below(tolerance, samples.x.dtype, 32 if len(samples.x) > 2**18 else 4)
 
     def pivot_on(bases: list[Basis], *points: Float[Data, "p d"]) -> Basis:
         pool = jnp.concatenate([*(basis.centers for basis in bases), *points])
         in_use = [jnp.arange(width, dtype=jnp.int32) < basis.rank for basis in bases]
         eligible = jnp.concatenate([*in_use, jnp.ones(sum(map(len, points)), bool)])
-        return pivot(fixed, pool, eligible, width, aim or tolerance / margin, width)
+        return pivot(fixed, pool, eligible, width, aim, width)
 
     if len(samples.x) <= room:
         rows = jnp.arange(len(samples.x), dtype=jnp.int32)
@@ -229,11 +234,13 @@ def candidate_bases(
     """
 
     def covering(points: np.ndarray, guess: Basis, tolerance: float) -> Basis:
+        lower = aim or _aim_below(tolerance, x.dtype, 8)
+
         def choose(last: Round) -> Basis:
             rank = int(last.basis.rank)
             favoured = np.concatenate([last.basis.centers[:rank], last.violators])
             return (
-                _pivot_widening(kernel, points, max_rank, aim or tolerance / 4, favoured, rank)
+                _pivot_widening(kernel, points, max_rank, lower, favoured, rank)
                 if last.number
                 else guess
             )
