@@ -1,0 +1,23 @@
+"""The records of chains."""
+
+from .records import Kind, kind, not_negative
+
+
+def _finite_chain(path: str) -> Kind:
+    return kind(path, "states", **not_negative("transition_matrix"), is_estimate="_is_estimate")
+
+
+KINDS: dict[str, Kind] = {
+    "chain": kind("chains.Chain", step="function", noise_shape="_noise_shape"),
+    "finite chain": _finite_chain("chains.FiniteChain"),
+    "discretized chain": _finite_chain("chains.discretization.DiscretizedChain"),
+    "five states": _finite_chain("chains.catalog.FiveState"),
+    "insurance": _finite_chain("chains.catalog.Insurance"),
+    "autoregression": kind("chains.catalog.Autoregression", "coefficient", "noise"),
+    "vector autoregression": kind("chains.catalog.VectorAutoregression", "matrix", "noise"),
+    "bilinear": kind("chains.catalog.Bilinear", "coupling"),
+    "halving": kind("chains.catalog.Halving"),
+    "noisy logistic": kind("chains.catalog.NoisyLogistic", "growth", "noise"),
+    "double well": kind("chains.catalog.DoubleWell", "step_size", "noise"),
+    "lorenz": kind("chains.catalog.Lorenz", "step_size", "noise"),
+}

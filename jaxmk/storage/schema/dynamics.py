@@ -1,0 +1,5 @@
+"""The records of transfer operators."""
+
+from .records import Kind
+
+KINDS: dict[str, Kind] = {}

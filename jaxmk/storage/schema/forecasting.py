@@ -1,0 +1,72 @@
+"""The records of conditional laws and forecasters."""
+
+from .records import Entry, Kind, kind, positive
+
+
+def _series(path: str, *plain: str, **entries: Entry | str) -> Kind:
+    return kind(f"forecasting.{path}", *plain, **entries)._replace(on_host=True)
+
+
+KINDS: dict[str, Kind] = {
+    # Conditional laws
+    "centered model": _series("regression.CenteredModel", "model", "center"),
+    "moments": _series(
+        "moments.ConditionalMoments",
+        "order",
+        "arguments",
+        mean="_mean",
+        powers="_powers",
+        target_shape="_target_shape",
+    ),
+    "expectation": _series(
+        "observables.ConditionalExpectation", "observable", model="_model", shape="_shape"
+    ),
+    "probabilities": _series("observables.NextStateProbabilities", "states", model="_model"),
+    "linear transition": _series("filtering.LinearTransition", "matrix", "covariance", "offset"),
+    # Forecasters
+    "forecaster": _series("series.forecaster.Forecaster", "lags", "log"),
+    "fitted forecaster": _series(
+        "series.fitted.FittedForecaster", model="_model", history="_history"
+    ),
+    "history": _series(
+        "series.history.History",
+        "layout",
+        values=Entry("values", "rows columns", "any"),
+        absent=Entry("absent", "rows"),
+        times=Entry("ticks", "rows", "any"),
+    ),
+    "layout": _series(
+        "series.layout.Layout",
+        "names",
+        "num_series",
+        "is_flat",
+        "is_pandas",
+        "index_type",
+        "index_name",
+    ),
+    "autoregressive model": _series(
+        "series.model.SeriesModel",
+        *("lags", "num_logged", "scaling", "predictor", "spread"),
+        blend="recipe",
+        past_errors="record",
+        floor=Entry("floor", "columns", "any"),
+    ),
+    "scaling": _series(
+        "series.predictor.Scaling",
+        center=Entry("center", "columns"),
+        scale=Entry("scale", "columns", "positive"),
+    ),
+    "blend": _series("series.selection.Recipe", "weights", **positive("lengthscales", "penalties")),
+    "predictor": _series(
+        "series.predictor.Predictor", "linear", "corrections", "low", "high", "margin"
+    ),
+    "correction": _series(
+        "series.predictor.Correction", "centers", "coefficients", **positive("lengthscale")
+    ),
+    "past errors": _series("series.spread.Record", "latest", "predictions", "errors"),
+    "spread": _series(
+        "series.spread.Spread",
+        *("knots", "limits", "typical", "coefficients", "recent", "scaled_errors"),
+        **positive("rates", "largest_shock"),
+    ),
+}

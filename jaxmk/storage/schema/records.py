@@ -1,0 +1,48 @@
+"""How a kind of record and its entries are described."""
+
+import importlib
+from typing import Literal, NamedTuple, TypeAlias
+
+Rule: TypeAlias = Literal["finite", "positive", "not negative", "any"]
+
+
+class Entry(NamedTuple):
+    """Where an entry's value lives, and what an array there must be like.
+
+    Attributes:
+        axes: Names of its last axes. Within one model, a name stands for one length.
+    """
+
+    attribute: str
+    axes: str = ""
+    rule: Rule = "finite"
+
+
+class Kind(NamedTuple):
+    """A kind of record.
+
+    Attributes:
+        path: The class, within jaxmk. A file can make `load` import no others.
+        on_host: Whether its arrays stay in NumPy, in float64, whatever JAX's precision is.
+    """
+
+    path: str
+    entries: dict[str, Entry]
+    on_host: bool = False
+
+    def cls(self) -> type:
+        module, _, name = self.path.rpartition(".")
+        return getattr(importlib.import_module(f"jaxmk.{module}"), name)
+
+
+def kind(path: str, *plain: str, **entries: Entry | str) -> Kind:
+    given = {name: name for name in plain} | entries
+    return Kind(path, {k: Entry(e) if isinstance(e, str) else e for k, e in given.items()})
+
+
+def positive(*names: str) -> dict[str, Entry]:
+    return {name: Entry(name, rule="positive") for name in names}
+
+
+def not_negative(*names: str) -> dict[str, Entry]:
+    return {name: Entry(name, rule="not negative") for name in names}
