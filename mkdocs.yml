@@ -40,10 +40,12 @@ nav:
       - tuning.md
       - studies.md
       - extending.md
+  - dynamics.md
   - Real series:
       - forecasting.md
       - moments.md
   - Guarantees:
+      - inference.md
       - theory.md
       - bounds.md
       - papers.md
@@ -61,6 +63,8 @@ nav:
       - reference/tuning.md
       - reference/studies.md
       - reference/forecasting.md
+      - reference/dynamics.md
+      - reference/inference.md
       - reference/theory.md
       - reference/bounds.md
       - reference/sklearn.md

@@ -1,6 +1,8 @@
 from . import bounds as bounds
 from . import chains as chains
+from . import dynamics as dynamics
 from . import forecasting as forecasting
+from . import inference as inference
 from . import kernels as kernels
 from . import learners as learners
 from . import plot as plot
@@ -16,6 +18,7 @@ from .chains import Chain as Chain
 from .chains import FiniteChain as FiniteChain
 from .chains import catalog as catalog
 from .chains import simulate as simulate
+from .dynamics import TransferOperator as TransferOperator
 from .forecasting import Forecaster as Forecaster
 from .learners import KernelRidge as KernelRidge
 from .learners import KernelRLS as KernelRLS

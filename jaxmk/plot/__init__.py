@@ -1,6 +1,5 @@
 """Figures, as `matplotlib.figure.Figure` objects: nothing here touches pyplot."""
 
-from .curves import learning_curves
-from .fan import fan_chart
+import lazy_loader
 
-__all__ = ["fan_chart", "learning_curves"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,1 @@
+"""Guarantees from the data alone."""
