@@ -1,6 +1,6 @@
 """Kernels and their algebra. A kernel is a pytree, so gradients reach its parameters."""
 
-from .base import Kernel, Product, Scaled, Sum
+from .base import Kernel, OnColumns, Product, Scaled, Sum
 from .base import PairFunction as PairFunction
 from .base import kernel_diagonal as kernel_diagonal
 from .base import kernel_table as kernel_table
@@ -30,6 +30,7 @@ __all__ = [
     "Matern32",
     "Matern52",
     "MatrixKernel",
+    "OnColumns",
     "Periodic",
     "Polynomial",
     "Product",

@@ -1,6 +1,7 @@
-"""What every kernel can do: batching, sums, products and scaling."""
+"""What every kernel can do: batching, sums, products, scaling and choosing columns."""
 
 import abc
+from collections.abc import Sequence
 from functools import reduce
 from typing import Any, ClassVar, TypeAlias
 
@@ -9,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from .._core import (
     Data,
@@ -39,10 +40,12 @@ class PairFunction(eqx.Module):
     def check_domain(self, points: Float[Data, "n d"]) -> None:
         """Raise `ValueError` if the kernel is not defined at some of the points."""
 
-    def _resolution(self) -> Parameter:
+    def _resolution(self, num_inputs: int) -> Parameter:
         """The shortest distance over which the kernel varies, in each input. inf if unknown."""
         parts = [
-            part._resolution() for part in vars(self).values() if isinstance(part, PairFunction)
+            part._resolution(num_inputs)
+            for part in vars(self).values()
+            if isinstance(part, PairFunction)
         ]
         unknown: Parameter = np.float64(np.inf)
         return reduce(np.minimum, parts, unknown)
@@ -103,6 +106,16 @@ class Kernel(PairFunction):
     def __rmul__(self, scale: ArrayLike) -> "Scaled":
         return Scaled(self, scale)
 
+    def on(self, columns: int | Sequence[int]) -> "OnColumns":
+        """K(x[columns], z[columns]): this kernel on some columns of the points, counted from 0.
+
+        Examples:
+            >>> angle, distance = mk.kernels.Periodic(360.0).on(0), mk.kernels.Gaussian().on([1, 2])
+            >>> round(float((angle * distance)([10.0, 0.0, 2.0], [370.0, 0.5, 2.0])), 6)
+            0.882497
+        """
+        return OnColumns(self, columns)
+
 
 def kernel_table(
     kernel: PairFunction, rows: Float[Array, "n d"], columns: Float[Array, "d m"]
@@ -137,7 +150,9 @@ def require_resolved(kernel: PairFunction, given: ArrayLike, cast: Float[Data, "
     """Refuse inputs whose cast to float32 moved them by a distance that the kernel can see."""
     if cast.dtype != np.float32 or getattr(given, "dtype", None) == np.float32 or not cast.size:
         return
-    if is_traced(kernel, given) or not np.isfinite(resolution := kernel._resolution()).any():
+    if is_traced(kernel, given):
+        return
+    if not np.isfinite(resolution := kernel._resolution(cast.shape[1])).any():
         return
     moves = np.abs(np.asarray(given, np.float64).reshape(cast.shape) - cast).max(axis=0)
     if np.size(resolution) in (1, len(moves)) and (moves > _LARGEST_ROUNDING * resolution).any():
@@ -203,3 +218,46 @@ class Scaled(Kernel):
 
     def check_domain(self, points: Float[Data, "n d"]) -> None:
         self.kernel.check_domain(points)
+
+
+class OnColumns(Kernel):
+    """`kernel.on(columns)`. A lengthscale for each input follows the order of `columns`."""
+
+    kernel: Kernel
+    columns: tuple[int, ...] = eqx.field(static=True)
+
+    def __init__(self, kernel: Kernel, columns: int | Sequence[int]) -> None:
+        self.kernel = require_kernel(kernel)
+        if is_traced(columns):
+            raise ValueError("columns fixes a shape, so it must be static: pass Python integers.")
+        chosen = np.atleast_1d(columns)
+        if chosen.ndim > 1 or not chosen.size or chosen.dtype.kind not in "iu" or chosen.min() < 0:
+            raise ValueError(
+                f"columns must be one or more positions counted from 0, such as [0, 2], but is "
+                f"{columns!r}."
+            )
+        self.columns = tuple(chosen.tolist())
+        if len(set(self.columns)) < len(self.columns):
+            raise ValueError(f"columns must not repeat, but is {list(self.columns)}.")
+
+    def _positions(self, num_inputs: int) -> Int[np.ndarray, " k"]:
+        # JAX would clip an index that is out of range.
+        if max(self.columns) >= num_inputs:
+            raise ValueError(
+                f"The kernel is on column {max(self.columns)}, but the points' last column is "
+                f"{num_inputs - 1}. Columns are counted from 0."
+            )
+        return np.array(self.columns)
+
+    def _resolution(self, num_inputs: int) -> Parameter:
+        inner, whole = self.kernel._resolution(len(self.columns)), np.full(num_inputs, np.inf)
+        if np.size(inner) in (1, len(self.columns)):
+            whole[self._positions(num_inputs)] = inner
+        return whole
+
+    def evaluate(self, x: Point, z: Point) -> Scalar:
+        positions = self._positions(len(x))
+        return self.kernel.evaluate(x[positions], z[positions])
+
+    def check_domain(self, points: Float[Data, "n d"]) -> None:
+        self.kernel.check_domain(points[:, self._positions(points.shape[1])])

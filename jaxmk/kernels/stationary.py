@@ -25,7 +25,7 @@ class _Radial(Kernel):
     def __init__(self, lengthscale: ArrayLike = 1.0) -> None:
         self.lengthscale = parameter(lengthscale, "lengthscale", above=0, max_ndim=1)
 
-    def _resolution(self) -> Parameter:
+    def _resolution(self, num_inputs: int) -> Parameter:
         return np.asarray(self.lengthscale)
 
     def _inverse_lengthscales(self, like: Point) -> Point:
@@ -109,7 +109,7 @@ class Periodic(Kernel):
         self.period = parameter(period, "period", above=0, max_ndim=1)
         self.lengthscale = parameter(lengthscale, "lengthscale", above=0, max_ndim=1)
 
-    def _resolution(self) -> Parameter:
+    def _resolution(self, num_inputs: int) -> Parameter:
         return np.asarray(self.period) * np.minimum(self.lengthscale, 1) / (2 * np.pi)
 
     def evaluate(self, x: Point, z: Point) -> Scalar:

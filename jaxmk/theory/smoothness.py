@@ -86,7 +86,7 @@ def kernel_constants(
 def holder_exponent(kernel: Kernel) -> float | None:
     """The largest exponent that a kernel allows, or None if its constants are unknown."""
     match kernel:
-        case kernels.Scaled():
+        case kernels.Scaled() | kernels.OnColumns(columns=(0,)):
             return holder_exponent(kernel.kernel)
         case kernels.Sum() | kernels.Product():
             left, right = holder_exponent(kernel.left), holder_exponent(kernel.right)
@@ -101,7 +101,7 @@ def holder_exponent(kernel: Kernel) -> float | None:
 def has_constant_diagonal(kernel: kernels.PairFunction) -> bool:
     """Whether K(x, x) is known to be the same everywhere."""
     match kernel:
-        case kernels.Scaled() | kernels.Separable():
+        case kernels.Scaled() | kernels.Separable() | kernels.OnColumns():
             return has_constant_diagonal(kernel.kernel)
         case kernels.Sum() | kernels.Product():
             return has_constant_diagonal(kernel.left) and has_constant_diagonal(kernel.right)
@@ -113,6 +113,8 @@ def feature_dimension(kernel: Kernel, num_inputs: int) -> int | None:
     match kernel:
         case kernels.Scaled():
             return feature_dimension(kernel.kernel, num_inputs)
+        case kernels.OnColumns():
+            return feature_dimension(kernel.kernel, len(kernel.columns))
         case kernels.Sum() | kernels.Product():
             left = feature_dimension(kernel.left, num_inputs)
             right = feature_dimension(kernel.right, num_inputs)
@@ -134,6 +136,8 @@ def _constants(kernel: Kernel, length: Array, reach: Array, exponent: float) -> 
         return _constants(part, length, reach, exponent)
 
     match kernel:
+        case kernels.OnColumns():
+            return of(kernel.kernel)
         case kernels.Scaled():
             inner, scale = of(kernel.kernel), jnp.asarray(kernel.scale, length.dtype)
             peak = scale * inner.bound**2

@@ -15,6 +15,7 @@ KINDS: dict[str, Kind] = {
     "sum": kind("kernels.Sum", "left", "right"),
     "product": kind("kernels.Product", "left", "right"),
     "scaled": kind("kernels.Scaled", "kernel", **positive("scale")),
+    "on columns": kind("kernels.OnColumns", "kernel", "columns"),
     "from features": kind("kernels.FromFeatures", "feature_map"),
     "from function": kind("kernels.FromFunction", "function"),
     "separable": kind("kernels.Separable", "kernel", "coupling", "num_outputs"),
