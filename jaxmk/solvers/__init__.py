@@ -27,12 +27,15 @@ from .normal_equations import moments_of as moments_of
 from .nystrom import Nystrom
 from .nystrom_errors import effective_size as effective_size
 from .off_data import exact_coefficients as exact_coefficients
+from .pivoting import exponential_clocks as exponential_clocks
+from .pivoting import pivot as pivot
 from .posterior import Posterior as Posterior
 from .products import apply_kernel as apply_kernel
 from .products import map_pieces as map_pieces
 from .products import map_rows as map_rows
 from .samples import Samples
 from .samples import Tile as Tile
+from .samples import fold_tiles as fold_tiles
 from .samples import inputs_only as inputs_only
 from .samples import is_invalid as is_invalid
 from .samples import keep_for_gradient as keep_for_gradient
@@ -43,7 +46,9 @@ from .samples import scan_tiles as scan_tiles
 from .samples import skipped_if as skipped_if
 from .samples import take as take
 from .samples import zero_padded as zero_padded
+from .sizes import padded_size as padded_size
 from .sizes import rows_per_tile as rows_per_tile
+from .sketch import Sketch as Sketch
 from .slopes import differentiable_at_zero as differentiable_at_zero
 from .slopes import guarded_inputs as guarded_inputs
 from .solution import Solution as Solution
