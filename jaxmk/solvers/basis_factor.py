@@ -10,9 +10,7 @@ from jaxtyping import Array, Float, Int
 from .._core import (
     Scalar,
     Square,
-    Status,
     add_to_diagonal,
-    flag,
     inverse_cholesky,
     log_determinant_of,
     matmul,
@@ -69,8 +67,7 @@ class BasisFactor(OwnFactor):
 
     def _solution(self, may_vanish: bool) -> Fit:
         system = self.system.solved(self.penalty, may_vanish and self.penalty == 0)
-        status = flag(Status.OK, self._misses(), Status.RANK_EXHAUSTED)
-        return system, flag(status, ~jnp.isfinite(system.coordinates).all(), Status.ILL_CONDITIONED)
+        return system, system.status(self.tolerance)
 
     def _posterior(self) -> Posterior:
         return self.system.posterior(self.kernel, self.penalty)

@@ -194,6 +194,14 @@ def _cell_representatives(x: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "c d
     return x[rows[rows >= 0]]
 
 
+def _outline(x: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "v d"]:
+    """Likely violators: the points of a few thousand that lie farthest from their neighbours."""
+    from scipy.spatial import KDTree
+
+    distances = KDTree(x).query(x, [min(16, len(x))])[0][:, 0]
+    return x[np.argsort(distances)[-_NUM_VIOLATORS:]]
+
+
 def _extremes(x: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "e d"]:
     """On a line, the ends of ever longer stretches, which trace the tails of the data."""
     if x.shape[1] > 1:
@@ -233,34 +241,34 @@ def candidate_bases(
     The pass that learns can check a guess. The last misses some points if `max_rank` is too small.
     """
 
-    def covering(points: np.ndarray, guess: Basis, tolerance: float) -> Basis:
+    def covering(points: np.ndarray, start: Round, tolerance: float) -> Basis:
         lower = aim or _aim_below(tolerance, x.dtype, 8)
 
         def choose(last: Round) -> Basis:
+            if not len(last.violators):
+                return last.basis
             rank = int(last.basis.rank)
             favoured = np.concatenate([last.basis.centers[:rank], last.violators])
-            return (
-                _pivot_widening(kernel, points, max_rank, lower, favoured, rank)
-                if last.number
-                else guess
-            )
+            return _pivot_widening(kernel, points, max_rank, lower, favoured, rank)
 
         samples = jax.device_put(padded(inputs_only(points), padded_size(len(points), least=1024)))
-        return _search(kernel, samples, max_rank, tolerance, Round(guess, x[:0]), choose)
+        return _search(kernel, samples, max_rank, tolerance, start, choose)
 
     def is_hopeless(basis: Basis) -> bool:
         return bool(basis.rank >= max_rank and basis.misses(tolerance))
 
-    guess = _pivot_widening(kernel, x, max_rank, aim or tolerance / 4, _extremes(x), 0)
+    first_aim = aim or _aim_below(tolerance, x.dtype, 4)
+    guess = _pivot_widening(kernel, x, max_rank, first_aim, _extremes(x), 0)
     # On a line, a guess of low rank seldom misses a sample.
     is_likely = x.shape[1] == 1 and guess.rank < FIRST_WIDTH
     has_grid = len(x) > 2 * _NUM_CELLS and x.shape[1] <= _MOST_GRID_DIMENSIONS
     if has_grid and not is_likely and not is_hopeless(guess):
-        guess, is_likely = covering(_cell_representatives(x), guess, tolerance / 2), True
+        cells = _cell_representatives(x)
+        guess, is_likely = covering(cells, Round(guess, _outline(cells)), tolerance / 2), True
     if is_likely or is_hopeless(guess):
         yield guess
     if not is_hopeless(guess):
-        yield covering(x, guess, tolerance)
+        yield covering(x, Round(guess, x[:0]), tolerance)
 
 
 def exact_basis(

@@ -13,11 +13,13 @@ from ..kernels import Kernel
 from .base import MAX_RANK, Fit, Solver, checked_tolerance
 from .basis_factor import BasisFactor
 from .factor import Factor
+from .interpolation import interpolated_system
 from .landmarks import candidate_bases, cover, exact_basis
 from .normal_equations import NormalEquations
 from .off_data import keeping_samples
 from .samples import Samples, padded
 from .sizes import padded_size
+from .solution import Solution
 from .spaces import Basis, Space, empty_basis
 from .task import Method, Task
 
@@ -114,10 +116,18 @@ class OnLandmarks(LowRank):
         if task.is_traced:
             return super()._fit(task, penalty, may_vanish)
         samples = jax.device_put(padded(task.samples, padded_size(len(task.x), least=1024)))
-        system, status = super()._fit(task._replace(samples=samples), penalty, may_vanish)
+        tolerance = self._tolerance(task.dtype)
+        system: Solution | None = None
+        if not may_vanish:
+            system = interpolated_system(task.kernel, self.basis, task.samples, penalty)
+        if isinstance(system, NormalEquations):
+            status = system.status(tolerance)
+        else:
+            system, status = super()._fit(task._replace(samples=samples), penalty, may_vanish)
         if int(status) == Status.OK:
             assert isinstance(system, NormalEquations)
             assert task.regularization is not None
-            settings = float(task.regularization), self._tolerance(task.dtype)
-            system = keeping_samples(system, samples, penalty, *settings)
+            system = keeping_samples(
+                system, samples, penalty, float(task.regularization), tolerance
+            )
         return system, status

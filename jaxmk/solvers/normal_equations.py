@@ -6,12 +6,14 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int32
 
 from .._core import (
     Scalar,
+    Status,
     add_to_diagonal,
     compiled,
+    flag,
     gram_of_rows,
     inverse_cholesky,
     log_determinant_of,
@@ -80,6 +82,12 @@ class NormalEquations(PenalizedSolution):
         """The system with its coordinates up to date."""
         matrix = add_to_diagonal(self.gram, penalty)
         return replace(self, coordinates=solve_positive(matrix, self.right, is_singular))
+
+    @compiled
+    def status(self, tolerance: float) -> Int32[Array, ""]:
+        """Of a solved system: whether its landmarks missed the tolerance, or its solve failed."""
+        status = flag(Status.OK, self.space.misses(tolerance), Status.RANK_EXHAUSTED)
+        return flag(status, ~jnp.isfinite(self.coordinates).all(), Status.ILL_CONDITIONED)
 
     @compiled
     def posterior(self, kernel: Kernel, penalty: Scalar) -> Posterior:

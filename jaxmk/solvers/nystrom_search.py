@@ -35,6 +35,7 @@ _LEAST_RANK = 32
 _FIRST_WIDTH = 256
 _POOL_PER_LANDMARK = 8
 _WIDEST_DIRECT = 64
+_MANY = 2**17
 
 
 class NystromSolution(PenalizedSolution):
@@ -178,9 +179,9 @@ def search(
             found = _assess_pilot(part, _with_own_peaks(part, pilot), tolerance)
         elif pilot.basis.width <= _WIDEST_DIRECT or not platform().iterates:
             everything = everything or _on(task, task.samples)
-            found = _assess_pilot(
-                everything, _pilot(everything, pilot.basis, pilot.memory), tolerance
-            )
+            whole = _pilot(everything, pilot.basis, pilot.memory)
+            # Of many samples, the pilot's tell the noise as well as all would.
+            found = _assess_pilot(part if len(task.x) > _MANY else everything, whole, tolerance)
         else:
             is_last = pilot.basis.width >= most
             found = solve_in_passes(task, part, _with_own_peaks(part, pilot), tolerance, is_last)

@@ -15,6 +15,7 @@ from .spaces import Basis, peaks_of, relative_errors
 
 _BLOCK = 64
 _WIDEST_UNBLOCKED = 256
+_WIDEST_ON_HOST = 1024
 
 
 class _Partial(NamedTuple):
@@ -167,15 +168,36 @@ def pivot(
 def pivot_concrete(
     kernel: Kernel, pool: Float[np.ndarray, "p d"], width: int, aim: float, max_rank: int
 ) -> Basis:
-    """`pivot` on a whole concrete pool. A narrow basis runs in NumPy, to spare a compilation."""
-    if width > _WIDEST_UNBLOCKED:
+    """`pivot` on a whole concrete pool, on the host if that spares a compilation."""
+    if width > _WIDEST_ON_HOST:
         return pivot(kernel, pool, np.ones(len(pool), bool), width, aim, np.int32(max_rank))
     gram = np.asarray(_gram(kernel, pool, pool.T))
+    limits = width, _enough(aim, pool.dtype), max_rank
     with np.errstate(all="ignore"):
-        found = _greedy(
-            gram.__getitem__, gram.diagonal(), width, _enough(aim, pool.dtype), max_rank
-        )
+        if width > _WIDEST_UNBLOCKED:
+            found = _by_lapack(gram, *limits)
+        else:
+            found = _greedy(gram.__getitem__, gram.diagonal(), *limits)
         return _as_basis(found, pool, gram.diagonal(), 0)
+
+
+def _by_lapack(
+    gram: Float[np.ndarray, "p p"], width: int, enough: float, max_rank: int
+) -> _Partial:
+    """Greedy pivots in blocks. On the matrix scaled to a unit diagonal, errors are relative."""
+    from scipy.linalg import get_lapack_funcs
+
+    factorize, invert = get_lapack_funcs(("pstrf", "trtri"), (gram,))
+    roots = np.sqrt(np.where(gram.diagonal() > 0, gram.diagonal(), 1))
+    upper, order, rank, _ = factorize((gram / roots / roots[:, None]).T, enough, overwrite_a=True)
+    order, rank = order - 1, min(rank, max_rank)
+    upper = np.triu(upper[:rank]) * roots[order]
+    rows, table = np.zeros(width, np.int32), np.zeros((width, len(gram) + width), gram.dtype)
+    rows[:rank], table[:rank, order] = order[:rank], upper
+    if rank:
+        table[:rank, len(gram) : len(gram) + rank] = invert(upper[:, :rank])[0].T
+    residuals = gram.diagonal() - np.sum(table[:rank, : len(gram)] ** 2, axis=0)
+    return _Partial(np.int32(rank), rows, table, residuals)  # type: ignore[arg-type]
 
 
 _gram = compiled(kernel_table)
