@@ -19,6 +19,10 @@ from .online import online_error
 from .pieces import approximation_error, drift_error, regularization_shift, target_increment
 from .printed import printed_online_error
 from .result import Bound, Hypothesis
+from .result import Guarantee as Guarantee
+from .result import all_hold as all_hold
+from .result import assume as assume
+from .result import check as check
 from .schedules import delayed_sgd, fixed_regularization_sgd, rate_exponent, rate_optimal_sgd
 from .schedules import has_power_laws as has_power_laws
 from .selection import applicable

@@ -1,16 +1,18 @@
 """What every guarantee returns: a number, its parts, and the hypotheses it rests on."""
 
+import abc
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float
 
-from .._core import is_traced
+from .._core import is_traced, namespace
 
 
 class Hypothesis(eqx.Module):
@@ -34,17 +36,62 @@ class Hypothesis(eqx.Module):
         return "met" if self.checked else "assumed"
 
 
+def _everywhere(conditions: ArrayLike, value: bool = True) -> Bool[Array, ""]:
+    # NumPy judges concrete conditions, for which JAX would compile a program.
+    xp = namespace(conditions)
+    return jax.device_put(xp.all(xp.asarray(conditions, bool) == value))
+
+
 def check(statement: str, holds: ArrayLike) -> Hypothesis:
     """A hypothesis that is met or violated."""
-    return Hypothesis(statement, jnp.all(jnp.asarray(holds)), checked=True)
+    return Hypothesis(statement, _everywhere(holds), checked=True)
 
 
 def assume(statement: str, unless: ArrayLike = False) -> Hypothesis:
     """A hypothesis taken on the caller's word, unless what is known contradicts it."""
-    return Hypothesis(statement, ~jnp.any(jnp.asarray(unless)), checked=False)
+    return Hypothesis(statement, _everywhere(unless, False), checked=False)
 
 
-class Bound(eqx.Module):
+class Guarantee(eqx.Module):
+    """A result that holds under its hypotheses. It is a pytree, and prints as a small table.
+
+    Attributes:
+        hypotheses: Each condition as met, violated or assumed.
+        asymptotic: False if it holds at every sample size, and True if only in the limit of many.
+    """
+
+    hypotheses: tuple[Hypothesis, ...] = eqx.field(kw_only=True)
+    asymptotic: bool = eqx.field(static=True, kw_only=True)
+
+    @property
+    def valid(self) -> Bool[Array, "*batch"]:
+        """Whether no hypothesis is violated."""
+        return all_hold(self.hypotheses)
+
+    @abc.abstractmethod
+    def _title(self) -> str: ...
+
+    @abc.abstractmethod
+    def _figures(self) -> Iterable[tuple[str, ArrayLike]]: ...
+
+    def __repr__(self) -> str:
+        if is_traced(self):
+            return f"{self._title()} (traced)"
+        rows = [(name, _number(figure)) for name, figure in self._figures()]
+        rows.append(("kind", "asymptotic" if self.asymptotic else "finite-sample"))
+        rows += [(each.status, each.statement) for each in self.hypotheses]
+        width = max(len(name) for name, _ in rows)
+        return "\n".join([self._title(), *(f"  {name:<{width}}  {text}" for name, text in rows)])
+
+
+def all_hold(hypotheses: Iterable[Hypothesis]) -> Bool[Array, "*batch"]:
+    """Whether none is violated."""
+    holds = [each.holds for each in hypotheses]
+    xp = namespace(holds)
+    return jax.device_put(xp.all(xp.asarray(holds, bool), axis=0))
+
+
+class Bound(Guarantee):
     """An upper bound with its hypotheses. It is a pytree, and prints as a small table.
 
     Attributes:
@@ -54,6 +101,7 @@ class Bound(eqx.Module):
         terms: The named parts and constants of the formula.
         hypotheses: Each condition as met, violated or assumed.
         trivial: What holds with no data, such as the error of the zero function; inf if unknown.
+        asymptotic: False if it holds at every sample size, and True if only in the limit of many.
 
     Examples:
         >>> flip = mk.FiniteChain([[0.0, 1.0], [1.0, 0.0]])
@@ -66,7 +114,6 @@ class Bound(eqx.Module):
     source: str = eqx.field(static=True)
     formula_value: Float[Array, "*shape"]
     terms: Mapping[str, Array]
-    hypotheses: tuple[Hypothesis, ...]
     trivial: Float[Array, "*shape"]
 
     def __init__(
@@ -77,8 +124,10 @@ class Bound(eqx.Module):
         terms: Mapping[str, ArrayLike],
         hypotheses: Iterable[Hypothesis],
         trivial: ArrayLike = np.inf,
+        *,
+        asymptotic: bool = False,
     ) -> None:
-        self.quantity, self.source = quantity, source
+        self.quantity, self.source, self.asymptotic = quantity, source, asymptotic
         # An infinite constant times a vanishing one bounds nothing.
         self.formula_value = jnp.where(jnp.isnan(formula_value), jnp.inf, formula_value)
         # JAX would sort the keys of a plain dict.
@@ -87,29 +136,21 @@ class Bound(eqx.Module):
         self.trivial = jnp.asarray(trivial, self.formula_value.dtype)
 
     @property
-    def valid(self) -> Bool[Array, "*batch"]:
-        """Whether no hypothesis is violated."""
-        return jnp.all(jnp.asarray([each.holds for each in self.hypotheses], bool), axis=0)
-
-    @property
     def value(self) -> Float[Array, "*shape"]:
         """The guarantee: `formula_value` if the bound is valid, and otherwise inf."""
         valid, value = self.valid, self.formula_value
         valid = valid.reshape(valid.shape + (1,) * (value.ndim - valid.ndim))
         return jnp.where(valid, value, jnp.inf)
 
-    def __repr__(self) -> str:
-        if is_traced(self):
-            return f"Bound on {self.quantity} (traced)"
-        rows = [("value", _number(self.value))]
+    def _title(self) -> str:
+        return f"Bound on {self.quantity} ({self.source})"
+
+    def _figures(self) -> Iterable[tuple[str, ArrayLike]]:
+        yield "value", self.value
         if not np.all(self.valid):
-            rows.append(("formula (no guarantee)", _number(self.formula_value)))
-        rows.append(("trivial", _number(self.trivial)))
-        rows += [(name, _number(term)) for name, term in self.terms.items()]
-        rows += [(each.status, each.statement) for each in self.hypotheses]
-        width = max(len(name) for name, _ in rows)
-        lines = [f"  {name:<{width}}  {text}" for name, text in rows]
-        return "\n".join([f"Bound on {self.quantity} ({self.source})", *lines])
+            yield "formula (no guarantee)", self.formula_value
+        yield "trivial", self.trivial
+        yield from self.terms.items()
 
 
 def _number(value: Any) -> str:
@@ -132,9 +173,8 @@ def settle(
         return Hypothesis(new.statement, new.holds & old.holds, new.checked)
 
     hypotheses = [*map(settled, bound.hypotheses), *extra]
-    return Bound(
-        bound.quantity, bound.source, bound.formula_value, bound.terms, hypotheses, trivial
-    )
+    parts = bound.quantity, bound.source, bound.formula_value, bound.terms
+    return Bound(*parts, hypotheses, trivial, asymptotic=bound.asymptotic)
 
 
 def with_terms(bound: Bound, terms: Mapping[str, Array]) -> Bound:

@@ -1,0 +1,106 @@
+"""The arguments and the hypotheses that the guarantees share."""
+
+from typing import NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Array, Float
+
+from .._core import Data, as_float, is_traced, namespace, parameter, require_finite
+from ..bounds import Hypothesis, assume, check
+
+Range: TypeAlias = tuple[ArrayLike, ArrayLike]
+
+ONE_STEP = "each prediction uses only earlier samples, and no tuning saw its target"
+
+
+class OutputRange(NamedTuple):
+    """The least and the greatest value that each output can take."""
+
+    low: Float[Data, "1 m"]
+    high: Float[Data, "1 m"]
+
+    @property
+    def width(self) -> Float[Data, "1 m"]:
+        """W, which is twice the sub-Gaussian scale σ of the noise."""
+        return self.high - self.low
+
+
+def output_range(y_range: Range | None, y: Float[Data, "n m"]) -> OutputRange | None:
+    """A checked `y_range`, with one column for each output."""
+    if y_range is None:
+        return None
+    xp, size = namespace(y_range), y.shape[1]
+    try:
+        low, high = y_range
+    except (TypeError, ValueError):
+        raise ValueError(f"y_range must be a pair (low, high), but is {y_range!r}.") from None
+    ends = [parameter(end, "y_range", max_ndim=1).astype(y.dtype) for end in (low, high)]
+    if any(end.shape not in ((), (size,)) for end in ends):
+        raise ValueError(
+            f"Each end of y_range must be one number, or one for each of the {size} outputs, but "
+            f"they have shapes {ends[0].shape} and {ends[1].shape}."
+        )
+    if not is_traced(ends) and (ends[0] >= ends[1]).any():
+        raise ValueError(f"y_range must have low < high, but is ({ends[0]}, {ends[1]}).")
+    return OutputRange(*(xp.broadcast_to(end, (1, size)) for end in ends))
+
+
+def noise_hypotheses(y: Float[Data, "n m"], ends: OutputRange | None) -> list[Hypothesis]:
+    """What a finite-sample result needs of the targets, or without a range an asymptotic one."""
+    if ends is None:
+        return [assume("the noise has bounded fourth moments, and no few samples dominate")]
+    inside = (y >= ends.low) & (y <= ends.high) & (ends.width > 0)
+    return [check("the targets lie in y_range", inside), assume("y_range was known beforehand")]
+
+
+def finiteness(*arrays: Data) -> Hypothesis:
+    """Concrete data that are not finite are refused, so only traced ones can violate this."""
+    return check("the data are finite", [namespace(a).isfinite(a).all() for a in arrays])
+
+
+def probability(value: ArrayLike, name: str, dtype: DTypeLike) -> Float[Data, ""]:
+    """A number strictly between 0 and 1."""
+    return parameter(value, name, above=0, below=1).astype(dtype)
+
+
+class Columns(NamedTuple):
+    """Series as matrices of one shape, with the shape and the dtype that results should have."""
+
+    arrays: list[Float[Data, "n m"]]
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def result(self, values: Data, shape: tuple[int, ...] | None = None) -> Array:
+        """The values as a JAX array, shaped like the first series unless a shape is given."""
+        shaped = values.reshape(self.shape if shape is None else shape)
+        return jax.device_put(shaped.astype(self.dtype) if shaped.dtype.kind == "f" else shaped)
+
+
+def as_columns(traced: bool, **series: ArrayLike) -> Columns:
+    """Finite series of the first one's shape, for which one number may stand.
+
+    Unless the call is `traced`, they are float64 NumPy arrays, whatever JAX's precision.
+    """
+    lead, first = next(iter(series.items()))
+    given = as_float(first, lead, None if traced else np.float64)
+    if given.ndim not in (1, 2) or not given.size:
+        raise ValueError(
+            f"{lead} must have shape (n,) or (n, m) and not be empty, but has shape {given.shape}."
+        )
+    arrays = []
+    for name, values in series.items():
+        array = as_float(values, name, given.dtype)
+        if array.shape not in ((), given.shape):
+            raise ValueError(
+                f"{name} must be one number or have the shape of {lead}, {given.shape}, but has "
+                f"shape {array.shape}."
+            )
+        require_finite(array, name)
+        spread = (jnp if traced else np).broadcast_to(array, given.shape).reshape(len(given), -1)
+        arrays.append(spread)
+    is_short = getattr(first, "dtype", None) == np.float32
+    dtype = jax.dtypes.canonicalize_dtype(np.float32 if is_short else given.dtype)
+    return Columns(arrays, given.shape, np.dtype(dtype))
