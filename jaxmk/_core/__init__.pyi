@@ -44,6 +44,7 @@ from .status import Status as Status
 from .status import flag as flag
 from .status import has_failed as has_failed
 from .status import has_missed as has_missed
+from .status import read_status as read_status
 from .text import printable as printable
 from .text import warn_of_spellings as warn_of_spellings
 from .tracing import Tree as Tree

@@ -3,6 +3,7 @@
 import enum
 
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Int32
 
@@ -47,6 +48,11 @@ def flag(status: ArrayLike, condition: ArrayLike, failure: Status) -> Int32[Arra
     """The worse of `status` and, where the condition holds, `failure`."""
     raised = jnp.where(condition, jnp.int32(failure), jnp.int32(Status.OK))
     return jnp.maximum(jnp.asarray(status, jnp.int32), raised)
+
+
+def read_status(status: Int32[Array, ""]) -> Status:
+    """A concrete status. Through NumPy, that takes a third of the time of `int`."""
+    return Status(int(np.asarray(status)))
 
 
 def has_missed(status: Int32[Array, ""]) -> ArrayLike:

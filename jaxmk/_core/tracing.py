@@ -1,9 +1,8 @@
 """Compiling functions of pytrees, and control flow that serves concrete and traced values alike."""
 
-import dataclasses
 from collections.abc import Callable, Iterable
-from functools import partial, wraps
-from typing import Generic, TypeVar
+from functools import cache, partial, wraps
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,34 +17,38 @@ Option = TypeVar("Option")
 _Arrays = list[np.generic | np.ndarray | jax.Array]
 
 _Tracer = jax.core.Tracer
-_ARRAYS = (np.generic, np.ndarray, jax.Array)
 
 
 @jax.tree_util.register_static
-@dataclasses.dataclass(frozen=True)
-class _Skeleton(Generic[Tree]):
-    """A pytree without its arrays. Other leaves stand beside their types, since 1 == 1.0."""
+class _Skeleton(tuple[PyTreeDef, tuple[tuple[int, type, object], ...]]):
+    """A pytree's structure, and its leaves that are no arrays beside their types, since 1 == 1.0.
 
-    structure: PyTreeDef
-    others: tuple[tuple[int, type, object], ...]
+    As a tuple it is hashed and compared without a call into Python.
+    """
 
 
-def _split(tree: Tree) -> tuple[_Skeleton[Tree], _Arrays]:
+@cache
+def _is_array(kind: type) -> bool:
+    return issubclass(kind, np.generic | np.ndarray | jax.Array | _Tracer)
+
+
+def _split(tree: object) -> tuple[_Skeleton, _Arrays]:
     leaves, structure = jax.tree.flatten(tree)
     arrays, others = [], []
     for index, leaf in enumerate(leaves):
-        if isinstance(leaf, _ARRAYS):
+        if _is_array(type(leaf)):
             arrays.append(leaf)
         else:
             others.append((index, type(leaf), leaf))
-    return _Skeleton(structure, tuple(others)), arrays
+    return _Skeleton((structure, tuple(others))), arrays
 
 
-def _join(skeleton: _Skeleton[Tree], arrays: _Arrays) -> Tree:
+def _join(skeleton: _Skeleton, arrays: _Arrays) -> Any:
+    structure, others = skeleton
     leaves: list[object] = list(arrays)
-    for index, _, leaf in skeleton.others:
+    for index, _, leaf in others:
         leaves.insert(index, leaf)
-    return skeleton.structure.unflatten(leaves)
+    return structure.unflatten(leaves)
 
 
 def compiled(function: Callable[..., Tree]) -> Callable[..., Tree]:
@@ -55,9 +58,7 @@ def compiled(function: Callable[..., Tree]) -> Callable[..., Tree]:
     takes longer than the computation.
     """
 
-    def run(
-        skeleton: _Skeleton[tuple[object, ...]], arrays: _Arrays
-    ) -> tuple[_Skeleton[Tree], _Arrays]:
+    def run(skeleton: _Skeleton, arrays: _Arrays) -> tuple[_Skeleton, _Arrays]:
         return _split(function(*_join(skeleton, arrays)))
 
     run.__name__ = run.__qualname__ = function.__name__
@@ -72,9 +73,9 @@ def compiled(function: Callable[..., Tree]) -> Callable[..., Tree]:
 
 def is_traced(*trees: object) -> bool:
     """Whether any leaf of the pytrees is a tracer."""
-    # Most calls are about one NumPy array, and small fits make dozens of them.
-    if len(trees) == 1 and type(trees[0]) is np.ndarray:
-        return False
+    # Most calls are about one array, and small fits make dozens of them.
+    if len(trees) == 1 and _is_array(type(trees[0])):
+        return isinstance(trees[0], _Tracer)
     return any(issubclass(kind, _Tracer) for kind in set(map(type, jax.tree.leaves(trees))))
 
 

@@ -19,6 +19,7 @@ from .._core import (
     compiled,
     is_traced,
     raise_if,
+    read_status,
     with_fields,
 )
 from ..kernels import Kernel
@@ -50,7 +51,7 @@ class Model(Module):
             return f"{type(self).__name__}(solver={self.solver})"
         return (
             f"{type(self).__name__}(num_samples={int(self.num_samples)}, rank={int(self.rank)}, "
-            f"solver={self.solver}, status={Status(int(self.status)).name})"
+            f"solver={self.solver}, status={read_status(self.status).name})"
         )
 
     def predict(self, x: ArrayLike) -> Float[Array, "q *m"]:
@@ -157,13 +158,13 @@ class Model(Module):
 
         Under a trace, `extra` also waits for that check.
         """
+        status = None if is_traced(self.status) else read_status(self.status)
+        if status == Status.OK and before is not None:
+            return self, extra
         dtype = np.dtype(self._dtype)
         is_approximate = self.learner.solver._width or self._state.space.estimates is not None
         least = Status.CAPACITY_EXCEEDED if is_approximate else Status.RANK_EXHAUSTED
-        if not is_traced(self.status):
-            status = Status(int(self.status))
-            if status == Status.OK and before is not None:
-                return self, extra
+        if status is not None:
             if throw and status >= least:
                 raise FitError(self.learner._explain(status, dtype))
             if doubt := self._doubt(throw and status == Status.RANK_EXHAUSTED, before):
@@ -182,7 +183,7 @@ class Model(Module):
         """What the user must be told of an approximation."""
         solver, estimates = self.learner.solver, self._state.space.estimates
         is_unasked = before is None and estimates is not None and solver._is_exact
-        is_news = has_missed and (before is None or int(before.status) == Status.OK)
+        is_news = has_missed and (before is None or read_status(before.status) == Status.OK)
         if not (is_unasked or is_news):
             return None
         if estimates is None:

@@ -28,6 +28,7 @@ from .._core import (
     has_missed,
     limited_count,
     namespace,
+    read_status,
     require_memory,
     results_are_traced,
     with_fields,
@@ -215,11 +216,11 @@ class OnlineModel(Model):
             return follow(self, samples, with_errors)
         space, run = self._state.space, None
         if space.has_room(len(samples.x)):
-            was_ok = int(self.status) == Status.OK
+            was_ok = read_status(self.status) == Status.OK
             # New territory is rare, and looking for it first would cost as much as a small update.
             for step in (_advance, follow) if was_ok and space.estimates is None else (follow,):
                 run = self._in_pieces(step, samples, with_errors)
-                if not was_ok or int(run[0].final_status) != Status.RANK_EXHAUSTED:
+                if not was_ok or read_status(run[0].final_status) != Status.RANK_EXHAUSTED:
                     self.learner._check_stream(self, len(samples.x))
                     return run
         task = self.learner._task(samples, int(self.num_samples) + len(samples.x))

@@ -3,19 +3,18 @@
 from collections.abc import Callable
 from typing import TypeAlias
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Float, Int
 
-from .._core import Parameter, as_pytree_function, default_float, parameter
+from .._core import Module, Parameter, as_pytree_function, default_float, parameter
 
 Schedule: TypeAlias = Callable[[Array], ArrayLike]
 
 
-class PowerDecay(eqx.Module):
+class PowerDecay(Module):
     """The schedule initial · (t + offset)^−power, for t = 0, 1, 2, …
 
     As a regularization, `initial` may hold one value for each output.
