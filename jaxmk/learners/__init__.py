@@ -5,6 +5,8 @@ from .base import Learner
 from .base import Predictor as Predictor
 from .base import status_of as status_of
 from .checks import Shapes as Shapes
+from .checks import check_values as check_values
+from .checks import read_samples as read_samples
 from .checks import training_samples as training_samples
 from .model import Model
 from .online import OnlineLearner, OnlineModel

@@ -8,7 +8,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
-from .._core import Parameter, Scalar, Status, add_to_diagonal, flag, inverse_cholesky, matmul
+from .._core import Parameter, Scalar, Status, flag, matmul
 from ..solvers import (
     Basis,
     NormalEquations,
@@ -62,7 +62,7 @@ class InformationState(NormalEquations, OnlineState["RLSModel"]):
             now, errors = self._with_sums(*carry), tile.y
             basis, features = now.space.observe(model.kernel, tile.x)
             if with_errors and forgetting is None:
-                errors = now._block_errors(penalty, features * tile.weights[:, None], tile.y)
+                errors = now.one_step(penalty, features * tile.weights[:, None], tile.y)[0]
             elif with_errors:
                 errors = now._stepwise_errors(penalty, forgetting, features, tile.y)
             now = now._added(forgetting, features, tile.y, tile.valid.sum(dtype=jnp.int32))
@@ -97,14 +97,6 @@ class InformationState(NormalEquations, OnlineState["RLSModel"]):
             fading = jnp.expm1(jnp.log(forgetting).astype(y.dtype) * size.astype(y.dtype))
             change = change + fading * self.moments
         return self.changed_by(change)
-
-    def _block_errors(self, penalty: Scalar, features: Array, y: Array) -> Array:
-        """Prequential errors: a triangular whitening takes out what earlier rows tell."""
-        whitening = inverse_cholesky(add_to_diagonal(self.gram, penalty))
-        whitened = matmul(features, whitening.T)
-        residuals = y - matmul(whitened, matmul(whitening, self.right))
-        within = inverse_cholesky(add_to_diagonal(matmul(whitened, whitened.T), 1))
-        return matmul(within, residuals) / jnp.diag(within)[:, None]
 
     def _stepwise_errors(
         self, penalty: Scalar, forgetting: Parameter | None, features: Array, y: Array

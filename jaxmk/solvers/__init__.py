@@ -23,6 +23,7 @@ from .landmarks import padded_rank as padded_rank
 from .landmarks import spread_rows as spread_rows
 from .low_rank import LowRank
 from .normal_equations import NormalEquations as NormalEquations
+from .normal_equations import innovations as innovations
 from .normal_equations import moments_of as moments_of
 from .nystrom import Nystrom
 from .nystrom_errors import effective_size as effective_size
@@ -55,6 +56,9 @@ from .solution import Solution as Solution
 from .spaces import Basis as Basis
 from .spaces import Buffer as Buffer
 from .spaces import Space as Space
+from .spaces import kernel_errors as kernel_errors
+from .spanning import exact_tolerance as exact_tolerance
+from .spanning import in_spanning_basis as in_spanning_basis
 from .task import Method as Method
 from .task import Task as Task
 

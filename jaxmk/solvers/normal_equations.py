@@ -89,6 +89,16 @@ class NormalEquations(PenalizedSolution):
         status = flag(Status.OK, self.space.misses(tolerance), Status.RANK_EXHAUSTED)
         return flag(status, ~jnp.isfinite(self.coordinates).all(), Status.ILL_CONDITIONED)
 
+    def one_step(
+        self, penalty: Scalar, features: Float[Array, "b r"], y: Float[Array, "b m"]
+    ) -> tuple[Float[Array, "b m"], Float[Array, " b"]]:
+        """The `innovations` of further samples, each given the system and the rows before it."""
+        whitening = inverse_cholesky(add_to_diagonal(self.gram, penalty))
+        whitened = matmul(features, whitening.T)
+        residuals = y - matmul(whitened, matmul(whitening, self.right))
+        within = inverse_cholesky(add_to_diagonal(matmul(whitened, whitened.T), 1))
+        return innovations(within, residuals)
+
     @compiled
     def posterior(self, kernel: Kernel, penalty: Scalar) -> Posterior:
         remainder = inverse_cholesky(add_to_diagonal(self.gram / penalty, 1))
@@ -99,6 +109,17 @@ class NormalEquations(PenalizedSolution):
     def fitted_sums(self, kernel: Kernel, penalty: Scalar) -> tuple[Scalar, Scalar]:
         squares = jnp.sum(self.coordinates * matmul(self.gram, self.coordinates))
         return squares, jnp.trace(solve_positive(add_to_diagonal(self.gram, penalty), self.gram))
+
+
+def innovations(
+    whitening: Float[Array, "n n"], y: Float[Array, "n m"]
+) -> tuple[Float[Array, "n m"], Float[Array, " n"]]:
+    """RLS's one-step errors and leverages, from the inverse Cholesky factor of I + G/penalty.
+
+    It is triangular, so it takes out of each row what the earlier ones tell.
+    """
+    diagonal = jnp.diag(whitening)
+    return matmul(whitening, y) / diagonal[:, None], 1 - diagonal**2
 
 
 def moments_of(

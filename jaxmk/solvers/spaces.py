@@ -62,6 +62,11 @@ class Buffer(NamedTuple):
         return None
 
     @property
+    def landmarks(self) -> None:
+        """The basis that the space offers for features, which a buffer lacks."""
+        return None
+
+    @property
     def error(self) -> Scalar:
         """The largest kernel error, which is 0."""
         return jax.device_put(np.zeros(np.shape(self.rank), self.centers.dtype))
@@ -132,6 +137,11 @@ class Basis(NamedTuple):
     def error(self) -> Scalar:
         """The largest kernel error."""
         return self.peaks[..., 0]
+
+    @property
+    def landmarks(self) -> "Basis":
+        """The basis that the space offers for features: itself."""
+        return self
 
     @property
     def scale(self) -> Scalar:
