@@ -12,6 +12,10 @@ from .covering import (
 )
 from .dependence import dependence_factor, geometric_dependence
 from .facts import dimension as dimension
+from .fitted import Certificate as Certificate
+from .fitted import exactness_hypotheses as exactness_hypotheses
+from .fitted import fit_hypotheses as fit_hypotheses
+from .fitted import require_ridge_model as require_ridge_model
 from .independent import independent_online_error, independent_ridge_risk
 from .inverses import radius, samples_needed
 from .means import compare_mean_deviations, mean_deviation
@@ -33,6 +37,7 @@ from .tails import (
     pseudo_spectral_tail,
     spectral_tail,
 )
+from .trajectory import trajectory_sgd_risk
 
 # Names outside __all__ serve jaxmk's other packages, and are not public.
 __all__ = [
@@ -70,5 +75,6 @@ __all__ = [
     "samples_needed",
     "spectral_tail",
     "target_increment",
+    "trajectory_sgd_risk",
     "uniform_deviation_tail",
 ]

@@ -6,72 +6,43 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
-from .._core import Status, safe_sqrt
+from .._core import safe_sqrt
 from ..chains import AbstractChain
-from ..learners import KernelRidge, KernelRLS
-from ..theory import Problem, as_problem, eigenpairs, mean_square, require_uncoupled
+from ..learners import PenalizedModel
+from ..theory import Problem, as_problem, eigenpairs, mean_square
 from . import facts
 from .constants import IN_RKHS, NOISE, Number, constant, formula
 from .covering import EXCESS_RISK
+from .fitted import Certificate, exactness_hypotheses, fit_hypotheses, require_ridge_model
 from .result import Bound, Hypothesis, assume, check, settle
 
 SOURCE = "Abbasi-Yadkori 2012; Whitehouse, Wu and Ramdas 2023"
-# n times the kernel error bounds the change in the Gram matrix, to be set against the penalty.
-_NEGLIGIBLE = 0.01
-
-
-def _require_ridge_model(model: Any) -> None:
-    if not isinstance(getattr(model, "learner", None), KernelRidge | KernelRLS):
-        raise ValueError(
-            "A confidence band needs a model fitted by mk.KernelRidge or mk.KernelRLS, but got a "
-            f"{type(model).__name__}."
-        )
-    require_uncoupled(model.learner)
-
-
-def never_forgets(learner: KernelRLS) -> Hypothesis:
-    """The hypothesis that every sample counts once."""
-    forgetting = 1.0 if learner.forgetting is None else learner.forgetting
-    return check("the learner forgets nothing", forgetting == 1)
 
 
 def _radius(
     model: Any, target_norm: Array, noise_scale: Array, failure_probability: Array
 ) -> tuple[dict[str, Array], list[Hypothesis]]:
     """The terms of w, with the confidence shared among the outputs, and its hypotheses."""
-    penalty, information, samples, kernel_error = (
-        jnp.asarray(each, target_norm.dtype)
-        for each in (model.penalty, model.log_determinant(), model.num_samples, model.kernel_error)
+    penalty, information = (
+        jnp.asarray(each, target_norm.dtype) for each in (model.penalty, model.log_determinant())
     )
     (num_outputs,) = model.target_shape or (1,)
     level = 2 * jnp.log(num_outputs / failure_probability)
     noise = noise_scale * jnp.sqrt((information + level) / penalty)
     terms = {"radius": target_norm + noise, "noise": noise, "log_determinant": information}
-    if isinstance(model.learner, KernelRLS):
-        counts_once = never_forgets(model.learner)
-    else:
-        unweighted = samples * jnp.asarray(model.learner.regularization, samples.dtype)
-        weighted = ~jnp.isclose(penalty, unweighted, atol=0)
-        if model._effective_size is not None:
-            # Unequal weights are worth fewer samples, whatever their sum.
-            weighted |= jnp.asarray(model._effective_size, samples.dtype) < (1 - 1e-5) * samples
-        counts_once = assume("the fit has no sample weights", unless=weighted)
-    return terms, [
-        assume(IN_RKHS, unless=jnp.isinf(target_norm)),
-        assume(NOISE),
-        assume("the kernel and the penalty were chosen before seeing the data"),
-        counts_once,
-        check("the fit succeeded", model.status == Status.OK),
-        check("the kernel error is negligible", samples * kernel_error <= _NEGLIGIBLE * penalty),
-    ]
+    chosen_before, is_exact = exactness_hypotheses(model, model.kernel_error)
+    in_rkhs = assume(IN_RKHS, unless=jnp.isinf(target_norm))
+    return terms, [in_rkhs, assume(NOISE), chosen_before, *fit_hypotheses(model), is_exact]
 
 
 def confidence_band(
     model: Any,
     x_query: ArrayLike,
     target_norm: Number,
-    noise_scale: Number,
+    noise_scale: Number = None,
     failure_probability: Number = 0.05,
+    *,
+    certificate: Bound | None = None,
 ) -> Bound:
     """Half-widths around a ridge fit that hold at all inputs at once, under any dependence.
 
@@ -88,6 +59,8 @@ def confidence_band(
         target_norm: B ≥ ‖f_ρ‖_K for each output. The fit's own norm is not such a value.
         noise_scale: σ: half the range of y, or the standard deviation of Gaussian noise.
         failure_probability: δ.
+        certificate: The model's `mk.inference.certificate`. It gives the narrower w = B + √(β/a),
+            and takes the place of `noise_scale` and `failure_probability`.
 
     Returns:
         A bound whose value is shaped like the predictions.
@@ -97,32 +70,58 @@ def confidence_band(
         >>> mk.bounds.confidence_band(model, [0.5], 3.0, 1.0).value.round(4).tolist()
         [3.7347]
     """
-    _require_ridge_model(model)
-    numbers = (
-        constant(target_norm, "target_norm"),
-        constant(noise_scale, "noise_scale"),
-        constant(failure_probability, "failure_probability"),
-    )
+    require_ridge_model(model)
+    norm = constant(target_norm, "target_norm")
+    failure = constant(failure_probability, "failure_probability")
+    noise: Certificate | Array
+    if certificate is None and noise_scale is None:
+        raise ValueError("A confidence band needs a noise_scale, or a certificate.")
+    if certificate is None:
+        noise = constant(noise_scale, "noise_scale")
+    elif isinstance(certificate, Certificate) and certificate.value.shape == model.target_shape:
+        noise = certificate
+    else:
+        raise ValueError("certificate must be what mk.inference.certificate gave for this model.")
     variance = model.posterior_variance(x_query)
-    return _band(model, variance, model.kernel.diagonal(x_query), *numbers)
+    return _band(model, variance, model.kernel.diagonal(x_query), norm, noise, failure)
+
+
+def _certified_radius(
+    model: PenalizedModel, target_norm: Array, certificate: Certificate
+) -> tuple[dict[str, Array], list[Hypothesis]]:
+    noise = jnp.sqrt(certificate.terms["beta"] / model.penalty).astype(target_norm.dtype)
+    in_rkhs = assume(IN_RKHS, unless=jnp.isinf(target_norm))
+    hypotheses = [in_rkhs, certificate.is_for(model), *certificate.hypotheses]
+    return {"radius": target_norm + noise, "noise": noise}, hypotheses
 
 
 @formula
-def _band(model: Any, variance: Array, prior: Array, norm: Array, *numbers: Array) -> Bound:
-    terms, hypotheses = _radius(model, norm, *numbers)
-    outputs = model.target_shape
+def _band(
+    model: PenalizedModel,
+    variance: Array,
+    prior: Array,
+    norm: Array,
+    noise: Certificate | Array,
+    failure: Array,
+) -> Bound:
+    if isinstance(noise, Certificate):
+        terms, hypotheses = _certified_radius(model, norm, noise)
+    else:
+        terms, hypotheses = _radius(model, norm, noise, failure)
 
     def scaled(radius: Array, squares: Array) -> Array:
-        widths = radius.astype(variance.dtype) * safe_sqrt(squares.astype(variance.dtype))
-        return jnp.broadcast_to(widths[:, None], (len(widths), *outputs)) if outputs else widths
+        radii = jnp.broadcast_to(radius, model.target_shape).astype(variance.dtype)
+        widths = safe_sqrt(squares.astype(variance.dtype))[:, None] * radii.reshape(1, -1)
+        return widths.reshape(len(widths), *model.target_shape)
 
     return Bound(
         "|f(x) − f_ρ(x)| at all inputs at once",
-        SOURCE,
+        noise.source if isinstance(noise, Certificate) else SOURCE,
         scaled(terms["radius"], variance),
         terms | {"standard_deviation": safe_sqrt(variance)},
         hypotheses,
         trivial=scaled(norm, prior),
+        asymptotic=isinstance(noise, Certificate) and noise.asymptotic,
     )
 
 
@@ -145,7 +144,7 @@ def band_risk(
             rank; otherwise the bound is not valid without it.
         failure_probability: δ.
     """
-    _require_ridge_model(model)
+    require_ridge_model(model)
     return _band_risk(model, as_problem(problem), failure_probability, target_norm)
 
 

@@ -21,7 +21,6 @@ from ..theory import (
 )
 from . import constants as names
 from . import facts
-from .band import never_forgets
 from .constants import Number, formula
 from .covering import (
     finite_covering_constant,
@@ -30,6 +29,7 @@ from .covering import (
     ridge_risk,
 )
 from .dependence import mixing_profile
+from .fitted import never_forgets
 from .independent import BIASES, BOUNDED_NOISE, independent_ridge_risk
 from .result import Bound, check, settle, with_terms
 from .scheme import Scheme, best_of, solver_caveats

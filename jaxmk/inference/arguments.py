@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._core import Data, as_float, is_traced, namespace, parameter, require_finite
 from ..bounds import Hypothesis, assume, check
@@ -64,6 +64,15 @@ def finiteness(*arrays: Data) -> Hypothesis:
 def probability(value: ArrayLike, name: str, dtype: DTypeLike) -> Float[Data, ""]:
     """A number strictly between 0 and 1."""
     return parameter(value, name, above=0, below=1).astype(dtype)
+
+
+def checked_key(key: PRNGKeyArray) -> PRNGKeyArray:
+    """One JAX key, of the new kind or the old."""
+    dtype = getattr(key, "dtype", np.dtype(int))
+    is_typed = jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)
+    if not (key.ndim == 0 if is_typed else dtype == np.uint32 and key.ndim == 1):
+        raise ValueError(f"key must be one JAX key, such as jax.random.key(0), but is {key!r}.")
+    return key
 
 
 class Columns(NamedTuple):

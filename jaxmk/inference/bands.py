@@ -1,0 +1,193 @@
+"""Asymptotic confidence bands for the conditional mean, by the multiplier bootstrap."""
+
+from collections.abc import Iterable
+from functools import partial
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from .._core import Scalar, compiled, matmul, safe_sqrt
+from ..bounds import Guarantee, Hypothesis, all_hold, assume, check
+from ..learners import PenalizedModel
+from ..solvers import (
+    Basis,
+    Samples,
+    Tile,
+    fold_tiles,
+    in_spanning_basis,
+    inputs_only,
+    kernel_errors,
+    rows_per_tile,
+)
+from .arguments import checked_key, noise_hypotheses, probability
+from .fits import data_hypotheses, fitted_samples, per_output
+from .quantiles import NUM_DRAWS, normal_draws, normal_quantile, simulated_quantile
+from .sandwich import Sandwich, Spectrum, for_all_outputs, reference_fit
+
+# A point's leverage is about 1 over the number of samples that inform it.
+_LARGEST_LEVERAGE = 0.25
+
+
+class Band(Guarantee):
+    """Limits for E[y | x] at some inputs. The centre and its limits are shaped like predictions.
+
+    Attributes:
+        at: The inputs, one in each row.
+        center: The reference fit, which is less smoothed than the model.
+        lower: It is −inf beyond the data, and everywhere if the result is not valid.
+        upper: Likewise inf.
+        standard_error: The estimated standard deviation of `center`.
+        multiplier: The half-width in standard errors, for each output.
+        failure_probability: δ.
+        simultaneous: Whether the limits hold at all the inputs at once, or at each by itself.
+    """
+
+    at: Float[Array, "q d"]
+    center: Float[Array, "q *m"]
+    lower: Float[Array, "q *m"]
+    upper: Float[Array, "q *m"]
+    standard_error: Float[Array, "q *m"]
+    multiplier: Float[Array, "*m"]
+    failure_probability: Scalar
+    simultaneous: bool = eqx.field(static=True)
+
+    def _title(self) -> str:
+        return f"{'Simultaneous' if self.simultaneous else 'Pointwise'} band for E[y | x]"
+
+    def _figures(self) -> Iterable[tuple[str, ArrayLike]]:
+        for name in "center", "lower", "upper", "standard_error", "multiplier":
+            yield name, getattr(self, name)
+
+
+def band(
+    model: PenalizedModel,
+    x: ArrayLike,
+    y: ArrayLike,
+    at: ArrayLike,
+    *,
+    key: PRNGKeyArray,
+    simultaneous: bool = True,
+    failure_probability: ArrayLike = 0.05,
+) -> Band:
+    """An asymptotic band that covers E[y | x] with probability 1 − δ, from the data alone.
+
+    A band around the model itself would miss by the model's bias. So the centre is a reference fit
+    with the model's kernel, and a thirtieth of the penalty that generalised cross-validation
+    chooses. With its features φ, A = Σφφᵀ + aI and leave-one-out residuals ẽ,
+
+        standard_error(x)² = φ(x)ᵀ A⁻¹ (Σ ẽ² φφᵀ) A⁻¹ φ(x).
+
+    The limits are infinite outside the range of x, and where fewer than about four samples inform
+    the fit. They are wrong if the kernel is too smooth for the target. Several outputs share δ.
+
+    Args:
+        model: The fit of `mk.KernelRidge` or `mk.KernelRLS` to x and y.
+        x: Its inputs, of shape (n,) or (n, d).
+        y: Its targets, of shape (n,) or (n, m).
+        at: Where to give limits, of shape (q,) or (q, d).
+        key: For the 4,000 draws that set the width of a simultaneous band.
+        simultaneous: Whether to cover all of `at` at once, or each point by itself.
+        failure_probability: δ.
+
+    Examples:
+        >>> x, y = mk.sampling.trajectory(jax.random.key(0), mk.catalog.Bilinear(), 1.0, 5000)
+        >>> model = mk.KernelRidge(mk.kernels.Linear(1.0)).fit(x, y)
+        >>> limits = mk.inference.band(model, x, y, [0.5, 9.0], key=jax.random.key(1))
+        >>> bool(limits.lower[0] < 0.15 < limits.upper[0]), float(limits.upper[1])
+        (True, inf)
+    """
+    samples, key = fitted_samples(model, x, y), checked_key(key)
+    points = model._checked(at)
+    if not len(points):
+        raise ValueError("at is empty: a band needs at least one point.")
+    failure = probability(failure_probability, "failure_probability", samples.x.dtype)
+
+    def compute(basis: Basis, samples: Samples) -> Band:
+        return _band(model, basis, samples, points, key, bool(simultaneous), failure)
+
+    return in_spanning_basis(compute, model.kernel, samples, model._state.space.landmarks)
+
+
+def reference_hypotheses(
+    model: PenalizedModel, reference: Sandwich, samples: Samples
+) -> tuple[Hypothesis, ...]:
+    """What the results that rest on the reference fit need."""
+    spectrum = reference.spectrum
+    penalties = for_all_outputs(model.penalty, spectrum)
+    return (
+        assume("the kernel can follow the target, so the reference fit has negligible bias"),
+        *noise_hypotheses(samples.y, None),
+        *data_hypotheses(model, samples, partial(spectrum.fit, penalties), spectrum.basis),
+        check("the covariance is finite", jnp.isfinite(reference.whitened)),
+    )
+
+
+@compiled
+def _band(
+    model: PenalizedModel,
+    basis: Basis,
+    samples: Samples,
+    points: Float[Array, "q d"],
+    key: PRNGKeyArray,
+    simultaneous: bool,
+    failure: Scalar,
+) -> Band:
+    reference = reference_fit(Spectrum.of(model.kernel, basis, samples), samples)
+    features, num_outputs = reference.spectrum.features(points), samples.y.shape[1]
+    is_inside = _is_inside(reference, samples, points, features)
+    tail = failure / num_outputs
+
+    def for_output(output: Array) -> tuple[Float[Array, " q"], Scalar]:
+        rows = matmul(features, reference.root(output))
+        errors = safe_sqrt(jnp.sum(rows**2, axis=1))
+        if not simultaneous:
+            return errors, normal_quantile(tail / 2)
+        counts = is_inside[:, output] & (errors > 0)
+        directions = jnp.where(counts[:, None], rows / jnp.where(counts, errors, 1)[:, None], 0)
+        return errors, _largest_deviation(key, directions, counts.sum().astype(tail.dtype), tail)
+
+    errors, multipliers = jax.lax.map(for_output, jnp.arange(num_outputs))
+    center, hypotheses = (
+        matmul(features, reference.coordinates),
+        reference_hypotheses(model, reference, samples),
+    )
+    is_finite, radius = is_inside & all_hold(hypotheses), multipliers[None] * errors.T
+    lower = jnp.where(is_finite, center - radius, -jnp.inf)
+    upper = jnp.where(is_finite, center + radius, jnp.inf)
+    arrays = (per_output(model, each) for each in (center, lower, upper, errors.T, multipliers))
+    return Band(points, *arrays, failure, simultaneous, hypotheses=hypotheses, asymptotic=True)
+
+
+def _is_inside(
+    reference: Sandwich,
+    samples: Samples,
+    points: Float[Array, "q d"],
+    features: Float[Array, "q r"],
+) -> Bool[Array, "q m"]:
+    """Whether each point lies within the inputs' range, with enough samples near it."""
+    spectrum, pilot = reference.spectrum, reference.pilot
+    low, high = samples.x.min(axis=0, keepdims=True), samples.x.max(axis=0, keepdims=True)
+    unspanned = kernel_errors(spectrum.kernel, points, features)[0] - spectrum.basis.error
+    leverages = matmul(features**2, spectrum.gains(pilot))
+    leverages += jnp.maximum(unspanned, 0)[:, None] / pilot[None]
+    in_range = ((points >= low) & (points <= high)).all(axis=1, keepdims=True)
+    return in_range & (leverages <= _LARGEST_LEVERAGE)
+
+
+def _largest_deviation(
+    key: PRNGKeyArray, directions: Float[Array, "q r"], count: Scalar, tail: Scalar
+) -> Scalar:
+    """The 1 − tail quantile of max |⟨direction, z⟩| for a standard normal z."""
+    draws = normal_draws(key, directions.shape[1], directions.dtype)
+
+    def raise_peaks(peaks: Array, tile: Tile) -> Array:
+        return jnp.maximum(peaks, jnp.abs(matmul(tile.x, draws)).max(axis=0))
+
+    length = rows_per_tile(len(directions), NUM_DRAWS)
+    peaks = fold_tiles(raise_peaks, jnp.zeros_like(draws[0]), inputs_only(directions), length)
+    # The quantile lies between that of one point and Bonferroni's.
+    single, union = normal_quantile(tail / 2), normal_quantile(tail / 2 / jnp.maximum(count, 1))
+    return jnp.clip(simulated_quantile(peaks, tail, union), single, union)

@@ -1,0 +1,142 @@
+"""The sandwich covariance of a ridge fit, in the eigenbasis of its features' Gram matrix.
+
+The terms φ_t ε_t are martingale differences. They are uncorrelated however slowly the chain mixes,
+so the covariance needs neither blocks nor lags.
+"""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from .._core import Scalar, Square, eigh, gram_of_rows, matmul, safe_sqrt
+from ..kernels import Kernel
+from ..solvers import Basis, NormalEquations, Samples, Tile, fold_tiles, rows_per_tile
+
+Penalties = Float[Array, " m"]
+Columns = Float[Array, "r m"]
+
+_CANDIDATES = np.logspace(-3, 2, 11)  # in units of the mean K(x, x)
+_UNDERSMOOTHING = 30
+
+
+class Spectrum(NamedTuple):
+    """V = ΦᵀΦ = vectors · diag(values) · vectorsᵀ, for the features Φ of some samples.
+
+    Attributes:
+        basis: It has observed the samples' kernel errors.
+        projected: vectorsᵀ Φᵀ y.
+    """
+
+    kernel: Kernel
+    basis: Basis
+    values: Float[Array, " r"]
+    vectors: Square
+    projected: Columns
+
+    @classmethod
+    def of(cls, kernel: Kernel, basis: Basis, samples: Samples) -> Self:
+        """From one pass over the samples."""
+        system = NormalEquations.empty(basis, samples.y.shape[1]).with_samples(kernel, samples)
+        values, vectors = eigh(system.gram)
+        # Below this an eigenvalue is rounding error, which a small penalty would magnify.
+        floor = jnp.finfo(values.dtype).eps * values[-1]
+        projected = matmul(vectors.T, system.right)
+        return cls(kernel, system.space, jnp.maximum(values, floor), vectors, projected)
+
+    def features(self, points: Float[Array, "q d"]) -> Float[Array, "q r"]:
+        """φ in the eigenbasis."""
+        return matmul(self.vectors.T, self.basis.features(self.kernel, points).T).T
+
+    def gains(self, penalties: Penalties) -> Columns:
+        """The eigenvalues of (V + aI)⁻¹, for each output's penalty a."""
+        return 1 / (self.values[:, None] + penalties[None])
+
+    def fit(self, penalties: Penalties, points: Float[Array, "q d"]) -> Float[Array, "q m"]:
+        """The ridge fit at some points."""
+        return matmul(self.features(points), self.gains(penalties) * self.projected)
+
+
+def cross_validated(spectrum: Spectrum, samples: Samples) -> Penalties:
+    """Each output's penalty of least generalised cross-validation error, RSS/(1 − tr H/n)²."""
+    values, squares = spectrum.values[None], spectrum.projected**2
+    size = jnp.asarray(samples.size, values.dtype)
+    scale = values.sum() / size
+    candidates = _CANDIDATES.astype(values.dtype) * jnp.where(scale > 0, scale, 1)
+    penalties, least = candidates[:, None], candidates[0]
+    gains = 1 / (values + penalties)
+    total = matmul(jnp.asarray(samples.weights), samples.y**2)[None]
+    closest = total - matmul((values + 2 * least) * gains[:1] ** 2, squares)
+    # What a larger penalty adds to the least RSS is written so that no digits cancel.
+    rises = (penalties - least) * gains * gains[:1] * (penalties * gains + least * gains[:1])
+    residuals = jnp.maximum(closest, 0) + matmul(rises, squares)
+    freedom = 1 - jnp.sum(values * gains, axis=1, keepdims=True) / size
+    return candidates[jnp.argmin(residuals / freedom**2, axis=0)]
+
+
+class Sandwich(NamedTuple):
+    """A ridge fit with A = V + aI, whose coordinates have covariance C = A⁻¹ (Σ ẽ² φφᵀ) A⁻¹.
+
+    Attributes:
+        pilot: The penalties of the fit whose leave-one-out residuals are ẽ.
+        gains: The eigenvalues of A⁻¹.
+        whitened: A^½ C A^½ for each output. Unlike C, it is well scaled.
+    """
+
+    spectrum: Spectrum
+    pilot: Penalties
+    gains: Columns
+    whitened: Float[Array, "m r r"]
+
+    @classmethod
+    def of(cls, spectrum: Spectrum, samples: Samples, pilot: Penalties, penalty: Penalties) -> Self:
+        """From a second pass over the samples."""
+        pilot_gains, gains = spectrum.gains(pilot), spectrum.gains(penalty)
+        least = jnp.finfo(gains.dtype).eps
+
+        def add(total: Array, tile: Tile) -> Array:
+            features = spectrum.features(tile.x).T
+            fitted = matmul((pilot_gains * spectrum.projected).T, features)
+            leverages = matmul(pilot_gains.T, features**2)
+            errors = (tile.y.T - fitted) * tile.weights[None] / jnp.maximum(1 - leverages, least)
+            return total + jax.lax.map(lambda row: gram_of_rows(features * row[None]), errors)
+
+        width, num_outputs = gains.shape
+        zeros = jnp.zeros((num_outputs, width, width), gains.dtype)
+        middle = fold_tiles(add, zeros, samples, rows_per_tile(len(samples.x), width))
+        roots = jnp.sqrt(gains.T)
+        return cls(spectrum, pilot, gains, roots[:, :, None] * middle * roots[:, None, :])
+
+    @property
+    def coordinates(self) -> Columns:
+        """The fit's weights on the features."""
+        return self.gains * self.spectrum.projected
+
+    @property
+    def variances(self) -> Columns:
+        """The diagonal of C."""
+        return self.gains * jnp.diagonal(self.whitened, axis1=1, axis2=2).T
+
+    def root(self, output: Array) -> Square:
+        """An R with R Rᵀ = C, for one output."""
+        values, vectors = eigh(self.whitened[output])
+        return jnp.sqrt(self.gains[:, output, None]) * vectors * safe_sqrt(values)[None]
+
+    def weights_of_form(self, diagonal: Columns) -> Columns:
+        """For e ~ N(0, C), Σ diagonal · e² is a sum of χ²₁ variables with these weights."""
+        roots = safe_sqrt(diagonal * self.gains).T
+        scaled = roots[:, :, None] * self.whitened * roots[:, None, :]
+        return jnp.maximum(jax.lax.map(lambda matrix: eigh(matrix)[0], scaled), 0).T
+
+
+def reference_fit(spectrum: Spectrum, samples: Samples) -> Sandwich:
+    """A fit with far less penalty than is best, so that its bias is small beside its noise."""
+    best = cross_validated(spectrum, samples)
+    return Sandwich.of(spectrum, samples, best, best / _UNDERSMOOTHING)
+
+
+def for_all_outputs(penalty: Scalar, spectrum: Spectrum) -> Penalties:
+    """One penalty, repeated."""
+    return jnp.full(spectrum.projected.shape[1], penalty, spectrum.values.dtype)
