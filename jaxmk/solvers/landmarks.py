@@ -165,13 +165,17 @@ def cover(
 
 @compiled
 def outermost(samples: Samples) -> Float[Array, "v d"]:
-    """Likely violators: of interleaved parts of the samples, each one's farthest in a direction."""
-    dimension, dtype = samples.x.shape[1], samples.x.dtype
-    directions = np.random.default_rng(0).normal(size=(_NUM_VIOLATORS, dimension)).astype(dtype)
+    """Likely violators: of interleaved parts of the samples, each one's two ends in a direction.
+
+    On a line they include the least and the greatest sample, which saves a second survey.
+    """
+    parts, dimension, dtype = _NUM_VIOLATORS // 2, samples.x.shape[1], samples.x.dtype
+    directions = np.random.default_rng(0).normal(size=(parts, dimension)).astype(dtype)
 
     def keep_leaders(leaders: Leaders, tile: Tile) -> Leaders:
-        reaches = (tile.x.reshape(-1, _NUM_VIOLATORS, dimension) * directions[None]).sum(axis=2)
-        return _with_leaders(leaders, reaches, tile.rows)
+        reaches = (tile.x.reshape(-1, parts, dimension) * directions[None]).sum(axis=2)
+        rows = jnp.tile(tile.rows.reshape(-1, parts), (1, 2)).ravel()
+        return _with_leaders(leaders, jnp.concatenate([reaches, -reaches], axis=1), rows)
 
     start = jnp.full(_NUM_VIOLATORS, -jnp.inf, dtype), jnp.zeros(_NUM_VIOLATORS, jnp.int32)
     length = round_up(rows_per_tile(len(samples.x), dimension), _NUM_VIOLATORS)
