@@ -35,6 +35,8 @@ from .parameters import as_pytree_function as as_pytree_function
 from .parameters import count as count
 from .parameters import parameter as parameter
 from .platforms import platform as platform
+from .progress import each_step as each_step
+from .progress import reporting_to as reporting_to
 from .raising import raise_if as raise_if
 from .sizes import MAX_SAMPLES as MAX_SAMPLES
 from .sizes import limited_count as limited_count

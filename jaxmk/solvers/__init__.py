@@ -22,6 +22,8 @@ from .landmarks import cover as cover
 from .landmarks import padded_rank as padded_rank
 from .landmarks import spread_rows as spread_rows
 from .low_rank import LowRank
+from .nested import prefix_predictions as prefix_predictions
+from .nested import suffix_coordinates as suffix_coordinates
 from .normal_equations import NormalEquations as NormalEquations
 from .normal_equations import innovations as innovations
 from .normal_equations import moments_of as moments_of
@@ -30,6 +32,7 @@ from .nystrom_errors import effective_size as effective_size
 from .off_data import exact_coefficients as exact_coefficients
 from .pivoting import exponential_clocks as exponential_clocks
 from .pivoting import pivot as pivot
+from .pivoting import pivot_concrete as pivot_concrete
 from .posterior import Posterior as Posterior
 from .products import apply_kernel as apply_kernel
 from .products import map_pieces as map_pieces

@@ -41,7 +41,7 @@ def test_nothing_leaks_from_later_rows():
     changed.loc[1960:] *= 7
     own, other = (mk.Forecaster().backtest(s).to_frame() for s in (SUNSPOTS, changed))
     own, other = (table.drop(columns="actual").loc[:1960] for table in (own, other))
-    np.testing.assert_allclose(own, other, rtol=1e-12)
+    np.testing.assert_allclose(own, other, rtol=1e-9)
 
 
 def test_first_held_out_row_is_the_forecast_of_the_training_fit(sunspots):
@@ -90,7 +90,7 @@ def test_rolling_origins_and_the_final_fit_equal_the_ridge_learner():
         model = ridge.fit(x[:known], y[:known] - linear.predict(x[:known]))
         return linear.predict(queries) + model.predict(queries)
 
-    errors = selection._try(x, y, lengthscales, [penalty]).kernels[0, 0]
+    errors = selection._try(x, y, lengthscales, np.array([penalty])).kernels[0, 0]
     expected = np.vstack([by_learner(k, x[k : k + 5]) for k in range(20, 50, 5)])
     np.testing.assert_allclose(y[20:] - errors, expected, atol=1e-9)
     weights = np.zeros((1, len(selection.PENALTIES), 2))

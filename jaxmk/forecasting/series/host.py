@@ -1,33 +1,20 @@
-"""The forecaster's dense algebra, on the host.
+"""Small array work on the host that the forecaster's models share."""
 
-Its sizes change with every series and every kernel, so compiling would take longer than running.
-"""
-
-import os
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from contextlib import AbstractContextManager
+from functools import cache
 
 import numpy as np
 from jaxtyping import Float, Int
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 Matrix = Float[np.ndarray, "n m"]
-Result = TypeVar("Result")
 
-_MOST_THREADS = 8
-_TILE_VALUES = 2**17
+_thread_pools = cache(ThreadpoolController)
 
 
-def one_blas_thread() -> Any:
+def one_blas_thread() -> AbstractContextManager[object]:
     """A scope without BLAS threads: NumPy and SciPy each have a pool, and the two fight."""
-    return threadpool_limits(1, "blas")
-
-
-def in_threads(function: Callable[..., Result], *arguments: Iterable[Any]) -> list[Result]:
-    """`map` over the cores, for use within `one_blas_thread`."""
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
-        return list(pool.map(function, *arguments))
+    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 def evenly(count: int, most: int) -> Int[np.ndarray, " k"]:
@@ -37,24 +24,6 @@ def evenly(count: int, most: int) -> Int[np.ndarray, " k"]:
     # One at random from each stratum: a fixed stride could lock on to the series' period.
     edges = np.linspace(0, count, most + 1).astype(np.int64)
     return np.random.default_rng(0).integers(edges[:-1], edges[1:])
-
-
-def gaussian_tiles(x: Matrix, z: Matrix, lengthscale: np.ndarray) -> Iterator[tuple[slice, Matrix]]:
-    """Blocks of rows of `kernels.Gaussian(lengthscale).gram(x, z)`, for standardised points."""
-    z = z / lengthscale
-    right = np.vstack([z.T, np.ones(len(z)), -0.5 * (z**2).sum(axis=1)])
-    length = max(_TILE_VALUES // len(z), 256)
-    for start in range(0, len(x), length):
-        rows = slice(start, start + length)
-        tile = x[rows] / lengthscale
-        exponent = np.column_stack([tile, -0.5 * (tile**2).sum(axis=1), np.ones(len(tile))]) @ right
-        # The floor keeps subnormal numbers, which are far slower, out of later products.
-        yield rows, np.exp(np.clip(exponent, -60, 0, out=exponent), out=exponent)
-
-
-def gaussian_gram(x: Matrix, z: Matrix, lengthscale: np.ndarray) -> Matrix:
-    """All of `gaussian_tiles` at once."""
-    return np.vstack([tile for _, tile in gaussian_tiles(x, z, lengthscale)])
 
 
 def least_squares(x: Matrix, y: Matrix) -> Matrix:

@@ -1,8 +1,7 @@
 """Weighing kernels, penalties and lags by their errors from rolling origins.
 
 Leave-one-out errors reward interpolation, and so pick kernels that fail as soon as a series
-drifts. Here each candidate predicts the stretch after an origin from the windows before it. One
-Cholesky factor serves all origins, because its leading block is the factor of the earlier windows.
+drifts. Here each candidate predicts the stretch after an origin from the windows before it.
 """
 
 from dataclasses import field
@@ -11,11 +10,12 @@ from typing import NamedTuple
 
 import equinox as eqx
 import numpy as np
-import scipy.linalg
 from jaxtyping import Float
 
+from ..._core import each_step
 from .history import History, windows
-from .host import Matrix, apply_linear, evenly, gaussian_gram, in_threads, least_squares
+from .host import Matrix, apply_linear, evenly, least_squares
+from .ridge import fits_to_prefixes
 
 SPARE_WINDOWS = 6  # beyond the number of linear coefficients
 PENALTIES = 10.0 ** np.array([-8, -6, -4.5, -3, -2, -1, 0, 1])
@@ -69,28 +69,13 @@ def _try(x: Matrix, y: Matrix, lengthscales: Matrix, penalties: np.ndarray) -> T
     fits = (least_squares(x[:start], y[:start]) for start in origins[:-1])
     residuals = np.hstack([y - apply_linear(fit, x) for fit in fits])
     linear = np.vstack([residuals[start:stop, own] for start, stop, own in folds])
-    known = origins[-2]
-
-    def errors_of(lengthscale: np.ndarray) -> np.ndarray:
-        gram = gaussian_gram(x, x[:known], lengthscale)
-        system, errors = np.empty((known, known)), []
-        for penalty in penalties:
-            system[...] = gram[:known]
-            system.flat[:: known + 1] += penalty
-            factor = np.linalg.cholesky(system.T)  # unlike SciPy's, it lets other threads run
-            white = _solve(factor, residuals[:known], "N")
-            for start, _, own in folds:
-                white[start:, own] = 0
-            coefficients = _solve(factor, white, "T")
-            fitted = [gram[start:stop] @ coefficients[:, own] for start, stop, own in folds]
-            errors.append(linear - np.vstack(fitted))
-        return np.array(errors)
-
-    return Trial(linear, np.array(in_threads(errors_of, lengthscales)))
-
-
-def _solve(factor: Matrix, right: Matrix, transpose: str) -> Matrix:
-    return scipy.linalg.solve_triangular(factor, right, transpose, lower=True, check_finite=False)
+    sizes, errors = np.repeat(origins[:-1], columns), []
+    for lengthscale in each_step(f"Trying kernels on {x.shape[1]} input(s)", lengthscales):
+        fitted = fits_to_prefixes(lengthscale, x, residuals, sizes, penalties)
+        errors.append(
+            linear - np.hstack([fitted[:, start:stop, own] for start, stop, own in folds])
+        )
+    return Trial(linear, np.array(errors))
 
 
 def _weigh(errors: Float[np.ndarray, "candidates k"]) -> Float[np.ndarray, " candidates"]:

@@ -61,7 +61,7 @@ KINDS: dict[str, Kind] = {
         "series.predictor.Predictor", "linear", "corrections", "low", "high", "margin"
     ),
     "correction": _series(
-        "series.predictor.Correction", "centers", "coefficients", **positive("lengthscale")
+        "series.ridge.Correction", "centers", "coefficients", **positive("lengthscale")
     ),
     "past errors": _series("series.spread.Record", "latest", "predictions", "errors"),
     "spread": _series(

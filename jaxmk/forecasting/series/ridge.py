@@ -1,0 +1,115 @@
+"""The forecaster's calls to the solvers: in float64, on arrays padded to a few shapes.
+
+Sizes change with every series, and each new shape would be compiled. Further inputs of 0 change
+no Gaussian kernel, and further centres with coefficients of 0 change no function.
+"""
+
+from collections.abc import Sequence
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from ..._core import compiled
+from ...kernels import Gaussian
+from ...solvers import (
+    NormalEquations,
+    Samples,
+    apply_kernel,
+    map_pieces,
+    padded,
+    padded_size,
+    pivot_concrete,
+    prefix_predictions,
+    rows_between,
+    zero_padded,
+)
+from .host import Matrix, evenly
+
+MOST_LANDMARKS = 1024
+_LANDMARK_POOL = 1536
+_PIECE = 1024  # rows in each call
+
+
+class Correction(eqx.Module):
+    """A weighted sum of Gaussian kernels around landmarks."""
+
+    lengthscale: Float[np.ndarray, " inputs"]
+    centers: Float[np.ndarray, "r inputs"]
+    coefficients: Float[np.ndarray, "r d"]
+
+    @jax.enable_x64(True)
+    def __call__(self, x: Float[np.ndarray, "q inputs"]) -> Float[np.ndarray, "q d"]:
+        kernel, x, centers = _widened(self.lengthscale, x, self.centers)
+        width = padded_size(len(centers), least=128)
+        terms = kernel, zero_padded(centers, width), zero_padded(self.coefficients, width)
+        return np.asarray(map_pieces(_evaluate, terms, x, MOST_LANDMARKS))
+
+
+@compiled
+def _evaluate(terms: tuple[Gaussian, Array, Array], points: Array) -> Array:
+    kernel, centers, coefficients = terms
+    return apply_kernel(kernel, points, centers, coefficients)
+
+
+def _widened(lengthscale: np.ndarray, x: Matrix, z: Matrix) -> tuple[Gaussian, Matrix, Matrix]:
+    """The kernel and two sets of points, with inputs of 0 up to one of a few dimensions."""
+    extra = (0, padded_size(len(lengthscale), 4, 1 + (len(lengthscale) > 16)) - len(lengthscale))
+    kernel = Gaussian(np.pad(lengthscale, extra, constant_values=1))
+    return kernel, np.pad(x, ((0, 0), extra)), np.pad(z, ((0, 0), extra))
+
+
+@jax.enable_x64(True)
+def fits_to_prefixes(
+    lengthscale: np.ndarray, x: Matrix, y: Matrix, sizes: Int[np.ndarray, " m"], penalties: Matrix
+) -> Float[np.ndarray, "penalties n m"]:
+    """`solvers.prefix_predictions` with a Gaussian kernel."""
+    known = int(sizes.max())
+    known = padded_size(known, least=64, steps_per_doubling=1 if known <= 256 else 4)
+    kernel, points, _ = _widened(lengthscale, x, x[:0])
+    points = zero_padded(points, max(len(x), known + known // 4))
+    found = prefix_predictions(kernel, points, zero_padded(y[:known], known), sizes, penalties)
+    return np.asarray(found)[:, : len(x)]
+
+
+@jax.enable_x64(True)
+def fit_correction(
+    lengthscale: np.ndarray,
+    x: Matrix,
+    y: Matrix,
+    shares: Sequence[tuple[float, np.ndarray | float]],
+    tolerance: float,
+    max_rank: int,
+) -> Correction:
+    """Σ share · (ridge with that penalty) over the pairs (penalty, share), on shared landmarks."""
+    kernel, x, pool = _widened(lengthscale, x, x[evenly(len(x), _LANDMARK_POOL)])
+    pool = np.resize(pool, (min(padded_size(len(pool), 256), _LANDMARK_POOL), pool.shape[1]))
+    basis = pivot_concrete(kernel, pool, MOST_LANDMARKS, tolerance, min(max_rank, MOST_LANDMARKS))
+    rank = int(basis.rank)
+    basis = basis.resized(padded_size(rank, least=256 if len(x) <= 4 * _PIECE else 64))
+    moments = np.zeros((basis.width, basis.width + y.shape[1]))
+    system = NormalEquations(basis, moments[:, basis.width :], moments, moments)
+    for start in range(0, len(x), _PIECE):
+        piece = rows_between(Samples(x, y, None, len(x)), start, start + _PIECE)
+        system = _with_samples(system, kernel, padded(piece, _PIECE))
+    coefficients = sum(
+        np.asarray(_coefficients(system, np.float64(penalty))) * share for penalty, share in shares
+    )
+    centers = np.asarray(basis.centers)[:rank, : len(lengthscale)]
+    return Correction(lengthscale, centers, np.asarray(coefficients)[:rank])
+
+
+_with_samples = compiled(NormalEquations.with_samples)
+
+
+@compiled
+def _coefficients(system: NormalEquations, penalty: Array) -> Array:
+    return system.space.coefficients(system.solved(penalty).coordinates)
+
+
+def leading_components(lengthscale: np.ndarray, pool: Matrix, number: int) -> Correction:
+    """The Nyström features of a Gaussian kernel that have the most variance on a small pool."""
+    values, vectors = np.linalg.eigh(Correction(lengthscale, pool, np.eye(len(pool)))(pool))
+    values, vectors = values[-number:], vectors[:, -number:]
+    return Correction(lengthscale, pool, vectors / np.sqrt(np.maximum(values, 1e-6)))
