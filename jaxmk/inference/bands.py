@@ -119,6 +119,10 @@ def reference_hypotheses(
     penalties = for_all_outputs(model.penalty, spectrum)
     return (
         assume("the kernel can follow the target, so the reference fit has negligible bias"),
+        assume(
+            "successive residuals are uncorrelated (if not, add lags or shorten the lengthscale)",
+            unless=reference.has_correlated_errors(samples),
+        ),
         *noise_hypotheses(samples.y, None),
         *data_hypotheses(model, samples, partial(spectrum.fit, penalties), spectrum.basis),
         check("the covariance is finite", jnp.isfinite(reference.whitened)),

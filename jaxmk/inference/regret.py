@@ -198,9 +198,10 @@ def risk_in_basis(
         total = jnp.min(regrets[1:] + confidence, axis=0)
     # Landmarks within their tolerance can still miss this much of a g with a huge norm.
     omitted = jnp.where(jnp.isinf(norm) | has_missed, 0, norm**2 * basis.error)
-    has_finite_rank = (feature_dimension(kernel, x.shape[1]) is not None) | (
-        basis.peaks[1] <= 16 * precision
-    )
+    dimension = feature_dimension(kernel, x.shape[1])
+    has_finite_rank = basis.peaks[1] <= 16 * precision
+    if dimension is not None:
+        has_finite_rank |= basis.rank >= min(dimension, basis.width + 1)
     hypotheses += [
         *noise_hypotheses(y, ends),
         check(

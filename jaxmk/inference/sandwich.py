@@ -9,9 +9,9 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
-from .._core import Scalar, Square, eigh, gram_of_rows, matmul, safe_sqrt
+from .._core import Scalar, Square, eigh, gram_of_rows, matmul, row_sums, safe_sqrt
 from ..kernels import Kernel
 from ..solvers import Basis, NormalEquations, Samples, Tile, fold_tiles, rows_per_tile
 
@@ -20,6 +20,7 @@ Columns = Float[Array, "r m"]
 
 _CANDIDATES = np.logspace(-3, 2, 11)  # in units of the mean K(x, x)
 _UNDERSMOOTHING = 30
+_HARMFUL_CORRELATION, _CERTAIN_SCORE, _LEAST_NOISE = 0.2, 5, 1e-3
 
 
 class Spectrum(NamedTuple):
@@ -83,12 +84,14 @@ class Sandwich(NamedTuple):
         pilot: The penalties of the fit whose leave-one-out residuals are ẽ.
         gains: The eigenvalues of A⁻¹.
         whitened: A^½ C A^½ for each output. Unlike C, it is well scaled.
+        serial: Σẽ_t², Σẽ_t ẽ_t+1 and Σ(ẽ_t ẽ_t+1)², without the few pairs that span two tiles.
     """
 
     spectrum: Spectrum
     pilot: Penalties
     gains: Columns
     whitened: Float[Array, "m r r"]
+    serial: Float[Array, "3 m"]
 
     @classmethod
     def of(cls, spectrum: Spectrum, samples: Samples, pilot: Penalties, penalty: Penalties) -> Self:
@@ -96,18 +99,33 @@ class Sandwich(NamedTuple):
         pilot_gains, gains = spectrum.gains(pilot), spectrum.gains(penalty)
         least = jnp.finfo(gains.dtype).eps
 
-        def add(total: Array, tile: Tile) -> Array:
+        def add(totals: tuple[Array, Array], tile: Tile) -> tuple[Array, Array]:
             features = spectrum.features(tile.x).T
             fitted = matmul((pilot_gains * spectrum.projected).T, features)
             leverages = matmul(pilot_gains.T, features**2)
             errors = (tile.y.T - fitted) * tile.weights[None] / jnp.maximum(1 - leverages, least)
-            return total + jax.lax.map(lambda row: gram_of_rows(features * row[None]), errors)
+            middle = jax.lax.map(lambda row: gram_of_rows(features * row[None]), errors)
+            pairs = errors[:, 1:] * errors[:, :-1]
+            serial = jnp.stack([row_sums(each) for each in (errors**2, pairs, pairs**2)])
+            return totals[0] + middle, totals[1] + serial
 
         width, num_outputs = gains.shape
-        zeros = jnp.zeros((num_outputs, width, width), gains.dtype)
-        middle = fold_tiles(add, zeros, samples, rows_per_tile(len(samples.x), width))
+        zeros = (
+            jnp.zeros((num_outputs, width, width), gains.dtype),
+            jnp.zeros((3, num_outputs), gains.dtype),
+        )
+        middle, serial = fold_tiles(add, zeros, samples, rows_per_tile(len(samples.x), width))
         roots = jnp.sqrt(gains.T)
-        return cls(spectrum, pilot, gains, roots[:, :, None] * middle * roots[:, None, :])
+        return cls(spectrum, pilot, gains, roots[:, :, None] * middle * roots[:, None, :], serial)
+
+    def has_correlated_errors(self, samples: Samples) -> Bool[Array, " m"]:
+        """Whether successive residuals agree by more than chance, and by enough to matter."""
+        squares, products, variation = self.serial
+        size = jnp.asarray(samples.size, squares.dtype)
+        # Without noise, the residuals are a tiny bias, which is smooth.
+        is_noisy = squares > size * (_LEAST_NOISE * jnp.ptp(samples.y, axis=0)) ** 2
+        is_certain = products > _CERTAIN_SCORE * jnp.sqrt(variation)
+        return is_noisy & is_certain & (products > _HARMFUL_CORRELATION * squares)
 
     @property
     def coordinates(self) -> Columns:

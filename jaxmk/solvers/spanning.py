@@ -1,11 +1,15 @@
 """Features for a computation that needs them, whichever solver made the fit."""
 
 import math
+import operator
 from collections.abc import Callable
 from typing import TypeAlias
 
+import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax.custom_batching import sequential_vmap
 from jax.typing import ArrayLike
 
 from .._core import Tree, first_success, fits_in_memory, is_traced, results_are_traced
@@ -80,4 +84,11 @@ def _cascade(
         missed = basis.misses(tolerance)
         return compute(basis, skipped_if(missed, samples)), missed
 
-    return first_success([*(each for each in _TRACED_WIDTHS if 8 * each <= size), last], attempt)
+    def frugally(width: int) -> tuple[Tree, ArrayLike]:
+        if width <= _TRACED_WIDTHS[0]:
+            return attempt(width)
+        # XLA reserves memory for a branch that never runs, so a batch takes wide ones in turns.
+        wide = eqx.filter_closure_convert(lambda: jax.tree.map(jnp.asarray, attempt(width)))
+        return sequential_vmap(operator.call)(wide)
+
+    return first_success([*(each for each in _TRACED_WIDTHS if 3 * each <= size), last], frugally)
