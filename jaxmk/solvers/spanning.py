@@ -1,7 +1,6 @@
 """Features for a computation that needs them, whichever solver made the fit."""
 
 import math
-import operator
 from collections.abc import Callable
 from typing import TypeAlias
 
@@ -89,6 +88,7 @@ def _cascade(
             return attempt(width)
         # XLA reserves memory for a branch that never runs, so a batch takes wide ones in turns.
         wide = eqx.filter_closure_convert(lambda: jax.tree.map(jnp.asarray, attempt(width)))
-        return sequential_vmap(operator.call)(wide)
+        arrays, program = eqx.partition(wide, eqx.is_array)
+        return sequential_vmap(lambda arrays: eqx.combine(arrays, program)())(arrays)
 
     return first_success([*(each for each in _TRACED_WIDTHS if 3 * each <= size), last], frugally)

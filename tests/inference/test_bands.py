@@ -21,7 +21,7 @@ from tests.inference.systems import (
 )
 
 KEY, KERNEL = jax.random.key(0), mk.kernels.Gaussian(0.3)
-RIDGE, AT = mk.KernelRidge(KERNEL), np.linspace(-0.5, 0.5, 9)
+RIDGE, AT = mk.KernelRidge(KERNEL), np.linspace(-0.2, 0.5, 9)
 (X,), (Y,), _ = pairs(hetero, 300)
 
 

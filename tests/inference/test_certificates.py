@@ -47,7 +47,7 @@ def test_the_value_is_that_of_a_plain_loop(solver, seed, penalty):
     assert 100 * found == pytest.approx(beta_by_loop(x, y, penalty, -1, 1), rel=1e-6)
 
 
-def test_a_traced_batch_of_default_fits_with_two_outputs_stays_small():
+def test_a_traced_batch_of_exact_fits_with_two_outputs():
     x, y, _ = pairs(hetero, 150, 8)
     x[1] *= 30  # too spread out for a few landmarks
 
