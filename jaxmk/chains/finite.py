@@ -1,5 +1,6 @@
 """Chains on finitely many states, for which everything can be computed exactly."""
 
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -7,12 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
-from scipy import sparse
+from jaxtyping import Array, Bool, Float, Inexact, Int, PRNGKeyArray
 
 from .._core import (
     Data,
     as_float,
+    count,
     is_traced,
     limited_count,
     matmul,
@@ -23,11 +24,15 @@ from .._core import (
     require_memory,
     sample_count,
 )
-from . import graphs, mixing, spectra, structure
+from . import eigenvalues, first_steps, graphs, mixing, naming, spectra
+from .analysis import Analysis, OnHost, analyse
 from .base import AbstractChain, GeometricRate, Scalar, is_stationary
-from .draws import draw, open_uniform
-from .states import as_laws, as_states, as_transition_matrix, locate
+from .draws import draw, open_uniform, row_search
+from .labels import Labels
+from .sparse_matrix import MOST_STATES_MADE_DENSE, SparseMatrix, row_moments
+from .states import as_laws, as_transition_matrix, locate
 
+_MOST_MODES = 100
 _LONGEST_HORIZON = 10**6
 _LONGEST_STRIDE = 2**64
 _SEVERAL_LAWS = (
@@ -43,9 +48,12 @@ class FiniteChain(AbstractChain):
     like a periodic one, stays far from π: its rate is 1 and its mixing time is infinite.
 
     Args:
-        transition_matrix: Shape (N, N); row i is the law of the state after state i. Rows must sum
-            to 1 within 1e-4, and are then scaled to do so exactly.
-        states: The distinct values that paths take, of shape (N,) or (N, d). By default 0..N-1.
+        transition_matrix: Shape (N, N), dense or one of SciPy's sparse matrices; row i is the law
+            of the state after state i. Rows must sum to 1 within 1e-4, and are then scaled to do so
+            exactly. Past 1,000 sparse states, what needs powers of the matrix is refused.
+        states: The distinct values that paths take, of shape (N,) or (N, d). By default 0..N-1,
+            or the labels if these are numbers.
+        labels: A name for each state, which is accepted wherever the state's value is.
         is_estimate: Marks a matrix that only approximates the chain of interest.
 
     Examples:
@@ -56,16 +64,22 @@ class FiniteChain(AbstractChain):
         3.0
     """
 
-    transition_matrix: Float[Data, "N N"]
+    transition_matrix: Float[Data, "N N"] | SparseMatrix
     states: Data
+    labels: Labels | None = eqx.field(static=True)
     _is_estimate: bool = eqx.field(static=True)
 
     def __init__(
-        self, transition_matrix: Any, states: Any = None, *, is_estimate: bool = False
+        self,
+        transition_matrix: Any,
+        states: Any = None,
+        *,
+        is_estimate: bool = False,
+        labels: Iterable[Hashable] | None = None,
     ) -> None:
         self.transition_matrix = as_transition_matrix(transition_matrix)
-        size = len(self.transition_matrix)
-        self.states = as_states(np.arange(size) if states is None else states, size)
+        size = self.transition_matrix.shape[0]
+        self.states, self.labels = naming.states_and_labels(states, labels, size)
         self._is_estimate = bool(is_estimate)
 
     @property
@@ -87,40 +101,82 @@ class FiniteChain(AbstractChain):
         return values.min(), values.max()
 
     @property
+    def _is_sparse(self) -> bool:
+        return isinstance(self.transition_matrix, SparseMatrix)
+
+    @property
+    def _is_never_dense(self) -> bool:
+        return self._is_sparse and self.num_states > MOST_STATES_MADE_DENSE
+
+    @property
+    def _dtype(self) -> np.dtype:
+        return jax.dtypes.canonicalize_dtype(self.transition_matrix.dtype)
+
+    @property
     def _matrix(self) -> Float[Array, "N N"]:
-        return jnp.asarray(self.transition_matrix)
+        matrix = self.transition_matrix
+        return matrix.dense() if isinstance(matrix, SparseMatrix) else jnp.asarray(matrix)
 
     @property
     def _values(self) -> Array:
-        return jnp.asarray(self.states, self._matrix.dtype)
+        return jnp.asarray(self.states, self._dtype)
+
+    def _analysis(self, *arguments: object) -> Analysis:
+        return analyse(self.transition_matrix, *arguments)
+
+    def _on_host(self, method: str) -> OnHost:
+        if is_traced(self.transition_matrix):
+            raise ValueError(
+                f"{method} needs a concrete matrix: call it outside jit, vmap and grad."
+            )
+        return OnHost(self.transition_matrix)
 
     def _long_run(self) -> tuple[Array, Array, Array]:
         return self._matrix, self.stationary_distribution(throw=False), self.is_ergodic()
 
-    def index_of(self, state: ArrayLike) -> Int[Data, ""]:
-        """The row of one state's value. A traced value is matched to the nearest state."""
-        value = as_float(state, "The state")
+    def _after(self, measure: mixing.Measure, n: ArrayLike, *arguments: Data) -> Array:
+        matrix, law = self._matrix, self.stationary_distribution(throw=False)
+        return mixing.after_steps(measure, matrix, law, n, *arguments)
+
+    def index_of(self, state: ArrayLike | Hashable) -> Int[Data, ""]:
+        """The row of one state's label or value. A traced value is matched to the nearest state."""
+        value = self._as_state(state)
         if value.shape != self.states.shape[1:]:
             raise ValueError(
                 f"A state of this chain has shape {self.states.shape[1:]}, not {value.shape}."
             )
         return self._locate(value[None])[0]
 
+    def _as_state(self, value: Any) -> Data:
+        return as_float(naming.value_of(self.states, self.labels, value), "The state")
+
     def _locate(self, x: ArrayLike) -> Data:
         return locate(self.states, x, exact=True)
 
     def step(self, x: Array, u: Array) -> Array:
-        row = self._matrix[self.index_of(x)]
-        return jnp.asarray(self.states)[draw(row, jnp.asarray(u, row.dtype))]
+        matrix, index, u = self.transition_matrix, self.index_of(x), jnp.asarray(u, self._dtype)
+        if isinstance(matrix, SparseMatrix):
+            return jnp.asarray(self.states)[row_search(matrix)(jnp.asarray(index), u)]
+        return jnp.asarray(self.states)[draw(self._matrix[index], u)]
+
+    def _moments(self) -> tuple[Array, Array, Array]:
+        moments = row_moments if self._is_sparse else _row_moments
+        return moments(self.transition_matrix, self._values.reshape(self.num_states, -1))
+
+    def _at(self, table: Array, x: Any) -> Array:
+        values = naming.values_of_text(self.states, self.labels, x)
+        return table[self._locate(values)].reshape(np.shape(values))
 
     def conditional_mean(self, x: ArrayLike) -> Array:
-        return matmul(self._matrix, self._values)[self._locate(x)].reshape(np.shape(x))
+        if self._is_sparse:
+            return self._at(self._moments()[0], x)
+        return self._at(matmul(self._matrix, self._values), x)
 
     def conditional_variance(self, x: ArrayLike) -> Array:
-        return _variances(self._matrix, self._values)[self._locate(x)].reshape(np.shape(x))
+        return self._at(self._moments()[1], x)
 
     def noise_scale(self) -> Scalar:
-        return _half_range(self._matrix, self._values)
+        return max_or_nan(self._moments()[2]) / 2
 
     def stationary_quadrature(self, num_points: int = 64) -> tuple[Array, Array]:
         return self._values, self.stationary_distribution()
@@ -132,10 +188,9 @@ class FiniteChain(AbstractChain):
 
     def stationary_distribution(self, throw: bool = True) -> Float[Array, " N"]:
         """The stationary law. Several are an error, unless `throw=False` asks for the first."""
-        law = structure.first_law(self._matrix)
-        if not throw:
-            return law
-        several = structure.num_closed_classes(self._matrix) > 1
+        analysis = self._analysis()
+        law = jnp.asarray(analysis.first_law(), self._dtype)
+        several = throw and analysis.num_closed_classes() > 1
         if is_traced(several):
             return eqx.error_if(law, several, _SEVERAL_LAWS)
         if several:
@@ -144,28 +199,86 @@ class FiniteChain(AbstractChain):
 
     def stationary_distributions(self) -> Float[Array, "classes N"]:
         """The stationary law of each closed class; all others are mixtures of them. Eager."""
-        roots = np.flatnonzero(structure.closed_class_roots(self._matrix))
-        return jnp.stack([structure.class_law(self._matrix, root) for root in roots])
+        analysis = self._on_host("stationary_distributions")
+        number = analysis.num_closed_classes()
+        remedy = "communicating_classes() gives the classes, which can be taken one at a time."
+        require_memory(24 * number * self.num_states, f"Listing {number:,} laws", remedy)
+        laws = [analysis.law_on(rows) for rows in graphs.members(*analysis.classes)]
+        return jnp.asarray(np.stack(laws), self._dtype)
 
     def communicating_classes(self) -> list[np.ndarray]:
         """The row indices in each set of states that lead to each other. Eager."""
-        return graphs.communicating_classes(sparse.csr_array(np.asarray(self.transition_matrix)))
+        return graphs.members(self._on_host("communicating_classes").classes[0])
 
     def is_irreducible(self) -> Bool[Array, ""]:
         """Whether every state leads to every other."""
-        return structure.reachable(self._matrix).all()
+        return jnp.asarray(self._analysis().is_irreducible())
 
     def is_ergodic(self) -> Bool[Array, ""]:
         """Whether the law converges to the same limit from every start. States may be transient."""
-        return structure.is_ergodic(self._matrix)
+        analysis = self._analysis()
+        return jnp.asarray((analysis.num_closed_classes() == 1) & (analysis.period() == 1))
 
     def is_reversible(self) -> Bool[Array, ""]:
         """Whether π_i P_ij = π_j P_ji, up to rounding, for every stationary law π."""
-        return structure.is_reversible(self._matrix)
+        return jnp.asarray(self._analysis().is_reversible())
 
     def period(self) -> Int[Array, ""]:
         """The period; with several closed classes, the least common multiple of theirs."""
-        return structure.period(self._matrix)
+        return jnp.asarray(self._analysis().period(), jnp.int32)
+
+    def eigenvalues(self, num_modes: int = 3) -> Inexact[np.ndarray, " num_modes"]:
+        """The eigenvalues of largest modulus after the constant's 1, at most N − 1. Eager.
+
+        They may be complex, and are in float64 in any case, as those that matter are close to 1.
+        Mode λ relaxes in −1 / ln|λ| steps.
+        """
+        number = min(count(num_modes, "num_modes"), self.num_states - 1)
+        if self._is_never_dense:
+            limited_count(number, "num_modes of a large sparse chain", _MOST_MODES)
+        return eigenvalues.slowest(self._on_host("eigenvalues").graph, number + 1)[1:]
+
+    def committor(self, source: Any, target: Any) -> Float[Array, " N"]:
+        """From each state, the probability of reaching the target before the source.
+
+        A set is a list of states or labels, one of them alone, or a boolean for each state. The
+        result is 1 on the target, and 0 on the source and wherever neither is ever reached.
+
+        Examples:
+            >>> ruin = mk.FiniteChain([[1, 0, 0], [0.2, 0.2, 0.6], [0, 0, 1]])
+            >>> ruin.committor([0], [2]).round(6).tolist()
+            [0.0, 0.75, 1.0]
+        """
+        sets = self._set(source, "source"), self._set(target, "target")
+        return first_steps.committor(self._analysis(sets), *sets, self._dtype)
+
+    def passage_time(self, target: Any) -> Float[Array, " N"]:
+        """From each state, the mean number of steps until it is in a set, given as for `committor`.
+
+        That is 0 on the set, and inf wherever there is a chance of never reaching it.
+        """
+        goal = self._set(target, "target")
+        return first_steps.passage_time(self._analysis(goal), goal, self._dtype)
+
+    def value(
+        self,
+        reward: ArrayLike | Mapping[Any, float] | Callable[[Array], Array],
+        discount: ArrayLike,
+    ) -> Float[Array, " N"]:
+        """From each state, E Σ_{t≥0} discountᵗ reward(X_t), for a discount in [0, 1).
+
+        The reward is a number for each state, a function of all the states' values at once, or a
+        dictionary by state or label, in which those left out have 0.
+        """
+        factor = parameter(discount, "discount", at_least=0, below=1)
+        rewards = self._per_state(reward(self._values) if callable(reward) else reward, "reward")
+        return first_steps.value(self._analysis(rewards, factor), rewards, factor, self._dtype)
+
+    def _set(self, members: Any, name: str) -> Bool[Data, " N"]:
+        return naming.as_mask(self.states, self.labels, self._locate, members, name)
+
+    def _per_state(self, numbers: Any, name: str) -> Float[Data, " N"]:
+        return naming.per_state(self.states, self.labels, self._locate, numbers, name)
 
     def distribution(
         self, n: ArrayLike, start: ArrayLike | None = None, *, start_distribution: Any = None
@@ -173,46 +286,47 @@ class FiniteChain(AbstractChain):
         """The law after n steps from a state's value, a probability vector or "stationary"."""
         law = self._start_law(start, start_distribution)
         if isinstance(n, int) and n == 0:
-            return law
-        return mixing.after_steps(mixing.law_from, self._matrix, n, law)
+            return jnp.asarray(law)
+        if self._is_never_dense:
+            if is_traced(law, n):
+                raise ValueError("A large sparse chain needs a concrete start and number of steps.")
+            graph = self._on_host("distribution").graph
+            return jnp.asarray(mixing.sparse_laws(graph, np.asarray(law), n), self._dtype)
+        return self._after(mixing.law_from, n, law)
 
-    def _start_law(self, start: Any, start_distribution: Any) -> Float[Array, " N"]:
+    def _start_law(self, start: Any, start_distribution: Any) -> Float[Data, " N"]:
         if (start is None) == (start_distribution is None):
             raise ValueError("Give either start or start_distribution, and not both.")
-        dtype = self._matrix.dtype
         if start is not None:
-            return jax.nn.one_hot(self.index_of(start), self.num_states, dtype=dtype)
+            index = self.index_of(start)
+            return (np.arange(self.num_states, dtype=np.int32) == index).astype(self._dtype)
         if is_stationary(start_distribution):
             return self.stationary_distribution()
-        if np.shape(as_float(start_distribution, "start_distribution")) != (self.num_states,):
-            raise ValueError(
-                f"start_distribution needs one probability for each of the {self.num_states} "
-                f"states, but has shape {np.shape(start_distribution)}."
-            )
-        return jnp.asarray(as_laws(start_distribution, "start_distribution", dtype))
+        shares = self._per_state(start_distribution, "start_distribution")
+        return as_laws(shares, "start_distribution", self._dtype)
 
     def tv_distance(
         self, n: ArrayLike, start: ArrayLike | None = None, *, start_distribution: Any = None
     ) -> Array:
         if start is None and start_distribution is None:
-            return mixing.after_steps(mixing.worst_distance, self._matrix, n)
+            return self._after(mixing.worst_distance, n)
         if start is None and is_stationary(start_distribution):
-            return jnp.zeros(np.shape(n), self._matrix.dtype)
+            return jnp.zeros(np.shape(n), self._dtype)
         law = self._start_law(start, start_distribution)
-        return mixing.after_steps(mixing.distance_from, self._matrix, n, law)
+        return self._after(mixing.distance_from, n, law)
 
     def dobrushin(self, n: ArrayLike = 1) -> Array:
-        return mixing.after_steps(mixing.dobrushin, self._matrix, n)
+        return self._after(mixing.dobrushin, n)
 
     def doeblin_mass(self, n: ArrayLike = 1) -> Array:
-        return mixing.after_steps(mixing.doeblin_mass, self._matrix, n)
+        return self._after(mixing.doeblin_mass, n)
 
     def beta_mixing(self, n: ArrayLike) -> Array:
-        return mixing.after_steps(mixing.beta_mixing, self._matrix, n)
+        return self._after(mixing.beta_mixing, n)
 
     def alpha_mixing(self, n: ArrayLike) -> Array:
         """The largest |P(X_0 ∈ A, X_n ∈ B) - π(A) π(B)|, for a stationary start and N ≤ 20."""
-        return mixing.after_steps(mixing.alpha_mixing, self._matrix, n)
+        return self._after(mixing.alpha_mixing, n)
 
     def mixing_time(self, tolerance: ArrayLike = 0.25, coefficient: str = "tv") -> Scalar:
         """The least n at which a coefficient is at most `tolerance`, as a float that may be inf.
@@ -225,7 +339,7 @@ class FiniteChain(AbstractChain):
                 f"{coefficient!r}."
             )
         # Below this, rounding errors could keep a chain that has mixed from ever seeming to.
-        least = 100 * float(jnp.finfo(self._matrix.dtype).eps)
+        least = 100 * float(jnp.finfo(self._dtype).eps)
         limit = jnp.asarray(parameter(tolerance, "tolerance", at_least=least))
         return mixing.mixing_time(*self._long_run(), mixing.MIXING_COEFFICIENTS[coefficient], limit)
 
@@ -246,6 +360,9 @@ class FiniteChain(AbstractChain):
         return _wasserstein_contraction(self._matrix, self._values)
 
     def spectral_gap(self) -> Scalar:
+        if self._is_never_dense:
+            gap = eigenvalues.spectral_gap(self._on_host("spectral_gap").graph)
+            return jnp.asarray(gap, self._dtype)
         return spectra.spectral_gap(self._matrix, self.stationary_distribution(throw=False))
 
     def absolute_spectral_gap(self) -> Scalar:
@@ -257,34 +374,29 @@ class FiniteChain(AbstractChain):
     def skeleton(self, stride: int) -> "FiniteChain":
         """The chain of every `stride`-th state."""
         matrix = mixing.power(self._matrix, limited_count(stride, "stride", _LONGEST_STRIDE))
-        return FiniteChain(matrix, self.states, is_estimate=self.is_estimate)
+        return FiniteChain(matrix, self.states, is_estimate=self.is_estimate, labels=self.labels)
 
     def pair_chain(self) -> "FiniteChain":
         """The chain of next-state samples (X_t, X_t+1). The pair of rows (i, j) is row i N + j."""
         size, xp = self.num_states, namespace(self)
+        dense = xp.asarray(self._matrix) if self._is_sparse else self.transition_matrix
         require_memory(25 * size**4, f"The chain of {size**2:,} pairs", "Use fewer states.")
         first, second = np.divmod(np.arange(size**2), size)
         follows = second[:, None] == first[None, :]
-        matrix = xp.where(follows, self.transition_matrix.reshape(1, -1), 0)
+        matrix = xp.where(follows, dense.reshape(1, -1), 0)
         values = self.states.reshape(size, -1)
         pairs = xp.concatenate([values[first], values[second]], axis=1)
         return FiniteChain(matrix, pairs, is_estimate=self.is_estimate)
 
 
 @jax.jit
-def _variances(matrix: Array, values: Array) -> Array:
-    """From deviations: E[X²] - E[X]² cancels to noise when the states are far from 0."""
-    values = values.reshape(len(values), -1)
-    deviations = values[None, :, :] - matmul(matrix, values)[:, None, :]
-    return jnp.sum(matrix[:, :, None] * deviations**2, axis=1)
-
-
-@jax.jit
-def _half_range(matrix: Array, values: Array) -> Scalar:
-    successors, possible = values.reshape(1, len(values), -1), matrix[:, :, None] > 0
-    highest = max_or_nan(jnp.where(possible, successors, -jnp.inf), axis=1)
-    lowest = min_or_nan(jnp.where(possible, successors, jnp.inf), axis=1)
-    return max_or_nan(highest - lowest) / 2
+def _row_moments(matrix: Array, values: Float[Array, "N d"]) -> tuple[Array, Array, Array]:
+    """As `row_moments`, from deviations: E[X²] - E[X]² cancels when the states are far from 0."""
+    means, possible = matmul(matrix, values), matrix[:, :, None] > 0
+    variances = jnp.sum(matrix[:, :, None] * (values[None] - means[:, None]) ** 2, axis=1)
+    highest = max_or_nan(jnp.where(possible, values[None], -jnp.inf), axis=1)
+    lowest = min_or_nan(jnp.where(possible, values[None], jnp.inf), axis=1)
+    return means, variances, highest - lowest
 
 
 @jax.jit

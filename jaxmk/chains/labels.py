@@ -3,32 +3,68 @@
 import numbers
 import re
 import warnings
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, MappingView
 from collections.abc import Set as AbstractSet
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from jaxtyping import Int
 
 from .._core import warn_of_spellings
 
+Labels: TypeAlias = tuple[Hashable, ...]
+
 _MOST_LABELS = 5000
 
 
-def encode_labels(sequences: Iterable[Any]) -> tuple[tuple[Hashable, ...], Int[np.ndarray, " n"]]:
-    """The sorted labels, and each item's index among them, with -1 at every break."""
+def as_labels(labels: Iterable[Hashable], name: str = "labels") -> Labels:
+    """Distinct labels in their given order, with NumPy's scalars as Python's."""
+    if isinstance(labels, str | bytes):
+        raise ValueError(f"{name} must be a list, but is the text {labels!r}.")
+    given = tuple(
+        each.item() if isinstance(each, np.generic) else each for each in _as_list(labels)
+    )
+    if not all(isinstance(label, Hashable) and not _is_missing(label) for label in given):
+        raise ValueError(f"{name} must be numbers or text, and none may be missing.")
+    if repeated := [label for label, times in Counter(given).items() if times > 1]:
+        raise ValueError(f"{name} must be distinct, but {repeated[0]!r} is there twice.")
+    return given
+
+
+def as_members(states: Any) -> list[Any]:
+    """A set of states as a list, in which one state may stand alone."""
+    return list(states) if isinstance(states, AbstractSet) or _is_sequence(states) else [states]
+
+
+def listed(labels: Labels) -> str:
+    """The first few labels, for a message."""
+    return ", ".join(map(repr, labels[:8])) + (", ..." if len(labels) > 8 else "")
+
+
+def encode_labels(
+    sequences: Iterable[Any], known: Iterable[Hashable] | None = None
+) -> tuple[Labels, Int[np.ndarray, " n"]]:
+    """The labels, sorted unless `known`, and each item's index among them, with -1 at breaks."""
     runs = _runs(sequences)
     try:
         distinct = set().union(*runs)
     except TypeError:
         raise ValueError("A label must be a number or text, but some are sequences.") from None
     present = [label for label in distinct if not _is_missing(label)]
-    if len(present) > _MOST_LABELS:
+    labels = () if known is None else as_labels(known)
+    if (size := max(len(present), len(labels))) > _MOST_LABELS:
         raise ValueError(
-            f"There are {len(present)} distinct labels, more than the limit of {_MOST_LABELS}. If "
-            "they are measurements, group them into classes first."
+            f"There are {size} distinct labels, more than the limit of {_MOST_LABELS}. If they are "
+            "measurements, group them into classes first."
         )
-    labels = tuple(sorted(present, key=_sort_key))
+    others = tuple(sorted(set(present).difference(labels), key=_sort_key))
+    if others and known is not None:
+        raise ValueError(
+            f"The sequences hold {listed(others)}, which labels does not list. Add each one there, "
+            "or replace it with None to leave it out."
+        )
+    labels += others
     warn_of_spellings(labels)
     index = {label: row for row, label in enumerate(labels)}
     codes = np.array([index.get(item, -1) for run in runs for item in (*run, None)], np.int64)

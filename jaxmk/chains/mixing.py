@@ -11,17 +11,20 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from .._core import Data, compiled, is_traced, matmul, max_or_nan, min_or_nan, namespace
 from .base import GeometricRate, Scalar, as_steps
-from .structure import Matrix, first_law
+from .graphs import Graph
+from .structure import Matrix
 
 Law = Float[Array, " n"]
 Measure = Callable[..., Array]
 
 MOST_STATES_FOR_SUBSETS = 20
 _LEAST_RATE = 1e-6
+_MOST_SPARSE_WORK = 10**11  # steps times transitions
 
 
 def worst_distance(deviation: Matrix, law: Law) -> Scalar:
@@ -94,11 +97,29 @@ def power(matrix: Matrix, exponent: int) -> Matrix:
     return result
 
 
-def after_steps(measure: Measure, matrix: Any, n: Any, *arguments: Any) -> Array:
+def after_steps(measure: Measure, matrix: Matrix, law: Law, n: Any, *arguments: Any) -> Array:
     """`measure(Pⁿ - 1π, π, *arguments)` for each n, at a cost of O(log n) products."""
-    # Three compiled pieces, so that all measures share the first two.
-    bits, law = _binary_digits(as_steps(n)), first_law(matrix)
+    # Two compiled pieces, so that all measures share the first.
+    bits = _binary_digits(as_steps(n))
     return _measured(measure, _squares(matrix, law, bits.shape[-1]), law, bits, arguments)
+
+
+def sparse_laws(graph: Graph, start: np.ndarray, n: ArrayLike) -> Float[np.ndarray, "... n"]:
+    """The law after each n steps of a concrete chain, at one product with a vector a step."""
+    steps = np.asarray(as_steps(n))
+    most = _MOST_SPARSE_WORK // graph.nnz
+    if steps.max(initial=0) > most:
+        raise ValueError(
+            f"A sparse chain takes its steps one by one, and with {graph.nnz:,} transitions the "
+            f"limit is {most:,}, but n is {steps.max():,}. stationary_distribution() is the long run."
+        )
+    times, places = np.unique(steps.astype(np.int64), return_inverse=True)
+    backward, law, laws = graph.T.tocsr(), start, np.empty((len(times), len(start)))
+    for row, more in enumerate(np.diff(times, prepend=0)):
+        for _ in range(more):
+            law = backward @ law
+        laws[row] = law
+    return laws[places].reshape(*steps.shape, len(start))
 
 
 def _binary_digits(steps: Data) -> Data:

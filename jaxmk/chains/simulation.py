@@ -19,7 +19,7 @@ from .._core import (
     require_memory,
 )
 from .base import AbstractChain, is_stationary
-from .draws import draw, next_index, open_uniform, search_levels
+from .draws import draw, open_uniform, row_search
 from .finite import FiniteChain
 
 Start = Callable[[PRNGKeyArray], Array]
@@ -38,13 +38,14 @@ def simulate(
     Args:
         key: A JAX random key.
         chain: The chain.
-        x0: The value of the first state. The path has its floating dtype.
+        x0: The value of the first state, or its label. The path has its floating dtype.
         num_steps: The number of steps, static.
         start_distribution: In place of `x0`, the law of the first state: "stationary", a function
             from a key to a state, or for a finite chain one probability for each state.
 
     Returns:
         The `num_steps + 1` states, `x0` first, of shape (num_steps + 1,) or (num_steps + 1, d).
+        A finite chain gives its states' values, and refuses a derivative in its probabilities.
 
     Examples:
         >>> flip = mk.FiniteChain([[0, 1], [1, 0]], states=[10, 20])
@@ -75,19 +76,19 @@ class Walker:
     def __init__(self, chain: AbstractChain) -> None:
         self.chain = chain
         if isinstance(chain, FiniteChain):
-            self._levels = search_levels(jnp.asarray(chain.transition_matrix))
+            self._search = row_search(chain.transition_matrix)
 
     def noise(self, key: PRNGKeyArray, size: int, position: Array) -> Array:
         """Noise for `size` steps from positions of this one's dtype."""
         if isinstance(self.chain, FiniteChain):
-            dtype = self._levels[0].dtype
+            dtype = self.chain._dtype
         else:
             dtype = position.dtype if position.dtype.kind == "f" else default_float()
         return open_uniform(key, (size, *self.chain.noise_shape), dtype)
 
     def advance(self, position: Array, u: Array) -> Array:
         if isinstance(self.chain, FiniteChain):
-            return next_index(self._levels, position, u)
+            return self._search(position, u)
         following = self.chain.step(position, u)
         if following.shape != position.shape:
             raise ValueError(

@@ -1,7 +1,8 @@
-"""What the graph of a transition matrix decides: classes, period and stationary laws."""
+"""The classes, period, stationary laws and linear systems of a traced transition matrix."""
 
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from .._core import matmul
@@ -31,12 +32,6 @@ def _class_roots(matrix: Matrix) -> tuple[Relation, Bool[Array, " n"]]:
 
 
 @jax.jit
-def closed_class_roots(matrix: Matrix) -> Bool[Array, " n"]:
-    """Marks the first state of each closed class."""
-    return _class_roots(matrix)[1]
-
-
-@jax.jit
 def period(matrix: Matrix) -> Int[Array, ""]:
     """The least common multiple of the periods of the closed classes."""
     leads, roots = _class_roots(matrix)
@@ -60,14 +55,9 @@ def _row_gcd(numbers: Int[Array, "n n"]) -> Int[Array, " n"]:
     return jax.lax.scan(lambda gcd, more: (jnp.gcd(gcd, more), None), numbers[:, 0], numbers.T)[0]
 
 
-def is_ergodic(matrix: Matrix) -> Bool[Array, ""]:
-    """Whether there is one closed class and it is aperiodic."""
-    return (num_closed_classes(matrix) == 1) & (period(matrix) == 1)
-
-
 @jax.jit
 def num_closed_classes(matrix: Matrix) -> Int[Array, ""]:
-    return jnp.count_nonzero(closed_class_roots(matrix))
+    return jnp.count_nonzero(_class_roots(matrix)[1])
 
 
 @jax.jit
@@ -99,9 +89,37 @@ def class_law(matrix: Matrix, root: Int[Array, ""]) -> Float[Array, " n"]:
     return jnp.roll(law, root)
 
 
+@jax.jit
 def first_law(matrix: Matrix) -> Float[Array, " n"]:
     """The stationary law of the first closed class."""
-    return class_law(matrix, jnp.argmax(closed_class_roots(matrix)))
+    return class_law(matrix, jnp.argmax(_class_roots(matrix)[1]))
+
+
+@jax.jit
+def totals(rates: Matrix, leaks: Float[Array, " n"], gains: Float[Array, " n"]) -> Array:
+    """The u with leaks_i u_i + Σ_j rates_ij (u_i − u_j) = gains_i, by the same elimination."""
+    index = jnp.arange(len(rates), dtype=jnp.int32)
+
+    def censor(reduced: tuple[Array, ...], state: Array) -> tuple[tuple[Array, ...], tuple]:
+        rates, leaks, gains = reduced
+        exits = jnp.where(index < state, rates[state], 0)
+        entries = jnp.where(index < state, rates[:, state], 0)
+        outflow = exits.sum() + leaks[state]
+        jumps, leak, gain = exits / outflow, leaks[state] / outflow, gains[state] / outflow
+        reduced = rates + jnp.outer(entries, jumps), leaks + entries * leak, gains + entries * gain
+        return reduced, (jumps, gain)
+
+    def restore(known: Array, censored: tuple) -> tuple[Array, None]:
+        state, jumps, gain = censored
+        return jnp.where(index == state, gain + jnp.sum(jumps * known), known), None
+
+    _, censored = jax.lax.scan(censor, (rates, leaks, gains), index, reverse=True)
+    return jax.lax.scan(restore, jnp.zeros_like(gains), (index, *censored))[0]
+
+
+def balance_tolerance(dtype: DTypeLike) -> float:
+    """The relative difference between two opposite flows that rounding explains."""
+    return float(jnp.finfo(dtype).eps) ** 0.6
 
 
 @jax.jit
@@ -114,5 +132,4 @@ def is_reversible(matrix: Matrix) -> Bool[Array, ""]:
     recurrent = jnp.any(leads & roots[:, None], axis=0)
     law = jnp.where(recurrent, class_law(matrix + links + links.T, hub), 0)
     flow = law[:, None] * matrix
-    tolerance = float(jnp.finfo(matrix.dtype).eps) ** 0.6
-    return jnp.all(jnp.abs(flow - flow.T) <= tolerance * (flow + flow.T))
+    return jnp.all(jnp.abs(flow - flow.T) <= balance_tolerance(matrix.dtype) * (flow + flow.T))

@@ -1,13 +1,13 @@
 """Everything that is known about a finite chain, as plain numbers and lists."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from . import graphs
+from .analysis import OnHost
 from .diagnostics import SHORTEST_PATH, autocorrelation_time, decorrelation_lag
 from .estimation import Tally, clopper_pearson, count_transitions, dense_estimate
 from .finite import FiniteChain
@@ -21,59 +21,54 @@ _MOST_INDICATORS = 16
 _MOST_INDICATOR_VALUES = 5 * 10**5
 
 
-def summarize_chain(
-    chain: FiniteChain, names: Sequence[Any] | None = None, full: bool = False
-) -> dict[str, Any]:
-    """The structure and the mixing constants of a chain, with its states called by their names.
+def summarize_chain(chain: FiniteChain, full: bool = False) -> dict[str, Any]:
+    """The structure and the mixing constants of a chain, with its states called by their labels.
 
     Unless `full`, what is too slow or too large for so many states is None, and is listed under
     the key "skipped".
     """
-    states = list(chain.states.tolist() if names is None else names)
-    dense = np.asarray(chain.transition_matrix)
-    summary = _structure(sparse.csr_array(dense), states, chain.is_estimate)
-    if full or len(states) <= MOST_STATES_FOR_MATRICES:
-        summary["transition_matrix"] = dense.tolist()
-    if not full and len(states) > MOST_STATES_FOR_MIXING:
-        return _completed_cheaply(summary, sparse.csr_array(dense))
-    laws = np.asarray(chain.stationary_distributions())
-    return summary | {
-        "period": int(chain.period()),
-        "reversible": bool(chain.is_reversible()),
-        "stationary": laws.tolist(),
-        # Distances from "the" stationary law mean nothing when there are several.
-        "mixing": _mixing(chain) if len(laws) == 1 else None,
-        "skipped": [],
-    }
-
-
-def _structure(matrix: sparse.csr_array, states: list[Any], is_estimate: bool) -> dict[str, Any]:
-    classes = [
-        {"states": [states[row] for row in rows], "closed": graphs.is_closed(matrix, rows)}
-        for rows in graphs.communicating_classes(matrix)
-    ]
+    states, analysis = list(chain.labels or chain.states.tolist()), OnHost(chain.transition_matrix)
+    numbers, is_closed = analysis.classes
+    laws = [analysis.law_on(rows).tolist() for rows in graphs.members(numbers, is_closed)]
+    limits = {"transition_matrix": MOST_STATES_FOR_MATRICES, "mixing": MOST_STATES_FOR_MIXING}
+    skipped = [key for key, most in limits.items() if not full and len(states) > most]
+    matrix = None if "transition_matrix" in skipped else analysis.graph.toarray().tolist()
     return {
         "states": states,
-        "is_estimate": is_estimate,
-        "transition_matrix": None,
-        "classes": classes,
-        "irreducible": len(classes) == 1,
+        "is_estimate": chain.is_estimate,
+        "transition_matrix": matrix,
+        "classes": [
+            {"states": [states[row] for row in rows], "closed": bool(closed)}
+            for rows, closed in zip(graphs.members(numbers), is_closed, strict=True)
+        ],
+        "irreducible": analysis.is_irreducible(),
+        "period": analysis.period(),
+        "reversible": analysis.is_reversible(),
+        "stationary": laws,
+        # Distances from "the" stationary law mean nothing when there are several.
+        "mixing": _mixing(chain) if len(laws) == 1 and "mixing" not in skipped else None,
+        "absorption": _absorption(chain, analysis.graph, states),
+        "skipped": skipped,
     }
 
 
-def _completed_cheaply(summary: dict[str, Any], matrix: sparse.csr_array) -> dict[str, Any]:
-    classes = zip(graphs.communicating_classes(matrix), summary["classes"], strict=True)
-    blocks = [(rows, matrix[rows][:, rows]) for rows, part in classes if part["closed"]]
-    laws = np.zeros((len(blocks), matrix.shape[0]))
-    for law, (rows, block) in zip(laws, blocks, strict=True):
-        law[rows] = np.nan if (solved := graphs.solved_law(block)) is None else solved
-    summary = summary | {
-        "period": math.lcm(*(graphs.class_period(block) for _, block in blocks)),
-        "reversible": None,
-        "stationary": None if np.isnan(laws).any() else laws.tolist(),
-        "mixing": None,
+def _absorption(
+    chain: FiniteChain, graph: graphs.Graph, states: list[Any]
+) -> dict[str, Any] | None:
+    """The states that are never left, and how soon each state reaches one of them."""
+    is_final = (np.diff(graph.indptr) == 1) & (graph.diagonal() > 0)
+    if is_final.all() or not is_final.any():
+        return None
+    within = [is_final.astype(np.float64)]
+    for _ in range(_STEPS[-1]):
+        within.append(np.minimum(graph @ within[-1], 1))
+    times = np.asarray(chain.passage_time(is_final)).tolist()
+    return {
+        "states": [states[row] for row in np.flatnonzero(is_final)],
+        "mean_steps": [time if math.isfinite(time) else None for time in times],
+        "steps": _STEPS.tolist(),
+        "probability": np.array(within)[_STEPS].T.tolist(),
     }
-    return summary | {"skipped": [key for key, value in summary.items() if value is None]}
 
 
 def _mixing(chain: FiniteChain) -> dict[str, Any]:
@@ -98,23 +93,25 @@ def _mixing(chain: FiniteChain) -> dict[str, Any]:
     }
 
 
-def summarize_labels(sequence: Iterable[Any], level: float, full: bool = False) -> dict[str, Any]:
-    """The summary of the chain estimated from labels, with the counts and the path's dependence."""
-    labels, codes = encode_labels(sequence)
-    tally, names = count_transitions(labels, codes), ("counts", "lower", "upper")
+def summarize_labels(
+    sequences: list[list[str | None]], level: float, full: bool, absorbing: Sequence[str]
+) -> dict[str, Any]:
+    """The summary of the chain estimated from labels, with the counts and one path's dependence."""
+    labels, codes = encode_labels(sequences)
+    tally, names = count_transitions(labels, codes, absorbing), ("counts", "lower", "upper")
     if full or len(labels) <= MOST_STATES_FOR_MATRICES:
         estimate = dense_estimate(tally, level)
-        summary = summarize_chain(estimate.chain, labels, full)
+        summary = summarize_chain(estimate.chain, full)
         summary |= {name: getattr(estimate, name).tolist() for name in names}
     else:
-        matrix = tally.matrix()
-        summary = _structure(matrix, list(labels), True) | dict.fromkeys(names)
-        summary = _completed_cheaply(summary, matrix)
+        summary = summarize_chain(FiniteChain(tally.matrix(), is_estimate=True, labels=labels))
+        summary |= dict.fromkeys(names) | {"skipped": [*summary["skipped"], *names]}
     return summary | {
         "transitions": _transitions(tally, level),
         "level": level,
-        "unobserved": list(tally.unobserved),
-        "path": _dependence(codes[codes >= 0]),
+        "unobserved": list(tally.named(tally.is_unobserved)),
+        "absorbing": list(tally.named(tally.is_absorbing)),
+        "path": _dependence(codes[codes >= 0]) if len(sequences) == 1 else None,
     }
 
 
@@ -123,7 +120,9 @@ def _transitions(tally: Tally, level: float) -> dict[str, list[Any]]:
     seen = tally.counts.tocoo()
     visits = tally.visits[seen.row]
     columns = (seen.row, seen.col, seen.data, seen.data / visits)
-    columns += tuple(clopper_pearson(seen.data, visits, level))
+    columns += tuple(
+        np.where(tally.is_absorbing[seen.row], 1, clopper_pearson(seen.data, visits, level))
+    )
     names = ("from", "to", "count", "probability", "lower", "upper")
     return {name: column.tolist() for name, column in zip(names, columns, strict=True)}
 

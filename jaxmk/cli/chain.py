@@ -59,11 +59,11 @@ def chain(
         if column is None:
             matrix, names, description = load_matrix(file, encoding, separator, decimal)
             progress.show(f"Analysing {len(matrix):,} states")
-            summary = summarize_chain(FiniteChain(matrix), names, full)
+            summary = summarize_chain(FiniteChain(matrix, labels=names), full)
         else:
             labels, description = load_labels(file, column, options)
             progress.show(f"Estimating and analysing the chain of {len(labels):,} labels")
-            summary = summarize_labels(labels, level, full)
+            summary = summarize_labels([labels], level, full, ())
         _warn_of_skipped(summary)
     if as_json:
         print(json.dumps(summary | {"read": description, "warnings": notes}, allow_nan=False))

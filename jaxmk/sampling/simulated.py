@@ -55,7 +55,7 @@ def diagonal(
 ) -> Pairs:
     """Sample t is (X_t, X_t+1) of a path of its own, so that the samples are independent.
 
-    T samples take about T²/2 steps. On a finite chain they take T, as X_t is drawn from its law.
+    T samples take about T²/2 steps. A dense finite chain takes T, as X_t is drawn from its law.
 
     Examples:
         >>> x, y = mk.sampling.diagonal(jax.random.key(0), mk.catalog.Bilinear(), 1.0, 100)
@@ -151,7 +151,7 @@ def _refuse_long(num_steps: int) -> None:
 
 
 def _start_law(chain: AbstractChain, x0: Any, start_distribution: Any) -> Array | None:
-    if not isinstance(chain, FiniteChain) or callable(start_distribution):
+    if not isinstance(chain, FiniteChain) or chain._is_sparse or callable(start_distribution):
         return None
     return chain.distribution(0, x0, start_distribution=start_distribution)
 

@@ -127,6 +127,8 @@ class Decoder:
             )
         kind = KINDS[node["type"]]
         cls, inner = kind.cls(), dataclasses.replace(self, on_host=self.on_host or kind.on_host)
+        absent = {name: None for name, entry in kind.entries.items() if entry.is_optional}
+        node = node | {"entries": absent | node["entries"]}
         if mismatched := set(node["entries"]) ^ set(kind.entries):
             raise Damage(f"{path} has a fault at {min(mismatched)}")
         if issubclass(cls, Model):

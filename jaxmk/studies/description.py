@@ -16,6 +16,7 @@ from jaxtyping import Array
 
 from .. import __version__
 from .._core import default_float
+from ..chains import FiniteChain
 from ..learners import KernelLearner, KernelSGD, Learner, evaluate_schedule
 from ..solvers import Samples, Solver
 from .design import Study
@@ -52,6 +53,8 @@ def describe(value: Any) -> Any:
     """A tree of modules as dictionaries, lists, numbers and text."""
     if dataclasses.is_dataclass(value):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        if isinstance(value, FiniteChain):
+            del fields["labels"]  # no number depends on them
         return {"type": type(value).__name__} | {
             name.lstrip("_"): describe(field) for name, field in fields.items() if field is not None
         }

@@ -141,7 +141,7 @@ def _run(
     # With averaging z holds the iterate and then the average, and errors are read from the last.
     copies = 2 if learner.average else 1
     readout = jnp.pad(basis, ((0, 0), (0, (copies - 1) * width)))
-    transition = jnp.asarray(finite_chain(problem, "This").transition_matrix, dtype)
+    transition = jnp.asarray(finite_chain(problem, "This")._matrix, dtype)
     if diagonal:
         advance = _independent_step(transition, mean, mean**2 + variance, readout)
     else:

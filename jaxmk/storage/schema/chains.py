@@ -1,15 +1,22 @@
 """The records of chains."""
 
-from .records import Kind, kind, not_negative
+from .records import Entry, Kind, kind, not_negative, positive
 
 
 def _finite_chain(path: str) -> Kind:
-    return kind(path, "states", **not_negative("transition_matrix"), is_estimate="_is_estimate")
+    labels, matrix = Entry("labels", is_optional=True), not_negative("transition_matrix")
+    return kind(path, "states", **matrix, is_estimate="_is_estimate", labels=labels)
 
 
 KINDS: dict[str, Kind] = {
     "chain": kind("chains.Chain", step="function", noise_shape="_noise_shape"),
     "finite chain": _finite_chain("chains.FiniteChain"),
+    "sparse matrix": kind(
+        "chains.sparse_matrix.SparseMatrix",
+        "longest_row",
+        **positive("data"),
+        **not_negative("indices", "indptr"),
+    ),
     "discretized chain": _finite_chain("chains.discretization.DiscretizedChain"),
     "five states": _finite_chain("chains.catalog.FiveState"),
     "insurance": _finite_chain("chains.catalog.Insurance"),

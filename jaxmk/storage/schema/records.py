@@ -11,11 +11,13 @@ class Entry(NamedTuple):
 
     Attributes:
         axes: Names of its last axes. Within one model, a name stands for one length.
+        is_optional: Whether a file may lack it, which stands for None.
     """
 
     attribute: str
     axes: str = ""
     rule: Rule = "finite"
+    is_optional: bool = False
 
 
 class Kind(NamedTuple):

@@ -1,0 +1,168 @@
+"""Stationary laws and expected totals of a concrete chain, however slowly it mixes.
+
+Ordinary solvers lose a digit for each tenfold of the time that the chain stays among the unknowns.
+So a sparse chain gets anchors, one in each trap, until every state soon reaches an anchor or
+leaves. The chain watched at its anchors alone is small, and is eliminated without subtraction.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.sparse import csgraph
+
+from .._core import fits_in_memory
+from . import graphs
+from .elimination import dense_law, dense_totals
+from .graphs import Graph, Mask, Rows, Vector
+from .sparse_systems import KrylovSystem, NotConverged, System, can_factorize, is_thin, width
+
+_ALWAYS_DENSE = 400
+_MOST_ANCHORS = 2000
+_MOST_HUBS = 64
+_MOST_ROUNDS = 40
+_FEWEST_PASSED = 0.05
+_WEAK_JUMP = 1e-3
+
+
+def _is_dense(graph: Graph) -> bool:
+    return graph.shape[0] <= _ALWAYS_DENSE or graph.nnz >= graph.shape[0] ** 2 / 20
+
+
+def class_law(graph: Graph) -> Vector:
+    """The stationary law of an irreducible matrix."""
+    if _is_dense(graph):
+        return dense_law(graph.toarray())
+    if (logarithms := graphs.balancing_logarithms(graph)) is not None:
+        law = np.exp(logarithms)
+        return law / law.sum()
+    jumps, outflows = _jump_chain(graph, np.zeros(graph.shape[0]))
+    anchors, crowd = hubs(jumps), np.ones(len(outflows))
+    for _ in range(16):
+        crowd += crowd @ jumps
+    anchors[crowd.argmax()] = True
+
+    def finish(system: System, free: Rows, kept: Rows) -> Vector:
+        visits = system.solve(jumps[kept][:, free].toarray().T, transposed=True)
+        watched = jumps[kept][:, kept].toarray() + visits.T @ jumps[free][:, kept]
+        closed = graphs.closed_classes(graphs.as_graph(watched))
+        if len(closed) > 1:
+            raise ValueError(
+                "Parts of this chain reach each other with probabilities below 1e-290, so their "
+                "shares of the stationary law cannot be computed."
+            )
+        law = np.zeros(len(outflows))
+        law[kept[closed[0]]] = dense_law(watched[np.ix_(closed[0], closed[0])])
+        law[free] = visits @ law[kept]
+        return law
+
+    law = _anchored(jumps, np.zeros(len(outflows)), anchors, finish) * (outflows.min() / outflows)
+    return law / law.sum()
+
+
+def totals(graph: Graph, leaks: Vector, gains: Vector) -> Vector:
+    """The u with leaks_i u_i + Σ_j graph_ij (u_i − u_j) = gains_i, if all states lead to a leak."""
+    if _is_dense(graph):
+        return dense_totals(graph.toarray(), leaks, gains)
+    jumps, outflows = _jump_chain(graph, leaks)
+    if not outflows.all():  # the way out has underflowed
+        return np.full(len(leaks), np.inf)
+    if (passing := _corridors(jumps)).mean() > _FEWEST_PASSED:
+        return _without_corridors(jumps, leaks / outflows, gains / outflows, passing)
+    # Each column of a system is of one sign, so that relative accuracy has a meaning.
+    sides = np.column_stack([gains.clip(min=0), (-gains).clip(min=0), leaks]) / outflows[:, None]
+
+    def finish(system: System, free: Rows, kept: Rows) -> Vector:
+        if not len(kept):
+            return system.solve(sides[:, :2]) @ [1, -1]
+        columns = np.column_stack([sides, jumps[:, kept].toarray()])
+        before = system.solve(columns[free])
+        watched = columns[kept] + jumps[kept][:, free] @ before
+        result = np.empty(len(outflows))
+        result[kept] = dense_totals(watched[:, 3:], watched[:, 2], watched[:, 0] - watched[:, 1])
+        result[free] = before[:, 0] - before[:, 1] + before[:, 3:] @ result[kept]
+        return result
+
+    return _anchored(jumps, sides[:, 2], hubs(jumps), finish)
+
+
+def _corridors(jumps: Graph) -> Mask:
+    """States that are no neighbours of each other, and whose elimination adds no transitions."""
+    exits, entries = np.diff(jumps.indptr), np.bincount(jumps.indices, minlength=jumps.shape[0])
+    chosen = exits * entries <= exits + entries
+    priority = np.where(chosen, np.random.default_rng(0).random(len(exits)), -1)
+    first, second = graphs.sources(jumps), jumps.indices
+    chosen[np.where(priority[first] < priority[second], first, second)] = False
+    return chosen
+
+
+def _without_corridors(jumps: Graph, leaks: Vector, gains: Vector, passing: Mask) -> Vector:
+    """`totals`, from the chain that skips some states. That alone solves a line or a tree."""
+    into, onward = jumps[~passing][:, passing], jumps[passing][:, ~passing]
+    shorter = graphs.as_graph(jumps[~passing][:, ~passing] + into @ onward)
+    result = gains.copy()
+    if not passing.all():
+        sides = (side[~passing] + into @ side[passing] for side in (leaks, gains))
+        result[~passing] = totals(shorter, *sides)
+    result[passing] += onward @ result[~passing]
+    return result
+
+
+def _jump_chain(graph: Graph, leaks: Vector) -> tuple[Graph, Vector]:
+    """The law of the next different state, and the probability of moving at all."""
+    moves = graphs.without_loops(graph)
+    outflows = moves.sum(axis=1) + leaks
+    moves.data /= outflows[graphs.sources(moves)]
+    return moves, outflows
+
+
+def hubs(graph: Graph) -> Mask:
+    """The few states with very many neighbours, which would make a thin graph seem wide."""
+    size = graph.shape[0]
+    degrees = np.diff(graph.indptr) + np.bincount(graph.indices, minlength=size)
+    return degrees > max(size**0.5, 10 * degrees.mean(), np.sort(degrees)[-_MOST_HUBS])
+
+
+def _anchored(
+    jumps: Graph, leaks: Vector, anchors: Mask, finish: Callable[[System, Rows, Rows], Vector]
+) -> Vector:
+    """`finish(system, free, anchors)`, by the first method that converges."""
+    rest = graphs.block(jumps, np.flatnonzero(~anchors))
+    cut = width(rest)
+    methods: list[type[System]] = [System] if is_thin(rest, cut) else [KrylovSystem]
+    if methods == [KrylovSystem] and can_factorize(cut):
+        methods.append(System)
+    for method in methods:
+        try:
+            return finish(*_with_anchors(method, jumps, leaks, anchors.copy()))
+        except NotConverged:
+            continue
+    raise ValueError(
+        f"This chain of {len(leaks):,} states has too many slow modes to solve, given how widely "
+        "its states are connected. Merge states that mix quickly with each other."
+    )
+
+
+def _with_anchors(
+    method: type[System], jumps: Graph, leaks: Vector, anchors: Mask
+) -> tuple[System, Rows, Rows]:
+    for _ in range(_MOST_ROUNDS):
+        free, kept = np.flatnonzero(~anchors), np.flatnonzero(anchors)
+        if len(kept) > _MOST_ANCHORS or not fits_in_memory(40 * len(kept) * len(free)):
+            break
+        inside = graphs.block(jumps, free)
+        system = method(inside, (leaks + jumps @ anchors.astype(float))[free])
+        is_slow = ~(system.visits(transposed=False) <= system.longest_stay)
+        if not is_slow.any():
+            return system, free, kept
+        visits = system.visits(transposed=True) * is_slow
+        anchors[free[_traps(inside, visits, system.longest_stay)]] = True
+    raise NotConverged
+
+
+def _traps(jumps: Graph, visits: Vector, often: float) -> Rows:
+    """The most visited state in each group of much visited ones that likely jumps hold together."""
+    rows = np.flatnonzero(visits >= min(often, visits.max()) / 100)
+    likely = graphs.block(jumps, rows)
+    likely = graphs.with_weights(likely, likely.data > _WEAK_JUMP)
+    groups, order = csgraph.connected_components(likely, False)[1], np.argsort(-visits[rows])
+    return rows[order[np.unique(groups[order], return_index=True)[1]]]
