@@ -28,34 +28,36 @@ plugins:
               warn_missing_types: false
 nav:
   - index.md
-  - Data:
+  - Learn a chain:
       - chains.md
       - sampling.md
-      - files.md
-  - Learning:
       - kernels.md
       - learners.md
       - solvers.md
       - streams.md
-      - tuning.md
-      - studies.md
-      - extending.md
-  - dynamics.md
-  - Real series:
-      - forecasting.md
       - moments.md
-  - Guarantees:
+      - extending.md
+  - Bound the error:
       - inference.md
-      - theory.md
       - bounds.md
+      - theory.md
       - papers.md
       - corrections.md
+  - Tune over many seeds:
+      - tuning.md
+      - studies.md
+  - Find slow dynamics:
+      - dynamics.md
+  - Forecast series:
+      - forecasting.md
+  - Read and save:
+      - files.md
+      - format.md
   - About:
       - migrating.md
       - benchmarks.md
       - limits.md
       - architecture.md
-      - format.md
   - Reference:
       - reference/chains.md
       - reference/kernels.md
