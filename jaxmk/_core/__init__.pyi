@@ -49,6 +49,7 @@ from .status import has_missed as has_missed
 from .status import read_status as read_status
 from .text import printable as printable
 from .text import warn_of_spellings as warn_of_spellings
+from .threads import map_over_cores as map_over_cores
 from .tracing import Tree as Tree
 from .tracing import compiled as compiled
 from .tracing import first_success as first_success

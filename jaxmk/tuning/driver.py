@@ -4,6 +4,7 @@ import inspect
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import cast
 
 import equinox as eqx
 import jax
@@ -30,14 +31,20 @@ from . import objectives
 from .coordinates import Box, kernel_peak, parametrize, peak_inputs
 from .evaluation import Landscape, search_from
 from .result import TuningResult
-from .scoring import as_given, couples_outputs, kernel_of, require_learner, warn_if_approximate
+from .scoring import (
+    FitsPaths,
+    as_given,
+    couples_outputs,
+    kernel_of,
+    warn_if_approximate,
+)
 from .search import Run, Search, lbfgs_search, optax_search, spread_starts
 from .selection import hyperparameters, select, with_values
 
 
 def tune(
-    learner: Learner,
-    x: ArrayLike | None = None,
+    learner: Learner | FitsPaths,
+    x: ArrayLike | Sequence[ArrayLike] | None = None,
     y: ArrayLike | None = None,
     *,
     objective: Callable[..., Scalar] | None = None,
@@ -54,13 +61,15 @@ def tune(
     never scores worse than the start. The search is eager: it cannot run under `jit`.
 
     Args:
-        learner: Where to start.
+        learner: Where to start: a learner, or a `TransferOperator` with a kernel.
         x: Inputs, of shape (n,) or (n, d). Without y they only show where the kernel will be
-            used, which decides the solver and the largest stable step.
+            used, which decides the solver and the largest stable step. For a
+            `TransferOperator`, the paths.
         y: Targets, of shape (n,) or (n, m).
         objective: Called as `objective(learner, x, y)`, or without y as `objective(learner)`. By
             default `prequential` for SGD and RLS, `leave_one_out` for ridge, and
-            `forward_chaining` for a learner of your own.
+            `forward_chaining` for a learner of your own. For a `TransferOperator` it is called
+            as `objective(operator, paths)`, and is `mk.dynamics.held_out_loss` by default.
         trainable: Names such as `"kernel.lengthscale"` or `"step_size.power"`. Part of a name,
             such as `"kernel"`, stands for all that have it. By default all are tuned, except
             schedules' offsets and what is switched off, such as a forgetting of 1.
@@ -84,16 +93,22 @@ def tune(
         >>> result.stop_reason, result.loss < result.initial_loss / 10
         ('converged', True)
     """
-    if results_are_traced(require_learner(learner), x, y):
+    if results_are_traced(learner, x, y):
         raise ValueError("tune is eager. Under jit, vmap or grad, use mk.objectives with optax.")
-    samples, data = _checked_data(learner, x, y, objective)
+    if isinstance(learner, FitsPaths):
+        objective, data = _checked_paths(learner, x, y, objective)
+        # The search needs no more of a learner than a pytree's hyperparameters.
+        learner, samples, kernel = cast(Learner, learner), None, None
+    else:
+        kernel = kernel_of(learner)
+        samples, data = _checked_data(learner, cast(ArrayLike, x), y, objective)
     rows = None if samples is None else np.asarray(samples.x)
     if tolerance is None:
         tolerance = min(1e-4, 0.2 / len(data[0])) if data else 1e-4
     start_search = _searcher(optimizer, max_steps, tolerance)
     num_starts = limited_count(num_starts, "num_starts", 10_000)
-    inputs = peak_inputs(kernel_of(learner), rows)
-    template, names = select(learner, trainable, float(kernel_peak(kernel_of(learner), inputs)))
+    inputs = peak_inputs(kernel, rows)
+    template, names = select(learner, trainable, float(kernel_peak(kernel, inputs)))
     kernel_moves = any(name.startswith("kernel.") for name in names)
     solver, num_evaluations = _next_solver(learner, samples, None, kernel_moves), 0
     size, region = 1 if rows is None else len(rows), bool(theorem_region)
@@ -153,6 +168,20 @@ def _checked_data(
     if (kernel := kernel_of(learner)) is not None:
         kernel.check_domain(rows)
     return (inputs_only(rows) if len(rows) else None), ()
+
+
+def _checked_paths(
+    learner: FitsPaths,
+    paths: ArrayLike | Sequence[ArrayLike] | None,
+    y: ArrayLike | None,
+    objective: Callable[..., Scalar] | None,
+) -> tuple[Callable[..., Scalar], tuple[Array, ...]]:
+    """The objective, and its arguments after the learner."""
+    if paths is None or y is not None:
+        raise ValueError(f"A {type(learner).__name__} is tuned on paths alone: pass x, and no y.")
+    default, path = learner._tuning_problem(paths)
+    _require_callable_with(objective or default, ["operator", "paths"])
+    return objective or default, (jax.device_put(path),)
 
 
 def _require_callable_with(objective: Callable[..., Scalar], arguments: list[str]) -> None:

@@ -1,13 +1,15 @@
 """What the objectives share: checked arguments, and inf for a failed fit."""
 
+import abc
 import warnings
+from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from .._core import Data, results_are_traced
+from .._core import Data, Module, Scalar, results_are_traced
 from ..kernels import Kernel
 from ..learners import (
     KernelLearner,
@@ -18,6 +20,16 @@ from ..learners import (
     training_samples,
 )
 from ..solvers import Samples, inputs_only
+
+
+class FitsPaths(Module):
+    """Settings that are fitted to paths without targets, and bring their own objective."""
+
+    @abc.abstractmethod
+    def _tuning_problem(
+        self, paths: ArrayLike | Sequence[ArrayLike]
+    ) -> tuple[Callable[..., Scalar], Data]:
+        """The default `objective(self, path)`, and the paths as one, with NaN between them."""
 
 
 def require_learner(learner: object) -> Learner:

@@ -1,0 +1,234 @@
+"""`TransferOperator`: the settings, and the steps from paths to a model."""
+
+from collections.abc import Callable, Mapping
+from functools import cache, partial
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Float
+
+from .._core import (
+    Data,
+    Scalar,
+    count,
+    is_traced,
+    limited_count,
+    parameter,
+    require_memory,
+    results_are_traced,
+    without_gradient,
+)
+from ..kernels import Kernel, Laplacian, require_domain, require_kernel
+from ..solvers import Exact, Sketch
+from ..tuning import FitsPaths
+from . import diagnostics
+from .coordinates import Periods, Projection, on_circles
+from .features import Features, landmark_pool, random_basis
+from .frames import NUM_BLOCKS, Frames, Paths, checked_frames, runs_of, thinned
+from .model import TransferModel
+from .scores import held_out_scores
+from .selection import MOST_PAIRS, Judge, best_gaussian, best_projection, ranks_for
+from .spectrum import slow_modes
+from .sums import moments, moments_for_scores, sum_over_pairs
+
+_MAX_RANK = 4096
+_MAX_MODES = 100
+_TUNING_RANK = 64
+_MOST_REFITS = 4
+
+
+class TransferOperator(FitsPaths):
+    """Learns (Pf)(x) = E[f(X_{t+lag}) | X_t = x] from paths, for all f in a span of features.
+
+    The features ψ are a constant and kernel functions at random landmarks, and the operator is
+    the matrix (Σ ψ(x)ψ(x)ᵀ)⁻¹ Σ ψ(x)ψ(y)ᵀ over the pairs of frames (x, y) that are `lag` apart.
+
+    Args:
+        kernel: By default a Gaussian, whose coordinates and lengthscale are chosen from the data.
+            The coordinates themselves are then features too.
+        lag: The frames between the two states of a pair.
+        num_modes: How many eigenvalues to find after the constant's 1.
+        rank: The most landmarks. By default it is chosen from the data.
+        periods: The period of each column that is an angle, such as {0: 360.0}. The kernel sees
+            its cosine in its place, and its sine after the last column.
+        seed: For the draw of the landmarks.
+
+    Examples:
+        >>> chain = mk.catalog.Autoregression(0.9)
+        >>> path = mk.simulate(jax.random.key(0), chain, 0.0, 50_000)
+        >>> model = mk.TransferOperator(num_modes=2).fit(path)
+        >>> model.eigenvalues.round(1)  # 0.9 and 0.9²
+        array([0.9, 0.8])
+    """
+
+    kernel: Kernel | None
+    lag: int = eqx.field(static=True)
+    num_modes: int = eqx.field(static=True)
+    rank: int | None = eqx.field(static=True)
+    periods: Periods = eqx.field(static=True)
+    seed: int = eqx.field(static=True)
+
+    def __init__(
+        self,
+        kernel: Kernel | None = None,
+        lag: int = 1,
+        *,
+        num_modes: int = 3,
+        rank: int | None = None,
+        periods: Mapping[int, float] | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.kernel = None if kernel is None else require_kernel(kernel)
+        self.lag = limited_count(lag, "lag", 10**9)
+        self.num_modes = limited_count(num_modes, "num_modes", _MAX_MODES)
+        self.rank = None if rank is None else limited_count(rank, "rank", _MAX_RANK)
+        self.periods = _checked_periods(periods)
+        self.seed = count(seed, "seed", at_least=0)
+        if self.rank is not None and self.rank < self.num_modes:
+            raise ValueError(f"rank must be at least num_modes, {num_modes}, but is {rank}.")
+
+    def fit(self, paths: Paths) -> TransferModel:
+        """The model. With a kernel and a rank given, this works under `jit`, `vmap` and `grad`.
+
+        Args:
+            paths: An array of shape (T,) or (T, d) is one path. A list holds several, of any
+                lengths, and so does an array of shape (paths, T, d). A frame with a NaN is a
+                gap. No pair spans a gap or two paths.
+
+        Warns:
+            UserWarning: If the paths have gaps, never connect two regions, or are too short for
+                the slowest timescale, and if frames are left out as a glitch. A traced fit
+                makes none of these checks.
+        """
+        frames = self._frames(paths)
+        if results_are_traced(self, frames):
+            if self.kernel is None or self.rank is None:
+                raise ValueError(
+                    "Under jit, vmap or grad, TransferOperator cannot choose from the data. Give "
+                    "it a kernel and a rank."
+                )
+            return self._fitted(frames)
+        dropped = []
+        for attempt in range(_MOST_REFITS + 1):
+            model = self._fitted(frames)
+            values = cache(partial(model.eigenfunctions, frames.states))
+            rare = diagnostics.rarely_visited(model._modes, frames, values)
+            rest = frames.keeping(~rare, self.lag) if rare.any() else None
+            if rest is None or attempt == _MOST_REFITS or rest.num_pairs(self.lag) < NUM_BLOCKS:
+                break
+            dropped.append(frames.states[rare])
+            frames = rest
+        if dropped:
+            diagnostics.warn_of_dropped(np.concatenate(dropped))
+        diagnostics.warn_of_sampling(model._modes, frames, self.lag, values, rare.any())
+        return model
+
+    def _frames(self, paths: Paths) -> Frames:
+        frames = checked_frames(paths, self.lag)
+        if self.periods and self.periods[-1][0] >= (dimension := frames.states.shape[1]):
+            raise ValueError(
+                f"periods names column {self.periods[-1][0]}, but the paths have {dimension} "
+                "column(s), counted from 0."
+            )
+        return frames
+
+    def _fitted(self, frames: Frames) -> TransferModel:
+        size = self.rank or ranks_for(self.num_modes)[-1]
+        require_memory(64 * NUM_BLOCKS * size**2, f"A rank of {size:,}", "Lower it.")
+        points = on_circles(frames.states, self.periods)
+        if self.kernel is None:
+            projection, features = self._chosen_gaussian(frames)
+            points = projection(points)
+        else:
+            projection, features = None, self._features_of(self.kernel, frames, points)
+        sums = sum_over_pairs(moments, features, points, runs_of(frames, self.lag))
+        modes = slow_modes(sums, self.num_modes, points.dtype)
+        return TransferModel(self.lag, self.periods, projection, features, modes, frames)
+
+    def _judge(self, frames: Frames) -> Judge:
+        return Judge(thinned(frames, self.lag, MOST_PAIRS), self.num_modes, self.seed)
+
+    def _chosen_gaussian(self, frames: Frames) -> tuple[Projection, Features]:
+        judge = self._judge(frames)
+        ranks = ranks_for(self.num_modes) if self.rank is None else (self.rank,)
+        projection, num_inputs = best_projection(judge, frames, self.lag, self.periods)
+        points = projection(on_circles(judge.frames.states, self.periods))
+        return projection, best_gaussian(judge, points, num_inputs, ranks).chosen()
+
+    def _features_of(self, kernel: Kernel, frames: Frames, points: Float[Data, "n e"]) -> Features:
+        require_domain(kernel, points)
+        if self.rank is None:
+            judge = self._judge(frames)
+            points = on_circles(judge.frames.states, self.periods)
+            return judge.trial(kernel, points, points.shape[1], ranks_for(self.num_modes)).chosen()
+        pool = landmark_pool(points, frames, self.rank)
+        return Features(kernel, random_basis(kernel, pool, self.rank, self.seed))
+
+    def _tuning_problem(self, paths: Paths) -> tuple[Callable[..., Scalar], Float[Data, "n d"]]:
+        _require_own_kernel(self)
+        frames = self._frames(paths)
+        return held_out_loss, np.insert(frames.states, frames.stretches()[1:], np.nan, axis=0)
+
+
+def held_out_loss(operator: TransferOperator, paths: Paths) -> Scalar:
+    """Σ ln(1 − s²) over the operator's modes on held-out pairs: `mk.tune`'s objective for it.
+
+    Three quarters of the time give the leading eigenfunctions f, and s are the canonical
+    correlations of f(x) and f(y) in the fourth. The loss is the mean over four such
+    splits, on about 65,536 pairs. Lower is better, and it works under `jit`, `vmap` and `grad`.
+
+    The landmarks, 64 if no rank is given, do not depend on the kernel, so the loss is smooth in it.
+
+    Examples:
+        >>> path = mk.simulate(jax.random.key(0), mk.catalog.DoubleWell(), 1.0, 50_000)
+        >>> losses = [
+        ...     mk.dynamics.held_out_loss(mk.TransferOperator(kernel, num_modes=1), path)
+        ...     for kernel in (mk.kernels.Gaussian(0.5), mk.kernels.Linear())
+        ... ]
+        >>> bool(losses[0] < losses[1])
+        True
+    """
+    kernel, frames = _require_own_kernel(operator), operator._frames(paths)
+    points = on_circles(frames.states, operator.periods)
+    require_domain(kernel, points)
+    rank = operator.rank or max(_TUNING_RANK, 2 * operator.num_modes)
+    pool = without_gradient(landmark_pool(points, frames, rank))
+    # A rough kernel is never reproduced, so it goes on placing landmarks up to any rank.
+    spreads = pool.std(axis=0)
+    rough = Laplacian(spreads + (spreads == 0).astype(spreads.dtype))
+    landmarks = random_basis(rough, pool, rank, operator.seed).centers
+    features = Features(kernel, Sketch(landmarks, Exact())._basis(kernel))
+    runs = runs_of(frames, operator.lag, MOST_PAIRS)
+    sums = sum_over_pairs(moments_for_scores, features, points, runs)
+    return -held_out_scores(sums, [1 + rank], operator.num_modes, points.dtype).mean()
+
+
+def _require_own_kernel(operator: TransferOperator) -> Kernel:
+    if not isinstance(operator, TransferOperator):
+        raise ValueError(f"Expected a mk.TransferOperator, but got a {type(operator).__name__}.")
+    if operator.kernel is None:
+        raise ValueError(
+            "There is no kernel to score. Give TransferOperator one to start from, such as "
+            "mk.kernels.Gaussian(path.std(axis=0))."
+        )
+    return operator.kernel
+
+
+def _checked_periods(periods: Mapping[int, float] | None) -> Periods:
+    try:
+        given = dict(() if periods is None else periods)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"periods must map columns to their periods, such as {{0: 360.0}}, but is {periods!r}."
+        ) from None
+    if is_traced(list(given.values())):
+        raise ValueError("A period cannot be traced: pass a Python number.")
+    return tuple(
+        sorted(
+            (
+                count(column, "A column of periods", at_least=0),
+                float(parameter(period, "A period", above=0)),
+            )
+            for column, period in given.items()
+        )
+    )

@@ -1,0 +1,162 @@
+"""Choosing coordinates, a lengthscale and a rank by the held-out score."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from ..kernels import Gaussian, Kernel
+from .coordinates import (
+    Periods,
+    Projection,
+    columns_by_input,
+    on_circles,
+    slow_directions,
+    standardized,
+)
+from .features import Features, landmark_pool, random_basis
+from .frames import Frames, runs_of, thinned
+from .scores import held_out_scores
+from .sums import moments_for_scores, sum_over_pairs
+
+RANKS = (16, 32, 64, 96, 128)
+MOST_PAIRS = 2**16
+_NEGLIGIBLE = 0.002  # of a score, in which 0.01 is 1% of one timescale
+_SHORTEST, _LONGEST = 1 / 32, 2.0  # lengthscales, as shares of the points' radius
+_MOST_LINEAR, _LINEAR_PAIRS = 15, 2**18
+_FEW_INPUTS = 2
+_MOST_INPUTS = 8
+_NUM_CANDIDATES = 10  # of the slow directions, and of the inputs
+_SEARCH_PAIRS, _SEARCH_RANK = 2**14, 48
+
+
+class Trial(NamedTuple):
+    """Features, the best number of their landmarks, and its score in each fold."""
+
+    features: Features
+    rank: int
+    scores: Float[np.ndarray, " folds"]
+
+    @property
+    def score(self) -> float:
+        """The mean over the folds."""
+        return float(self.scores.mean())
+
+    def chosen(self) -> Features:
+        """The features of the best rank."""
+        basis = self.features.basis.resized(self.rank)
+        return self.features._replace(basis=basis._replace(rank=np.minimum(basis.rank, self.rank)))
+
+
+class Judge(NamedTuple):
+    """Scores features on the pairs at lag 1 of some thinned frames."""
+
+    frames: Frames
+    num_modes: int
+    seed: int
+
+    def trial(
+        self,
+        kernel: Kernel,
+        points: Float[np.ndarray, "n z"],
+        num_inputs: int,
+        ranks: tuple[int, ...],
+    ) -> Trial:
+        """The lowest rank that is as good as any, for a kernel on the points' first columns."""
+        pool = landmark_pool(points[:, :num_inputs], self.frames, ranks[-1])
+        features = Features(kernel, random_basis(kernel, pool, ranks[-1], self.seed))
+        sums = sum_over_pairs(moments_for_scores, features, points, runs_of(self.frames, 1))
+        ranks = ranks[: 1 + sum(rank < int(features.basis.rank) for rank in ranks)]
+        sizes = [1 + points.shape[1] - num_inputs + rank for rank in ranks]
+        scores = held_out_scores(sums, sizes, self.num_modes, points.dtype)
+        means = scores.mean(axis=0)
+        best = int((means >= means.max() - _NEGLIGIBLE).argmax())
+        return Trial(features, ranks[best], scores[:, best])
+
+
+def ranks_for(num_modes: int) -> tuple[int, ...]:
+    """The ranks to choose among."""
+    return tuple(rank for rank in RANKS if rank >= 2 * num_modes) or (2 * num_modes,)
+
+
+def best_gaussian(
+    judge: Judge, points: Float[np.ndarray, "n z"], num_inputs: int, ranks: tuple[int, ...]
+) -> Trial:
+    """Halve or double the lengthscale for as long as the score rises."""
+    radius = _radius(points[:, :num_inputs], judge.frames)
+
+    def trial(share: float) -> Trial:
+        return judge.trial(Gaussian(share * radius), points, num_inputs, ranks)
+
+    share, best = 0.5, trial(0.5)
+    for factor in (0.5, 2.0):
+        while _SHORTEST <= share * factor <= _LONGEST:
+            if (other := trial(share * factor)).score <= best.score:
+                break
+            share, best = share * factor, other
+        if share != 0.5:
+            break
+    return best
+
+
+def _radius(points: Float[np.ndarray, "n p"], frames: Frames) -> float:
+    return float(np.sqrt(frames.rows_of(points, 4096).var(axis=0).sum())) or 1.0
+
+
+def best_projection(
+    judge: Judge, frames: Frames, lag: int, periods: Periods
+) -> tuple[Projection, int]:
+    """The kernel's inputs and then the linear features, and how many the first are."""
+    scaling = standardized(frames, periods)
+    varies = scaling.matrix.any(axis=0)
+    axes = np.eye(len(varies), dtype=scaling.matrix.dtype)
+    groups = columns_by_input(frames.states.shape[1], periods)
+    inputs = [axes[:, columns] for columns in groups if varies[columns].any()]
+    if len(inputs) <= _FEW_INPUTS:
+        curved = linear = np.hstack(inputs)
+    else:
+
+        def scaled(most_pairs: int) -> Frames:
+            few = thinned(frames, lag, most_pairs)
+            return few._replace(states=scaling(on_circles(few.states, periods)))
+
+        linear = slow_directions(scaled(_LINEAR_PAIRS))[:, :_MOST_LINEAR].astype(axes.dtype)
+        curved = _slow_inputs(judge._replace(frames=scaled(_SEARCH_PAIRS)), inputs, linear)
+    return scaling._replace(matrix=scaling.matrix @ np.hstack([curved, linear])), curved.shape[1]
+
+
+def _slow_inputs(
+    judge: Judge, inputs: list[np.ndarray], linear: np.ndarray
+) -> Float[np.ndarray, "e p"]:
+    """Add the slow direction or the input that raises the score most, while one clearly does.
+
+    Each further one spreads the landmarks more thinly. What relaxes linearly needs none.
+    """
+    points = np.asarray(judge.frames.states)
+    straight = points @ linear
+    if len(inputs) > _NUM_CANDIDATES:
+        covariances = np.abs(points.T @ straight[:, : judge.num_modes]).max(axis=1)
+        inputs = sorted(inputs, key=lambda axes: -(covariances @ axes).max())[:_NUM_CANDIDATES]
+    candidates = [*inputs, *(column[:, None] for column in linear.T[:_NUM_CANDIDATES])]
+
+    def trial(directions: np.ndarray) -> Trial:
+        # Columns of zeros let nearby widths share their compiled code.
+        width = 4 if directions.shape[1] <= 4 else 2 * _MOST_INPUTS
+        curved = points @ np.pad(directions, ((0, 0), (0, width - directions.shape[1])))
+        kernel = Gaussian(0.5 * _radius(curved, judge.frames))
+        rank = max(_SEARCH_RANK, 2 * judge.num_modes)
+        return judge.trial(kernel, np.hstack([curved, straight]), width, (rank,))
+
+    chosen, best = linear[:, :0], None
+    while candidates and chosen.shape[1] < _MOST_INPUTS:
+        trials = [trial(np.hstack([chosen, candidate])) for candidate in candidates]
+        index = int(np.argmax([each.score for each in trials]))
+        if best is not None and not _is_clearly_better(trials[index], best):
+            break
+        chosen, best = np.hstack([chosen, candidates.pop(index)]), trials[index]
+    return chosen
+
+
+def _is_clearly_better(new: Trial, old: Trial) -> bool:
+    gains = new.scores - old.scores
+    return bool(gains.mean() > max(2 * gains.std(ddof=1) / np.sqrt(len(gains)), 0.01))
