@@ -93,6 +93,7 @@ def leading_eigenpairs(matrix: Matrix, size: int) -> Eigenpairs:
     values, right = _sorted_eigenpairs(fixed)
     # Directions that the whitening cut can make the eigenvectors of the eigenvalue 0 dependent.
     left = xp.linalg.pinv(right, rtol=10 * np.finfo(matrix.dtype).eps).T
+    left = xp.where(values.imag[None] == 0, as_complex(left.real), left)
     pairs = Eigenpairs(values[:size], left[:, :size], right[:, :size])
     if xp is np:
         return pairs

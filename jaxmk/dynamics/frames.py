@@ -139,7 +139,7 @@ def checked_frames(paths: Paths, lag: int) -> Frames:
     xp, dtype = namespace(parts), max(part.dtype for part in parts)
     states = xp.concatenate([part.astype(dtype, copy=False) for part in parts])
     lengths = np.array([len(part) for part in parts])
-    _require_pairs(int(np.maximum(lengths - lag, 0).sum()), lag)
+    require_pairs(int(np.maximum(lengths - lag, 0).sum()), lag)
     is_last = np.zeros(len(states), bool)
     is_last[np.cumsum(lengths)[lengths > 0] - 1] = True
     if xp is jnp:
@@ -157,13 +157,14 @@ def checked_frames(paths: Paths, lag: int) -> Frames:
         )
     is_present = ~np.isnan(states).any(axis=1)
     frames = frames.keeping(is_present, lag)
-    _require_pairs(int(frames.num_pairs(lag)), lag)
+    require_pairs(int(frames.num_pairs(lag)), lag)
     _warn_of_unused(int((~is_present).sum()), int(is_present.sum()) - len(frames.states), lag)
     return frames
 
 
-def _require_pairs(number: int, lag: int) -> None:
-    if number < NUM_BLOCKS:
+def require_pairs(number: Data | int, lag: int) -> None:
+    """Refuse a concrete number of pairs that is less than one for each block."""
+    if not is_traced(number) and number < NUM_BLOCKS:
         raise ValueError(
             f"The paths have {number} pairs of frames that are {lag:,} apart, but at least "
             f"{NUM_BLOCKS} are needed. Use longer paths, fewer gaps or a shorter lag."

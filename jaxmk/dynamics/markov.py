@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Inexact, Int
 
-from .frames import NUM_BLOCKS, Frames, block_edges
+from .frames import Frames, block_edges, require_pairs
 from .spectrum import (
     Modes,
     jackknife_error,
@@ -51,11 +51,7 @@ def compare_decays(
     """The test, from g and f at every frame."""
     decays, masses = [], []
     for multiple in multiples:
-        if (number := int(frames.num_pairs(multiple * lag))) < NUM_BLOCKS:
-            raise ValueError(
-                f"The paths have {number} pairs of frames that are {multiple * lag:,} apart. Use "
-                "smaller multiples."
-            )
+        require_pairs(frames.num_pairs(multiple * lag), multiple * lag)
         weights = duals * (np.asarray(frames.remaining) >= multiple * lag)[:, None]
         changes = values - np.roll(values, -multiple * lag, axis=0)
         starts = block_edges(len(values))[:-1]

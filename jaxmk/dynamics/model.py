@@ -27,10 +27,10 @@ from .algebra import product
 from .coordinates import Periods, Projection, on_circles
 from .equations import OfStates
 from .features import Features
-from .frames import Frames
+from .frames import NUM_BLOCKS, Frames, require_pairs
 from .markov import ChapmanKolmogorov, compare_decays
 from .sets import membership_map
-from .spectrum import Modes, Timescales, checked_level, joined, timescales_of
+from .spectrum import Modes, Timescales, checked_level, joined, slow_modes, timescales_of
 
 AtStates = Callable[[ArrayLike], Float[Data, " q"]]
 
@@ -66,6 +66,18 @@ class TransferModel(Module):
         return self._features.basis.rank
 
     @property
+    def states(self) -> Float[Data, "n d"]:
+        """The frames that it was fitted to, path after path."""
+        return self._own_frames().states
+
+    @property
+    def longest_lag(self) -> int:
+        """The longest lag that keeps a quarter of the pairs of frames. It is eager."""
+        remaining = self._own_frames().remaining
+        kept = max(int((remaining >= self.lag).sum()) // 4, NUM_BLOCKS)
+        return int(np.partition(remaining, -kept)[-kept])
+
+    @property
     def eigenvalues(self) -> Inexact[Data, " k"]:
         """The `num_modes` of largest modulus after the constant's 1.
 
@@ -84,6 +96,17 @@ class TransferModel(Module):
         error, and not that of a lag too short for a coordinate that is hidden.
         """
         return timescales_of(self._modes, self.lag, self._frames.states.shape[-2], level)
+
+    def at_lag(self, lag: int) -> "TransferModel":
+        """The model at another lag, from one pass over the same frames with the same features."""
+        if count(lag, "lag") == self.lag:
+            return self
+        frames, size = self._own_frames(), self._modes.right.shape[1]
+        require_pairs(frames.num_pairs(lag), lag)
+        modes = slow_modes(self._features, self._points(frames.states), frames, lag, size)
+        return TransferModel(
+            int(lag), self.periods, self._projection, self._features, modes, frames
+        )
 
     def metastable_sets(self, x: ArrayLike, num_sets: int) -> Float[Data, "q s"]:
         """How much each state belongs to each set, the most visited set first. Rows sum to 1.

@@ -29,7 +29,7 @@ from .model import TransferModel
 from .scores import held_out_scores
 from .selection import MOST_PAIRS, Judge, best_gaussian, best_projection, ranks_for
 from .spectrum import slow_modes
-from .sums import moments, moments_for_scores, sum_over_pairs
+from .sums import moments_for_scores, sum_over_pairs
 
 _MAX_RANK = 4096
 _MAX_MODES = 100
@@ -141,8 +141,7 @@ class TransferOperator(FitsPaths):
             points = projection(points)
         else:
             projection, features = None, self._features_of(self.kernel, frames, points)
-        sums = sum_over_pairs(moments, features, points, runs_of(frames, self.lag))
-        modes = slow_modes(sums, self.num_modes, points.dtype)
+        modes = slow_modes(features, points, frames, self.lag, self.num_modes)
         return TransferModel(self.lag, self.periods, projection, features, modes, frames)
 
     def _judge(self, frames: Frames) -> Judge:

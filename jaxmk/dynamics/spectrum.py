@@ -8,8 +8,9 @@ from scipy.special import stdtrit
 
 from .._core import Data, namespace, parameter
 from .algebra import as_complex, leading_eigenpairs, product, whitening_of
-from .frames import NUM_BLOCKS
-from .sums import Moments
+from .features import Features
+from .frames import NUM_BLOCKS, Frames, runs_of
+from .sums import moments, sum_over_pairs
 
 
 class Timescales(NamedTuple):
@@ -81,12 +82,15 @@ def checked_level(level: float) -> float:
     return float(parameter(level, "level", above=0, below=1))
 
 
-def slow_modes(sums: Moments, num_modes: int, dtype: np.dtype) -> Modes:
+def slow_modes(
+    features: Features, points: Float[Data, "n z"], frames: Frames, lag: int, num_modes: int
+) -> Modes:
     """The leading eigenpairs of Gram⁻¹ · Σ ψ(x)ψ(y)ᵀ after the constant's.
 
     There is no ridge, which would shorten the timescales, and no symmetrising, which is right
     only for a reversible chain in equilibrium. A mode that the features have no room for is 0.
     """
+    sums, dtype = sum_over_pairs(moments, features, points, runs_of(frames, lag)), points.dtype
     xp, count = namespace(sums), sums.gram[:, 0, 0].sum()
     gram, drift = sums.gram / count, sums.drift / count
     whitening = whitening_of(gram.sum(axis=0), dtype)
