@@ -8,7 +8,7 @@ from jaxmk import catalog
 from jaxmk.chains import UnknownQuantity, discretize
 
 KEY = jax.random.key(0)
-WITHOUT_LAW = {"DoubleWell", "Lorenz", "NoisyLogistic"}
+WITHOUT_LAW = {"DoubleWell", "Lorenz", "NoisyLogistic", "TripleWell"}
 STEPS = np.array([1, 2, 3])
 
 

@@ -6,6 +6,7 @@ Each has a `default_start`, and its arguments are differentiable parameters.
 from .autoregressive import Autoregression, VectorAutoregression
 from .finite import FiveState, Insurance
 from .interval import Bilinear, Halving
+from .metastable import TripleWell
 from .nonlinear import DoubleWell, Lorenz, NoisyLogistic
 
 __all__ = [
@@ -17,5 +18,6 @@ __all__ = [
     "Insurance",
     "Lorenz",
     "NoisyLogistic",
+    "TripleWell",
     "VectorAutoregression",
 ]

@@ -50,7 +50,9 @@ class NoisyLogistic(System):
         return (1 - real(self.noise)) * real(self.growth)
 
 
-class _MapWithGaussianNoise(System):
+class MapWithGaussianNoise(System):
+    """A step to the conditional mean, plus noise of one size in each coordinate."""
+
     step_size: Parameter
     noise: Parameter
 
@@ -64,7 +66,7 @@ class _MapWithGaussianNoise(System):
         return real(self.noise)
 
 
-class DoubleWell(_MapWithGaussianNoise):
+class DoubleWell(MapWithGaussianNoise):
     """The metastable chain x' = (1 + h) x/(1 + h x²) + noise · ξ, with ξ standard normal.
 
     This is a semi-implicit step of size h down the potential (x² - 1)²/4, which unlike Euler's
@@ -94,7 +96,7 @@ class DoubleWell(_MapWithGaussianNoise):
         return 1 + real(self.step_size)
 
 
-class Lorenz(_MapWithGaussianNoise):
+class Lorenz(MapWithGaussianNoise):
     """The Lorenz-63 flow (10, 28, 8/3) over one time step, plus noise · ξ with ξ standard normal.
 
     Args:

@@ -26,5 +26,6 @@ KINDS: dict[str, Kind] = {
     "halving": kind("chains.catalog.Halving"),
     "noisy logistic": kind("chains.catalog.NoisyLogistic", "growth", "noise"),
     "double well": kind("chains.catalog.DoubleWell", "step_size", "noise"),
+    "triple well": kind("chains.catalog.TripleWell", "step_size", "noise"),
     "lorenz": kind("chains.catalog.Lorenz", "step_size", "noise"),
 }
