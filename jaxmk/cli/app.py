@@ -15,6 +15,7 @@ import typer
 
 from .._core import printable
 from .chain import chain
+from .dynamics import dynamics
 from .forecast import forecast
 from .study import study
 
@@ -28,6 +29,7 @@ def _overview() -> None:
 
 app.command()(study)
 app.command()(chain)
+app.command()(dynamics)
 app.command()(forecast)
 
 

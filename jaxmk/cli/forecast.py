@@ -9,6 +9,7 @@ import typer
 
 from . import file_options as flags
 from .notes import each_warning_once
+from .outputs import check_outputs, save_chart
 from .progress import stages
 from .terminal import plain_console, plain_table, shown
 
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from ..forecasting import Backtest, Forecast
 
 _MOST_ROWS = 40
-_CHART_SUFFIXES = (".png", ".svg", ".pdf")
 
 
 def forecast(
@@ -58,7 +58,7 @@ def forecast(
 
     forecaster, steps = Forecaster(lags, log=log), checked_steps(steps)
     level = checked_level(level)
-    _check_outputs(file, csv, chart)
+    check_outputs([] if file is None else [file], chart, csv)
     names = [name.strip() for name in (inputs or "").split(",") if name.strip()]
     marks, rows = missing or (), flags.conditions(where)
     options = Options(
@@ -79,25 +79,13 @@ def forecast(
     if csv is not None:
         tables.write_csv(csv, pd.DataFrame(summary["forecast"]))
     if chart is not None:
-        _draw(chart, result, series, backtest)
+        from ..plot import fan_chart
+
+        save_chart(chart, fan_chart(result, series, backtest))
     if as_json:
         print(json.dumps(summary, allow_nan=False))
     else:
         _print(summary, lags is None, [path for path in (csv, chart) if path is not None])
-
-
-def _check_outputs(file: Path | None, csv: Path | None, chart: Path | None) -> None:
-    if chart is not None and chart.suffix.lower() not in _CHART_SUFFIXES:
-        raise ValueError(f"--chart must end in {', '.join(_CHART_SUFFIXES)}, but is {chart}.")
-    taken = [] if file is None else [file.resolve()]
-    for flag, path in (("--csv", csv), ("--chart", chart)):
-        if path is None:
-            continue
-        if path.resolve() in taken:
-            raise ValueError(f"{flag} {path} would overwrite a file in use. Choose another name.")
-        if path.is_dir() or not path.resolve().parent.is_dir():
-            raise ValueError(f"{flag} {path} must name a file in a folder that exists.")
-        taken.append(path.resolve())
 
 
 def _summarize(backtest: "Backtest", result: "Forecast") -> dict[str, Any]:
@@ -114,15 +102,6 @@ def _summarize(backtest: "Backtest", result: "Forecast") -> dict[str, Any]:
         "coverage": backtest.coverage,
         "forecast": [{"step": k + 1, "time": time, **row} for k, (time, row) in enumerate(rows)],
     }
-
-
-def _draw(path: Path, result: "Forecast", series: Any, backtest: "Backtest") -> None:
-    from .._core import atomic_write
-    from ..plot import fan_chart
-
-    figure = fan_chart(result, series, backtest)
-    with atomic_write(path) as target:
-        figure.savefig(target, format=path.suffix[1:].lower(), dpi=150)
 
 
 def _print(summary: dict[str, Any], lags_chosen: bool, written: Sequence[Path]) -> None:

@@ -7,6 +7,9 @@ from .columns import read_labels, read_series
 from .examples import sunspots
 from .matrices import load_matrix as load_matrix
 from .matrices import read_matrix
+from .paths import Recording as Recording
+from .paths import angle_of as angle_of
+from .paths import load_paths as load_paths
 from .timeline import absent_before as absent_before
 from .timeline import continued as continued
 from .writing import write_csv

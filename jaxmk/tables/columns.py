@@ -95,17 +95,25 @@ def load_series(
     file: File, column: str | None, inputs: Sequence[str], options: Options
 ) -> tuple[pd.DataFrame, str]:
     """What `read_series` gives, and a sentence on what was read."""
-    wanted = [name for name in (column, *inputs) if name is not None]
-    table = read_cells(file, wanted, options.encoding, options.separator, options.decimal)
-    table = with_header(table, wanted, options.header_line)
-    table = without_footer(without_subheaders(table, wanted))
-    table = selected(table, options.where or {})
+    table = numbers_table(file, [name for name in (column, *inputs) if name is not None], options)
     others = [table.column(name) for name in inputs]
     if column is None:
-        column = _only_series(table, [*others, *map(table.column, _named_columns(options))])
+        column = _only_series(table, others, options)
     labels = [table.column(column), *others]
     if len(set(labels)) < len(labels):
         raise ValueError(f"A column is named twice among --column and --inputs: {listed(labels)}.")
+    return _ordered(values_of(table, labels, options), table, options)
+
+
+def numbers_table(file: File, wanted: Sequence[str], options: Options) -> Table:
+    """The chosen rows of data, under their header. `wanted` are names to look for."""
+    table = read_cells(file, wanted, options.encoding, options.separator, options.decimal)
+    table = with_header(table, wanted, options.header_line)
+    return selected(without_footer(without_subheaders(table, wanted)), options.where or {})
+
+
+def values_of(table: Table, labels: Sequence[str], options: Options) -> pd.DataFrame:
+    """Those columns as numbers, indexed by line, with NaN for missing values."""
     columns = {label: table.numbers(label, options.marks) for label in labels}
     frame = pd.DataFrame(columns, table.cells.index)
     for label in labels:
@@ -113,19 +121,26 @@ def load_series(
             raise ValueError(f"Column {label!r} has no values.")
         if "none" not in map(str.lower, options.marks):
             refuse_sentinels(frame[label])
-    return _ordered(frame, table, options)
+    return frame
 
 
-def _named_columns(options: Options) -> list[str]:
+def _free_columns(table: Table, taken: Sequence[str], options: Options) -> list[str]:
     is_column = options.time is not None and options.time.lower() != "none"
-    return [*(options.where or {}), *([str(options.time)] if is_column else [])]
+    named = [*(options.where or {}), *([str(options.time)] if is_column else [])]
+    used = [*taken, *map(table.column, named)]
+    return [table.column(label) for label in table.cells.columns if label not in used]
 
 
-def _only_series(table: Table, taken: Sequence[str]) -> str:
-    labels = [table.column(label) for label in table.cells.columns if label not in taken]
+def data_columns(table: Table, taken: Sequence[str], options: Options) -> list[str]:
+    """The columns of numbers that are neither taken, nor times, nor row numbers."""
+    labels = _free_columns(table, taken, options)
     numeric = [label for label in labels if any(map(is_number, table.cells[label].head(1000)))]
     series = [label for label in numeric if not is_bookkeeping(table, label)]
-    series = series or [label for label in numeric if not has_bookkeeping_name(label)]
+    return series or [label for label in numeric if not has_bookkeeping_name(label)]
+
+
+def _only_series(table: Table, taken: Sequence[str], options: Options) -> str:
+    labels, series = _free_columns(table, taken, options), data_columns(table, taken, options)
     if len(series) == 1 or len(labels) == 1:
         return (series or labels)[0]
     if series:

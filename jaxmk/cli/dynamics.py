@@ -1,0 +1,186 @@
+"""`jaxmk dynamics`: how slowly recorded paths relax, and whether they are Markov."""
+
+import json
+import math
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from . import file_options as flags
+from .notes import each_warning_once
+from .outputs import check_outputs, save_chart
+from .progress import stages
+from .terminal import plain_console, plain_table, shown
+
+if TYPE_CHECKING:
+    from ..dynamics import TransferModel
+    from ..tables import Recording
+
+_MULTIPLES = (2, 4, 8)
+_ENDS = ("value", "lower", "upper")
+
+
+def dynamics(
+    files: Annotated[
+        list[Path],
+        typer.Argument(help="Tables, PLUMED or GROMACS output, or .npy. Each is a path."),
+    ],
+    columns: Annotated[
+        str | None, typer.Option(help="The coordinates: A,B. By default all columns of data.")
+    ] = None,
+    periodic: Annotated[
+        str | None, typer.Option(help="The periods of angles: A=360,B=2pi.")
+    ] = None,
+    lag: Annotated[int, typer.Option(help="The frames between the two states of a pair.")] = 1,
+    modes: Annotated[int, typer.Option(help="How many timescales to find.")] = 3,
+    by: Annotated[str | None, typer.Option(help="A column that tells paths apart.")] = None,
+    level: Annotated[float, typer.Option(help="The level of the intervals.")] = 0.95,
+    seed: Annotated[int, typer.Option(help="For the draw of the landmarks.")] = 0,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    chart: Annotated[
+        Path | None, typer.Option(help="Draw timescales and modes to this .png, .svg or .pdf.")
+    ] = None,
+    encoding: flags.Encoding = "utf-8",
+    separator: flags.Separator = None,
+    decimal: flags.Decimal = None,
+    header_line: flags.HeaderLine = None,
+    time: flags.Time = None,
+    date_format: flags.DateFormat = None,
+    missing: flags.Missing = None,
+    where: flags.Where = None,
+    one_series: flags.OneSeries = False,
+) -> None:
+    """Find the slowest timescales of recorded paths, with intervals."""
+    from ..dynamics import TransferOperator
+    from ..tables import Options, load_paths
+
+    if not 0 < level < 1:
+        raise ValueError(f"--level must be between 0 and 1, such as 0.95, but is {level:g}.")
+    for flag, number, least in (("--lag", lag, 1), ("--modes", modes, 1), ("--seed", seed, 0)):
+        if number < least:
+            raise ValueError(f"{flag} must be at least {least}, but is {number}.")
+    check_outputs(files, chart)
+    names, given = _listed(columns), _given_periods(periodic)
+    marks, rows = missing or (), flags.conditions(where)
+    options = Options(
+        time, date_format, encoding, separator, decimal, header_line, marks, rows, one_series
+    )
+    with each_warning_once() as notes, stages("Reading the files") as progress:
+        recording = load_paths(files, names, by, options)
+        periods = recording.periods_by_column(given)
+        progress.show(f"Learning from {sum(map(len, recording.paths)):,} frames")
+        operator = TransferOperator(lag=lag, num_modes=modes, periods=periods, seed=seed)
+        model = operator.fit(recording.paths)
+        summary = _summarize(model, recording, level)
+        if chart is not None:
+            from ..plot import dynamics_chart
+
+            progress.show("Fitting longer lags for the chart")
+            save_chart(chart, dynamics_chart(model, names=recording.names, level=level))
+    if as_json:
+        print(json.dumps(summary | {"warnings": notes}, allow_nan=False))
+    else:
+        _print(summary, chart)
+
+
+def _listed(text: str | None) -> list[str]:
+    return [part.strip() for part in (text or "").split(",") if part.strip()]
+
+
+def _given_periods(text: str | None) -> list[tuple[str, float]]:
+    from ..tables import angle_of
+
+    periods = []
+    for part in _listed(text):
+        name, _, number = part.rpartition("=")
+        if not name or (period := angle_of(number)) is None or not 0 < period < math.inf:
+            raise ValueError(
+                f"--periodic takes COLUMN=PERIOD, such as phi=360 or phi=2pi, but has {part!r}."
+            )
+        periods.append((name, period))
+    return periods
+
+
+def _summarize(model: "TransferModel", recording: "Recording", level: float) -> dict[str, Any]:
+    from ..tables import angle_of
+
+    rows = zip(*(part.tolist() for part in model.timescales(level)), strict=True)
+    step = recording.time_step
+    return {
+        "columns": recording.names,
+        "periods": {recording.names[column]: period for column, period in model.periods},
+        "num_paths": len(recording.paths),
+        "num_frames": len(model.states),
+        "time_column": recording.time_name,
+        "time_step": step and (angle_of(step) or step),
+        "lag": model.lag,
+        "rank": int(model.rank),
+        "level": level,
+        "eigenvalues": [{"real": z.real, "imag": z.imag} for z in model.eigenvalues.tolist()],
+        "timescales": [
+            {key: end if math.isfinite(end) else None for key, end in zip(_ENDS, row, strict=True)}
+            for row in rows
+        ],
+        "chapman_kolmogorov": _markov_test(model, level),
+        "read": recording.description(),
+    }
+
+
+def _markov_test(model: "TransferModel", level: float) -> dict[str, Any] | None:
+    multiples = [each for each in _MULTIPLES if each * model.lag <= model.longest_lag]
+    if not multiples:
+        return None
+    test = model.chapman_kolmogorov(multiples, level)
+    if not test.agrees:
+        warnings.warn(
+            f"The modes do not decay over longer lags as lag {model.lag:,} predicts, so the paths "
+            "are not Markov at this lag and the timescales are in doubt. Add a coordinate that is "
+            "missing, or raise --lag: --chart shows where the timescales level off.",
+            stacklevel=1,
+        )
+    parts = {"lags": test.lags, "predicted": test.predicted.real, "observed": test.observed.real}
+    parts["margin"] = test.margin
+    return {"agrees": test.agrees} | {name: part.tolist() for name, part in parts.items()}
+
+
+def _print(summary: dict[str, Any], chart: Path | None) -> None:
+    console, step = plain_console(), summary["time_step"]
+    console.print(shown(summary["read"]))
+    if periods := ", ".join(f"{name!r} {size:g}" for name, size in summary["periods"].items()):
+        console.print(shown(f"Periods: {periods}."))
+    console.print(f"The slowest modes at lag {summary['lag']:,}, from {summary['rank']} landmarks:")
+    interval = f"{100 * summary['level']:g}% interval"
+    units = {"frames": 1.0}
+    if isinstance(step, float) and step != 1:
+        units[shown(repr(summary["time_column"]))] = step
+    header = ["mode", "eigenvalue"]
+    header += [name for unit in units for name in (f"timescale in {unit}", interval)]
+    pairs = zip(summary["eigenvalues"], summary["timescales"], strict=True)
+    rows = [
+        (number, _eigenvalue(**eigenvalue), *_in_units(timescale, list(units.values())))
+        for number, (eigenvalue, timescale) in enumerate(pairs, start=1)
+    ]
+    console.print(plain_table(header, rows))
+    if test := summary["chapman_kolmogorov"]:
+        lags = ", ".join(map(str, test["lags"]))
+        verdict = "passed" if test["agrees"] else "FAILED"
+        console.print(f"Chapman-Kolmogorov test at lags {lags}: {verdict}.")
+    else:
+        console.print("The paths are too short for a Chapman-Kolmogorov test.")
+    if chart is not None:
+        console.print(f"Wrote {shown(chart)}")
+
+
+def _eigenvalue(real: float, imag: float) -> str:
+    return f"{real:.6f}" + (f" {'+' if imag > 0 else '-'} {abs(imag):.6f}i" if imag else "")
+
+
+def _in_units(timescale: dict[str, float | None], units: Sequence[float]) -> list[str]:
+    def text(end: float | None, unit: float) -> str:
+        return "infinite" if end is None else f"{float(f'{end * unit:.4g}'):,g}"
+
+    ends = [[text(timescale[key], unit) for key in _ENDS] for unit in units]
+    return [cell for value, lower, upper in ends for cell in (value, f"{lower} to {upper}")]
