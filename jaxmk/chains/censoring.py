@@ -5,6 +5,7 @@ So a sparse chain gets anchors, one in each trap, until every state soon reaches
 leaves. The chain watched at its anchors alone is small, and is eliminated without subtraction.
 """
 
+import contextlib
 from collections.abc import Callable
 
 import numpy as np
@@ -14,13 +15,12 @@ from .._core import fits_in_memory
 from . import graphs
 from .elimination import dense_law, dense_totals
 from .graphs import Graph, Mask, Rows, Vector
-from .sparse_systems import KrylovSystem, NotConverged, System, can_factorize, is_thin, width
+from .sparse_systems import NotConverged, System, layout_of, methods_for
 
 _ALWAYS_DENSE = 400
 _MOST_ANCHORS = 2000
 _MOST_HUBS = 64
 _MOST_ROUNDS = 40
-_FEWEST_PASSED = 0.05
 _WEAK_JUMP = 1e-3
 
 
@@ -66,8 +66,6 @@ def totals(graph: Graph, leaks: Vector, gains: Vector) -> Vector:
     jumps, outflows = _jump_chain(graph, leaks)
     if not outflows.all():  # the way out has underflowed
         return np.full(len(leaks), np.inf)
-    if (passing := _corridors(jumps)).mean() > _FEWEST_PASSED:
-        return _without_corridors(jumps, leaks / outflows, gains / outflows, passing)
     # Each column of a system is of one sign, so that relative accuracy has a meaning.
     sides = np.column_stack([gains.clip(min=0), (-gains).clip(min=0), leaks]) / outflows[:, None]
 
@@ -83,28 +81,6 @@ def totals(graph: Graph, leaks: Vector, gains: Vector) -> Vector:
         return result
 
     return _anchored(jumps, sides[:, 2], hubs(jumps), finish)
-
-
-def _corridors(jumps: Graph) -> Mask:
-    """States that are no neighbours of each other, and whose elimination adds no transitions."""
-    exits, entries = np.diff(jumps.indptr), np.bincount(jumps.indices, minlength=jumps.shape[0])
-    chosen = exits * entries <= exits + entries
-    priority = np.where(chosen, np.random.default_rng(0).random(len(exits)), -1)
-    first, second = graphs.sources(jumps), jumps.indices
-    chosen[np.where(priority[first] < priority[second], first, second)] = False
-    return chosen
-
-
-def _without_corridors(jumps: Graph, leaks: Vector, gains: Vector, passing: Mask) -> Vector:
-    """`totals`, from the chain that skips some states. That alone solves a line or a tree."""
-    into, onward = jumps[~passing][:, passing], jumps[passing][:, ~passing]
-    shorter = graphs.as_graph(jumps[~passing][:, ~passing] + into @ onward)
-    result = gains.copy()
-    if not passing.all():
-        sides = (side[~passing] + into @ side[passing] for side in (leaks, gains))
-        result[~passing] = totals(shorter, *sides)
-    result[passing] += onward @ result[~passing]
-    return result
 
 
 def _jump_chain(graph: Graph, leaks: Vector) -> tuple[Graph, Vector]:
@@ -127,36 +103,31 @@ def _anchored(
 ) -> Vector:
     """`finish(system, free, anchors)`, by the first method that converges."""
     rest = graphs.block(jumps, np.flatnonzero(~anchors))
-    cut = width(rest)
-    methods: list[type[System]] = [System] if is_thin(rest, cut) else [KrylovSystem]
-    if methods == [KrylovSystem] and can_factorize(cut):
-        methods.append(System)
-    for method in methods:
-        try:
-            return finish(*_with_anchors(method, jumps, leaks, anchors.copy()))
-        except NotConverged:
-            continue
+    layout = layout_of(rest)
+
+    def attempt(method: type[System]) -> Vector:
+        chosen, inside, order = anchors.copy(), rest, layout
+        for _ in range(_MOST_ROUNDS):
+            free, kept = np.flatnonzero(~chosen), np.flatnonzero(chosen)
+            if len(kept) > _MOST_ANCHORS or not fits_in_memory(40 * len(kept) * len(free)):
+                break
+            system = method(inside, (leaks + jumps @ chosen.astype(float))[free], order)
+            is_slow = ~(system.visits(transposed=False) <= system.longest_stay)
+            if not is_slow.any():
+                return finish(system, free, kept)
+            visits = system.visits(transposed=True) * is_slow
+            chosen[free[_traps(inside, visits, system.longest_stay)]] = True
+            inside = graphs.block(jumps, np.flatnonzero(~chosen))
+            order = order._replace(places=np.argsort(np.argsort(order.places[~chosen[free]])))
+        raise NotConverged
+
+    for method in methods_for(layout):
+        with contextlib.suppress(NotConverged):
+            return attempt(method)
     raise ValueError(
         f"This chain of {len(leaks):,} states has too many slow modes to solve, given how widely "
         "its states are connected. Merge states that mix quickly with each other."
     )
-
-
-def _with_anchors(
-    method: type[System], jumps: Graph, leaks: Vector, anchors: Mask
-) -> tuple[System, Rows, Rows]:
-    for _ in range(_MOST_ROUNDS):
-        free, kept = np.flatnonzero(~anchors), np.flatnonzero(anchors)
-        if len(kept) > _MOST_ANCHORS or not fits_in_memory(40 * len(kept) * len(free)):
-            break
-        inside = graphs.block(jumps, free)
-        system = method(inside, (leaks + jumps @ anchors.astype(float))[free])
-        is_slow = ~(system.visits(transposed=False) <= system.longest_stay)
-        if not is_slow.any():
-            return system, free, kept
-        visits = system.visits(transposed=True) * is_slow
-        anchors[free[_traps(inside, visits, system.longest_stay)]] = True
-    raise NotConverged
 
 
 def _traps(jumps: Graph, visits: Vector, often: float) -> Rows:

@@ -17,7 +17,7 @@ from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigs
 from . import graphs
 from .censoring import class_law, hubs
 from .graphs import Graph, Vector
-from .sparse_systems import factorized, is_thin, width
+from .sparse_systems import factorized, layout_of
 
 Values: TypeAlias = Inexact[np.ndarray, " k"]
 Map: TypeAlias = Callable[[np.ndarray], np.ndarray]
@@ -87,7 +87,7 @@ def _largest(matrix: Graph, law: Vector | None, count: int, is_symmetric: bool) 
     if law is not None:
         space.lock(np.sqrt(law / law.sum())[:, None])
     rest = graphs.block(matrix, np.flatnonzero(~hubs(matrix)))
-    if not is_thin(rest, width(rest)) or space.radius() < 0.5:
+    if not layout_of(rest).is_thin or space.radius() < 0.5:
         space.search_by_powers()
         return space.values()
     space.search_near(_JUST_OUTSIDE)

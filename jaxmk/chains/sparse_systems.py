@@ -1,10 +1,13 @@
 """Linear systems of a sparse chain that is stopped on leaving some states.
 
-The matrix is A = I − Q, for Q the jumps among those states. A thin graph, such as a line or a
-plane, is factorised. On a wide one the factors would fill up, and a Krylov method serves instead.
+The matrix is A = I − Q, for Q the jumps among those states. A band, such as a queue, is
+reduced cyclically, and another thin graph, such as a plane, is factorised. On a wide one the
+factors would fill up, and a Krylov method serves instead.
 """
 
+import abc
 from functools import cached_property
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -13,10 +16,14 @@ from scipy.sparse import csgraph
 from scipy.sparse.linalg import LinearOperator, SuperLU, gcrotmk, splu
 
 from .._core import fits_in_memory
-from .graphs import Graph, Vector, as_graph
+from .banded import CyclicReduction
+from .graphs import Graph, Rows, Vector, as_graph, sources
 
 Columns = Float[np.ndarray, "n k"]
 
+_NARROW = 8
+_WIDEST_QUICK_BAND = 40
+_MOST_BAND_WORK = 10**11  # states times the squared bandwidth
 _ALWAYS_THIN = 300
 _WIDEST_FACTORIZED = 4000
 _LEAST_NUMBER = 1e-290
@@ -28,22 +35,49 @@ class NotConverged(ValueError):
     """An iteration on a sparse chain has stalled."""
 
 
-def width(graph: Graph) -> float:
-    """The typical bandwidth in the best order: about the size of a cut across the graph."""
-    joined = as_graph(graph + graph.T + sparse.eye_array(graph.shape[0]))
-    places = np.argsort(csgraph.reverse_cuthill_mckee(joined, symmetric_mode=True))
-    reach = places - np.minimum.reduceat(places[joined.indices], joined.indptr[:-1])
-    return float(np.sqrt(np.mean(reach.astype(float) ** 2)))
+class Layout(NamedTuple):
+    """An order of the states in which neighbours lie close together.
+
+    Attributes:
+        places: Each state's position in it.
+        bandwidth: The greatest distance between neighbours.
+        cut: The typical distance, which is about the size of a cut across the graph.
+        is_thin: Whether a dense block for a cut costs less than ten passes for each step across.
+    """
+
+    places: Rows
+    bandwidth: int
+    cut: float
+    is_thin: bool
 
 
-def is_thin(graph: Graph, cut: float) -> bool:
-    """Whether a dense block for a cut costs less than ten passes for each step across the graph."""
-    return cut <= _ALWAYS_THIN or cut**4 <= 10 * graph.shape[0] * graph.nnz
+def layout_of(graph: Graph) -> Layout:
+    """The given order if it is narrow, and else that of Cuthill and McKee."""
+    size, first, second = graph.shape[0], sources(graph), graph.indices
+    places = np.arange(size, dtype=np.int32)
+    if (bandwidth := int(np.abs(first - second).max(initial=0))) <= _NARROW:
+        return Layout(places, bandwidth, bandwidth, True)
+    places[csgraph.reverse_cuthill_mckee(graph)] = places.copy()
+    first, second, reach = places[first], places[second], np.zeros(size, np.int32)
+    np.maximum.at(reach, np.maximum(first, second), np.abs(first - second))
+    cut = float(np.sqrt(np.mean(reach.astype(float) ** 2)))
+    is_thin = cut <= _ALWAYS_THIN or cut**4 <= 10 * size * graph.nnz
+    return Layout(places, int(reach.max()), cut, is_thin)
 
 
-def can_factorize(cut: float) -> bool:
-    """Whether a factorisation would end within minutes."""
-    return cut <= _WIDEST_FACTORIZED and fits_in_memory(400 * cut**2)
+def methods_for(layout: Layout) -> list[type["System"]]:
+    """The ways to solve a system that would end within minutes, the quickest first."""
+    entries = len(layout.places) * layout.bandwidth
+    can_band = entries * layout.bandwidth <= _MOST_BAND_WORK and fits_in_memory(120 * entries)
+    if can_band and layout.bandwidth <= _WIDEST_QUICK_BAND:
+        return [BandSystem]
+    can_factorize = layout.cut <= _WIDEST_FACTORIZED and fits_in_memory(400 * layout.cut**2)
+    suits = {
+        KrylovSystem: not layout.is_thin,
+        FactorizedSystem: layout.is_thin or can_factorize,
+        BandSystem: can_band,
+    }
+    return [method for method in suits if suits[method]]
 
 
 def factorized(matrix: sparse.sparray, pivoting: float = 0.0) -> SuperLU:
@@ -52,17 +86,51 @@ def factorized(matrix: sparse.sparray, pivoting: float = 0.0) -> SuperLU:
     return splu(matrix.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=pivoting, options=options)
 
 
-class System:
-    """A = I − Q, solved with its factors.
+class System(abc.ABC):
+    """A = I − Q.
 
     Attributes:
         longest_stay: The mean number of jumps before leaving up to which `solve` is accurate.
     """
 
+    longest_stay: ClassVar[float]
+
+    @abc.abstractmethod
+    def __init__(self, jumps: Graph, leaks: Vector, layout: Layout) -> None: ...
+
+    @abc.abstractmethod
+    def visits(self, transposed: bool) -> Vector:
+        """Roughly A⁻¹1, the jumps from each state, or A⁻ᵀ1, the visits to it. Both saturate."""
+
+    @abc.abstractmethod
+    def solve(self, right: Columns, transposed: bool = False) -> Columns:
+        """A⁻¹ right or A⁻ᵀ right, where even the smallest entries have their relative accuracy."""
+
+
+class BandSystem(System):
+    """By cyclic reduction, which only the range of floats limits."""
+
+    longest_stay = 1e250
+    _shift = 1e-280  # a leak from every state, so that nothing overflows
+
+    def __init__(self, jumps: Graph, leaks: Vector, layout: Layout) -> None:
+        self._size = len(leaks)
+        self._factors = CyclicReduction(jumps, leaks + self._shift, layout.places, layout.bandwidth)
+
+    def visits(self, transposed: bool) -> Vector:
+        return self.solve(np.ones((self._size, 1)), transposed)[:, 0]
+
+    def solve(self, right: Columns, transposed: bool = False) -> Columns:
+        return self._factors.solve(right, transposed)
+
+
+class FactorizedSystem(System):
+    """By sparse LU factors and iterative refinement."""
+
     longest_stay = 1e10
     _shift = 1e-14  # keeps the pivots positive where the chain stays far longer
 
-    def __init__(self, jumps: Graph, leaks: Vector) -> None:
+    def __init__(self, jumps: Graph, leaks: Vector, layout: Layout) -> None:
         # A diagonal that is off by rounding acts as a further leak, so residuals use a longer one.
         precise = jumps.astype(np.longdouble)
         self._jumps = jumps
@@ -76,14 +144,12 @@ class System:
         return factorized(self._shifted(self._jumps))
 
     def visits(self, transposed: bool) -> Vector:
-        """Roughly A⁻¹1, the jumps from each state, or A⁻ᵀ1, the visits to it. Both saturate."""
         return np.abs(self._correction(np.ones(self._jumps.shape[0]), transposed))
 
     def _correction(self, residual: Vector, transposed: bool) -> Vector:
         return self._factors.solve(residual, "T" if transposed else "N")
 
     def solve(self, right: Columns, transposed: bool = False) -> Columns:
-        """A⁻¹ right or A⁻ᵀ right, where even the smallest entries have their relative accuracy."""
         return np.column_stack([self._refined(column, transposed) for column in right.T])
 
     def _refined(self, right: Vector, transposed: bool) -> Vector:
@@ -99,14 +165,14 @@ class System:
         raise NotConverged
 
 
-class KrylovSystem(System):
+class KrylovSystem(FactorizedSystem):
     """The same, by restarted minimal residuals that keep the slowest directions (GCROT)."""
 
     longest_stay = 1e8
     _shift = 1e-9
 
-    def __init__(self, jumps: Graph, leaks: Vector) -> None:
-        super().__init__(jumps, leaks)
+    def __init__(self, jumps: Graph, leaks: Vector, layout: Layout) -> None:
+        super().__init__(jumps, leaks, layout)
         self._needs_tree = False
 
     @cached_property
