@@ -9,6 +9,7 @@ from .draws import open_uniform as open_uniform
 from .draws import thresholds as thresholds
 from .estimation import ChainEstimate, estimate_chain
 from .finite import FiniteChain
+from .learned import from_model
 from .mixing import power as power
 from .simulation import Start as Start
 from .simulation import Walker as Walker
@@ -31,5 +32,6 @@ __all__ = [
     "discretize",
     "effective_sample_size",
     "estimate_chain",
+    "from_model",
     "simulate",
 ]

@@ -121,6 +121,6 @@ def analyse(matrix: Float[Data, "N N"] | SparseMatrix, *arguments: object) -> An
     if isinstance(matrix, SparseMatrix) and matrix.shape[0] > MOST_STATES_MADE_DENSE:
         raise ValueError(
             f"A sparse chain of more than {MOST_STATES_MADE_DENSE:,} states is solved with SciPy, "
-            "which needs concrete values. Do this outside jit, vmap and grad, or use a dense matrix."
+            "which needs concrete values. Do this outside jit, vmap and grad, or make it dense."
         )
     return InJax(matrix)

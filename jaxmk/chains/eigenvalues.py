@@ -177,7 +177,7 @@ class _Subspace:
         apply, dtype = self.inverse(shift), type(shift)
         for _ in range(_MOST_ROUNDS):
             wanted = self.least_wanted()
-            _, vectors, is_whole = self.arnoldi(apply, self.number_to_seek(), 4, 1e-11, dtype)
+            vectors = self.arnoldi(apply, self.number_to_seek(), 4, 1e-11, dtype)[1]
             if len(found := self.lock(vectors)):
                 if np.abs(found).max() <= wanted:
                     return

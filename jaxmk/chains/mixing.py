@@ -111,7 +111,7 @@ def sparse_laws(graph: Graph, start: np.ndarray, n: ArrayLike) -> Float[np.ndarr
     if steps.max(initial=0) > most:
         raise ValueError(
             f"A sparse chain takes its steps one by one, and with {graph.nnz:,} transitions the "
-            f"limit is {most:,}, but n is {steps.max():,}. stationary_distribution() is the long run."
+            f"limit is {most:,}, but n is {steps.max():,}. Use stationary_distribution()."
         )
     times, places = np.unique(steps.astype(np.int64), return_inverse=True)
     backward, law, laws = graph.T.tocsr(), start, np.empty((len(times), len(start)))

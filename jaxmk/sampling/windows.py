@@ -31,7 +31,15 @@ def transitions(path: Any, lags: int = 1, horizon: int = 1) -> Samples:
         >>> x.tolist(), y.tolist()
         ([[2.0, 1.0], [3.0, 2.0]], [3.0, 4.0])
     """
-    return _pooled([as_path(path, "path")], lags, horizon)
+    values = as_path(path, "path")
+    if values.ndim == 2 and values.shape[1] > len(values) > 1:
+        warnings.warn(
+            f"This path has more coordinates ({values.shape[1]:,}) than steps ({len(values):,}), "
+            "so its rows may be several paths. If so, use pooled_transitions; if each column is a "
+            "time, transpose it.",
+            stacklevel=2,
+        )
+    return _pooled([values], lags, horizon)
 
 
 def pooled_transitions(paths: Any, lags: int = 1, horizon: int = 1) -> Samples:

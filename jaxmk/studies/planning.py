@@ -13,10 +13,9 @@ from .._core import default_float, require_memory, with_fields
 from ..chains import decorrelation_lag, simulate
 from ..learners import KernelLearner, Learner
 from ..solvers import Solver, inputs_only
-from ..theory import Problem
+from ..theory import Problem, problem_of
 from .design import SCHEME_OPTIONS, Scheme, Study
 from .members import Dataset, root_key, runs_seeds_together
-from .truth import problem_of
 
 _PILOT_STEPS = 2**17
 _SEEDS_PER_CPU = 32  # few enough to lose little to a kill, and enough to hide the time to save
@@ -52,7 +51,14 @@ def plan_cells(study: Study) -> list[Cell]:
     size, (truth_key, pilot_key) = study.sample_sizes[-1], jax.random.split(root_key(1))
     for name, source in study.chains.items():
         with blaming(f"Chain {name!r}"):
-            problem = problem_of(source, truth_key)
+            problem = problem_of(
+                source.chain,
+                source.start,
+                truth_key,
+                target=source.target,
+                noise_scale=source.noise_scale,
+                noise=source.noise,
+            )
             start = None if source.start is None else problem.chain._as_state(source.start)
             pilot = _pilot(pilot_key, problem, start)
             schemes = [_with_spacing(scheme, pilot) for scheme in study.sampling]

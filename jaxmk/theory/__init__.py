@@ -13,6 +13,7 @@ from .errors import (
 )
 from .errors import mean_square as mean_square
 from .expectation import ExpectedError, expected_error
+from .long_run import problem_of as problem_of
 from .operators import IntegralOperator
 from .problem import Problem
 from .problem import as_problem as as_problem

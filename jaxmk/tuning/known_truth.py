@@ -25,8 +25,10 @@ from .._core import (
 from ..chains import AbstractChain, FiniteChain
 from ..learners import KernelLearner, KernelRidge, KernelRLS, KernelSGD, Learner, status_of
 from ..solvers import inputs_only
-from ..theory import Problem, as_problem, require_scheme
+from ..theory import Problem, problem_of, require_scheme
 from .scoring import inf_if_failed, require_learner
+
+_MOST_SEEDS = 10**6
 
 
 def simulated_risk(
@@ -47,17 +49,20 @@ def simulated_risk(
 
     Args:
         learner: Any learner.
-        problem: A `mk.theory.Problem`, or a chain whose next state is predicted.
+        problem: A `mk.theory.Problem`, or a chain whose next state is predicted. Where the chain
+            does not know π or its conditional mean, they are simulated, as in a study.
         num_samples: The size of each data set.
         key: The data sets' source of randomness.
         num_seeds: How many data sets to draw. They are fitted one at a time.
         sampling: The scheme of `mk.sampling` that draws them.
         spacing: The stride of `skeleton`, or the number of paths of `capped`.
-        start: The first state. None stands for the stationary law.
+        start: The first state. None stands for the stationary law. Your own `Chain` needs one.
     """
-    problem, size = as_problem(problem), count(num_samples, "num_samples")
+    size = count(num_samples, "num_samples")
     spacing = require_scheme(sampling, spacing, ("trajectory", "diagonal", "skeleton", "capped"))
     learner = require_learner(learner)
+    if not isinstance(problem, Problem):
+        problem = problem_of(problem, start, jax.random.fold_in(key, _MOST_SEEDS))
     if isinstance(learner, KernelLearner):
         learner = _planned(learner, problem, size)
     options = {"skeleton": {"stride": spacing}, "capped": {"num_paths": spacing}}.get(sampling, {})
@@ -69,7 +74,7 @@ def simulated_risk(
         x, y = draw(path_key, problem.chain, start, size)
         return x, y if problem.target is None else problem.observe(noise_key, x)
 
-    num_seeds = limited_count(num_seeds, "num_seeds", 10**6)
+    num_seeds = limited_count(num_seeds, "num_seeds", _MOST_SEEDS)
     require_memory(16 * num_seeds * size, f"Drawing {num_seeds:,} data sets", "Draw fewer.")
     data = jax.vmap(data_set)(jnp.arange(num_seeds))
     risk, is_approximate = _mean_risk(learner, problem, *data)

@@ -96,3 +96,10 @@ def test_bad_input_names_its_cause(call, message):
 def test_paths_may_come_by_name():
     x, y = sampling.pooled_transitions({(1, 2): [0, 5, 6], (3, 4): [9, 8]})
     assert (x.tolist(), y.tolist()) == ([0, 5, 9], [5, 6, 8])
+
+
+def test_a_path_with_more_coordinates_than_steps_may_be_several():
+    with pytest.warns(UserWarning, match=r"coordinates \(50\) than steps \(4\).*pooled_trans"):
+        x, _ = sampling.transitions(np.ones((4, 50)))
+    assert x.shape == (3, 50)
+    assert sampling.pooled_transitions([np.ones((4, 50))])[0].shape == (3, 50)

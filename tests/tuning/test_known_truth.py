@@ -56,3 +56,17 @@ def test_a_violated_bound_scores_inf_and_an_unknown_one_is_an_error():
     assert objectives.bound(ridge, REGRESSION, 1000, name="independent") == np.inf
     with pytest.raises(ValueError, match="Choose from covering"):
         objectives.bound(ridge, REGRESSION, 1000, name="finite_sum")
+
+
+def test_a_users_own_chain_is_scored_as_its_twin_in_the_catalog():
+    own = mk.Chain(lambda x, u: 0.6 * x + 0.5 * jax.scipy.special.ndtri(u))
+
+    def risk(lengthscale, chain):
+        ridge = mk.KernelRidge(Gaussian(lengthscale), 0.3, solver=Exact())
+        return simulated(chain, start=0.0)(ridge)
+
+    twin = mk.catalog.Autoregression(0.6, 0.5)
+    both = (jax.value_and_grad(risk)(0.7, chain) for chain in (own, twin))
+    np.testing.assert_allclose(*both, rtol=0.15)
+    with pytest.raises(ValueError, match="needs a start"):
+        simulated(own)(mk.KernelRidge(Gaussian(1.0)))

@@ -10,6 +10,17 @@ def _finite_chain(path: str) -> Kind:
 
 KINDS: dict[str, Kind] = {
     "chain": kind("chains.Chain", step="function", noise_shape="_noise_shape"),
+    "learned chain": kind(
+        "chains.learned.LearnedChain", step="function", noise_shape="_noise_shape"
+    ),
+    "learned step": kind("chains.learned.LearnedStep", "model", "residuals", "start"),
+    "residuals": kind(
+        "chains.residuals.Residuals",
+        "lower",
+        "upper",
+        "values",
+        **not_negative("starts", "variances"),
+    ),
     "finite chain": _finite_chain("chains.FiniteChain"),
     "sparse matrix": kind(
         "chains.sparse_matrix.SparseMatrix",

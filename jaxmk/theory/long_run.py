@@ -10,8 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 from .. import sampling
 from .._core import as_float, compiled, require_finite
 from ..chains import AbstractChain, UnknownQuantity, Walker, even_points
-from ..theory import Problem
-from .design import Source
+from .problem import Problem
 
 _NUM_NODES = 1024
 _STATES_PER_NODE = 64
@@ -70,24 +69,21 @@ def _moments(chain: AbstractChain, states: Array, noise: Array) -> tuple[Array, 
     return jax.lax.map(at, states)
 
 
-def problem_of(source: Source, key: PRNGKeyArray) -> Problem:
-    """What is to be learnt from a source, with its truth."""
-    options: Any = {
-        "target": source.target,
-        "noise_scale": source.noise_scale,
-        "noise": source.noise,
-    }
+def problem_of(
+    chain: AbstractChain, start: ArrayLike | None, key: PRNGKeyArray, **options: Any
+) -> Problem:
+    """`Problem(chain, **options)`, whose truth is simulated from `start` if the chain lacks it."""
     try:
-        return Problem(source.chain, **options)
+        return Problem(chain, **options)
     except UnknownQuantity:
-        return Problem(_long_run(source, key), **options)
+        return Problem(_long_run(chain, start, key), **options)
 
 
-def _long_run(source: Source, key: PRNGKeyArray) -> SimulatedTruth:
-    start = getattr(source.chain, "default_start", None) if source.start is None else source.start
+def _long_run(chain: AbstractChain, start: ArrayLike | None, key: PRNGKeyArray) -> SimulatedTruth:
+    start = getattr(chain, "default_start", None) if start is None else start
     if start is None:
         raise ValueError("This chain does not know its stationary law, so it needs a start.")
     size = _NUM_NODES * _STATES_PER_NODE
-    states, _ = sampling.skeleton(key, source.chain, start, size + size // 8, stride=_STRIDE)
+    states, _ = sampling.skeleton(key, chain, start, size + size // 8, stride=_STRIDE)
     require_finite(as_float(states, "x"), "A long path of the chain")
-    return SimulatedTruth(source.chain, states[-size:].astype(source.chain._as_state(start).dtype))
+    return SimulatedTruth(chain, states[-size:].astype(chain._as_state(start).dtype))
