@@ -17,6 +17,7 @@ MOST_STATES_FOR_MIXING = 500  # its constants take hundreds of matrix products
 MOST_STATES_FOR_MATRICES = 1000
 _STEPS = np.array([1, 2, 3, 5, 10, 20, 50, 100])
 _MOST_STATES_FOR_ALPHA = 14
+_MOST_ABSORBING = 12
 _MOST_INDICATORS = 16
 _MOST_INDICATOR_VALUES = 5 * 10**5
 
@@ -59,16 +60,26 @@ def _absorption(
     is_final = (np.diff(graph.indptr) == 1) & (graph.diagonal() > 0)
     if is_final.all() or not is_final.any():
         return None
+    finals = np.flatnonzero(is_final)
+    times = np.asarray(chain.passage_time(is_final)).tolist()
+    is_few = len(finals) <= _MOST_ABSORBING
+    return {
+        "states": [states[row] for row in finals],
+        "mean_steps": [time if math.isfinite(time) else None for time in times],
+        "steps": _STEPS.tolist(),
+        "probability": _reached(graph, is_final),
+        "probability_by_state": (
+            [_reached(graph, np.arange(len(states)) == row) for row in finals] if is_few else None
+        ),
+    }
+
+
+def _reached(graph: graphs.Graph, is_final: np.ndarray) -> list[list[float]]:
+    """From each state, the probability of being in a set after each of `_STEPS`."""
     within = [is_final.astype(np.float64)]
     for _ in range(_STEPS[-1]):
         within.append(np.minimum(graph @ within[-1], 1))
-    times = np.asarray(chain.passage_time(is_final)).tolist()
-    return {
-        "states": [states[row] for row in np.flatnonzero(is_final)],
-        "mean_steps": [time if math.isfinite(time) else None for time in times],
-        "steps": _STEPS.tolist(),
-        "probability": np.array(within)[_STEPS].T.tolist(),
-    }
+    return np.array(within)[_STEPS].T.tolist()
 
 
 def _mixing(chain: FiniteChain) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 from .adaptive import AdaptiveIntervals, adaptive_intervals
 from .bands import Band, band
 from .certificates import certificate
+from .chain_summary import summarize_limits as summarize_limits
 from .comparison import Comparison, compare
 from .finite_chains import ChainLimits, Interval, chain_limits
 from .path_error import ErrorEstimate, error_estimate

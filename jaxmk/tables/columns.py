@@ -198,23 +198,33 @@ def read_labels(
     return load_labels(file, column, options)[0]
 
 
-def _as_it_looks(label: str) -> str:
+def as_it_looks(label: str) -> str:
     """One spelling for the labels that nobody can tell apart on the screen."""
     return unicodedata.normalize("NFC", label.replace("\u00a0", " "))
 
 
-def load_labels(file: File, column: str, options: Options) -> tuple[list[str | None], str]:
-    """What `read_labels` gives, and a sentence on what was read."""
-    table = read_cells(file, [column], options.encoding, options.separator, ".")
-    is_numbered = options.header_line is None and column.isdecimal()
-    table = with_header(table, [column], 0 if is_numbered else options.header_line)
-    label = table.column(column)
-    table = selected(without_footer(table, label), options.where or {})
+def labels_table(file: File, wanted: Sequence[str], options: Options) -> Table:
+    """The chosen rows under their header. The first of `wanted` is a column of labels."""
+    table = read_cells(file, wanted, options.encoding, options.separator, ".")
+    is_numbered = options.header_line is None and all(map(str.isdecimal, wanted))
+    table = with_header(table, wanted, 0 if is_numbered else options.header_line)
+    return selected(without_footer(table, table.column(wanted[0])), options.where or {})
+
+
+def labels_in(table: Table, label: str, options: Options) -> np.ndarray:
+    """One column as an array of text, with None for missing values."""
     codes, spellings = pd.factorize(table.cells[label].to_numpy())
     marks = _MISSING_LABELS | set(options.marks)
-    states = [None if s in marks else _as_it_looks(s) for s in spellings]
+    states = [None if s in marks else as_it_looks(s) for s in spellings]
     warn_of_spellings(set(states[:_MOST_CHECKED_LABELS]) - {None})
-    frame = pd.DataFrame({label: np.array(states, object)[codes]}, dtype=object)
+    return np.array(states, object)[codes]
+
+
+def load_labels(file: File, column: str, options: Options) -> tuple[list[str | None], str]:
+    """What `read_labels` gives, and a sentence on what was read."""
+    table = labels_table(file, [column], options)
+    label = table.column(column)
+    frame = pd.DataFrame({label: labels_in(table, label, options)}, dtype=object)
     frame, description = _ordered(frame, table, options)
     gaps = np.flatnonzero(absent_before(frame.index))
     return np.insert(frame[label].to_numpy(), gaps, np.array(None)).tolist(), description

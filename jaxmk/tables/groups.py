@@ -35,6 +35,14 @@ def selected(table: Table, where: Mapping[str, object]) -> Table:
     return table
 
 
+def group_codes(table: Table, key: str) -> np.ndarray:
+    """For each row, the number of its series among the values of the column that --by names."""
+    cells = table.cells[key]
+    if (cells == "").any():
+        raise ValueError(f"Line {(cells == '').idxmax()} has no {key!r}, which --by needs.")
+    return pd.factorize(cells.to_numpy())[0]
+
+
 def refuse_several_series(
     table: Table, data: Sequence[str], times: pd.Index | None, only_warn: bool
 ) -> None:
@@ -57,8 +65,9 @@ def _message(table: Table, label: str, verb: str) -> str:
     values = table.cells[label].unique()
     return (
         f"The table {verb} {len(values):,} series, told apart by column {label!r}: "
-        f"{listed(values[:5])}. Choose one, as in --where {shlex.quote(f'{label}={values[0]}')}, "
-        "or give --one-series if the rows follow on from each other."
+        f"{listed(values[:5])}. Read them all with --by {shlex.quote(label)}, choose one as in "
+        f"--where {shlex.quote(f'{label}={values[0]}')}, or give --one-series if the rows follow "
+        "on from each other."
     )
 
 

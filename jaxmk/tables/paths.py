@@ -14,7 +14,7 @@ from jaxtyping import Float
 from .arrays import read_array
 from .cells import File
 from .columns import Options, data_columns, numbers_table, values_of
-from .groups import refuse_several_series
+from .groups import group_codes, refuse_several_series
 from .layout import name_key
 from .reading import describe
 from .roles import has_key_name, has_time_name, mentions_time
@@ -188,10 +188,7 @@ def _times(table: Table, data: list[str], options: Options) -> pd.Index | None:
 
 
 def _groups(table: Table, key: str) -> list[np.ndarray]:
-    cells = table.cells[key]
-    if (cells == "").any():
-        raise ValueError(f"Line {(cells == '').idxmax()} has no {key!r}, which --by needs.")
-    return list(cells.groupby(cells.to_numpy(), sort=False).indices.values())
+    return list(table.cells.groupby(group_codes(table, key)).indices.values())
 
 
 def _runs(frame: pd.DataFrame, times: pd.Index) -> list[pd.DataFrame]:

@@ -149,10 +149,15 @@ def continued(index: pd.Index, steps: int) -> pd.Index:
         ) from None
 
 
-def spacing(index: pd.Index) -> str:
-    """The step of an increasing index, in words."""
+def ticks_of(index: pd.Index) -> np.ndarray:
+    """An increasing index as counts of its unit, such as months or working days."""
+    return _ruler(index).ticks
+
+
+def spacing(index: pd.Index, ticks: float | None = None) -> str:
+    """The step of an increasing index, or so many of its ticks, in words."""
     ruler = _ruler(index)
-    step = _usual_step(ruler.ticks)
+    step = _usual_step(ruler.ticks) if ticks is None else ticks
     if ruler.unit:
         return f"{step} {ruler.unit}{'' if step == 1 else 's'}{ruler.remark}"
     if isinstance(index, pd.DatetimeIndex):

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 
+import jaxmk as mk
 from jaxmk.cli import main
 
 
@@ -65,6 +66,13 @@ def test_a_label_seen_only_last_is_reported(command):
         ("sky\ndry\nwet\n", ["--column", "rain"], "rain"),
         ("sky\ndry\nwet\n", [], "--column"),
         ("sky\ndry\nwet\n", ["--column", "sky", "--level", "95"], "--level"),
+        ("0.9,0.1\n0.3,0.7\n", ["--absorbing", "1"], "only with --column"),
+        ("sky\ndry\nwet\n", ["--column", "sky", "--absorbing", "hail"], "'hail' is not among"),
+        ("id,s\n1,a\n1,b\n", ["--column", "s", "--by", "s"], "both name 's'"),
+        ("id,s\n1,a\n2,b\n", ["--column", "s", "--by", "id"], "Every row has its own 'id'"),
+        ("id,s\n1,a\n,b\n1,a\n", ["--column", "s", "--by", "id"], "Line 3 has no 'id'"),
+        ("id,s\n1,a\n1,b\n", ["--column", "s", "--by", "id", "--one-series"], "only one flag"),
+        ("id,t,s\nx,1,a\nx,2,b\nx,2,a\n", ["--column", "s", "--by", "id"], "Line 4 repeats"),
     ],
 )
 def test_bad_input_is_one_line(command, text, arguments, message):
@@ -111,7 +119,7 @@ def test_many_labels_leave_out_what_is_cubic(command, size, has_matrices):
     text = "\n".join(["sky", *map(str, path)])
     captured = command(text, "--column", "sky", "--json")
     report = json.loads(captured.out)
-    assert "mixing" in report["skipped"]
+    assert {"mixing", "limits"} <= set(report["skipped"])
     assert "--full" in captured.err
     assert (report["period"], report["irreducible"]) == (2, True)
     assert (report["counts"] is not None) == has_matrices
@@ -125,3 +133,102 @@ def test_full_leaves_nothing_out(command, monkeypatch):
     text = "0.9,0.1\n0.3,0.7\n"
     assert json.loads(command(text, "--json").out)["mixing"] is None
     assert json.loads(command(text, "--json", "--full").out)["mixing"]["mixing_time"] == 3
+
+
+def table(header, rows):
+    return "\n".join([header, *(",".join(map(str, row)) for row in rows)])
+
+
+WEAR = ["new", "worn", "scrap"]
+MACHINES = table("machine,visit,state", [(m, k + 1, WEAR[k]) for m in "ABCD" for k in range(3)])
+
+
+def test_no_transition_joins_two_machines(command):
+    assert "--by machine" in command(MACHINES, "--column", "state", code=1).err
+    flags = "--column", "state", "--by", "machine"
+    assert "name it in absorbing= or --absorbing" in command(MACHINES, *flags).err
+    captured = command(MACHINES, *flags, "--absorbing", "scrap", "--json")
+    report = json.loads(captured.out)
+    assert (report["states"], report["warnings"]) == (["new", "scrap", "worn"], [])
+    assert report["counts"] == [[0, 0, 4], [0, 0, 0], [0, 4, 0]]
+    assert report["transition_matrix"][1] == [0, 1, 0]
+    assert report["absorption"]["mean_steps"] == [2, 0, 1]
+    assert [end[1] for end in report["limits"]["transitions"].values()] == [[0, 1, 0]] * 2
+    assert "12 rows in 4 sequences, one for each 'machine', by 'visit'" in report["read"]
+
+
+SPELLINGS = {
+    "year": lambda firm, k: 2000 + k,
+    "Fiscal Year": lambda firm, k: 2000 + k,
+    "wave": lambda firm, k: 5 * k,
+    "quarter": lambda firm, k: f"{2000 + k // 4}Q{k % 4 + 1}",
+    "as of": lambda firm, k: f"{2000 + k}-12-31",
+    "seen": lambda firm, k: f"2020-{k + 1:02}-{firm + 1:02}",  # each on its own day of the month
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+@pytest.mark.parametrize("order", ["by firm", "by time", "newest first", "shuffled"])
+def test_a_panel_with_gaps_gives_its_counts_in_any_order(command, name, order):
+    random = np.random.default_rng(0)
+    ratings, is_seen = random.integers(3, size=(20, 9)), random.random((20, 9)) < 0.75
+    expected, pairs = np.zeros((3, 3), int), is_seen[:, :-1] & is_seen[:, 1:]
+    np.add.at(expected, (ratings[:, :-1][pairs], ratings[:, 1:][pairs]), 1)
+    cells = np.argwhere(is_seen)
+    keys = {"by firm": cells[:, 0], "by time": cells[:, 1], "newest first": -cells[:, 1]}
+    cells = cells[np.argsort(keys.get(order, random.random(len(cells))), kind="stable")]
+    rows = [(f"F{i}", SPELLINGS[name](i, k), "ABC"[ratings[i, k]]) for i, k in cells]
+    counts, description = read_panel(command, table(f"firm,{name},rating", rows))
+    assert counts == expected.tolist()
+    assert ("newest first" in description) == (order == "newest first")
+
+
+def read_panel(command, text):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("jaxmk.chains.summary.MOST_STATES_FOR_MIXING", 1)
+        report = json.loads(command(text, "--column", "rating", "--by", "firm", "--json").out)
+    return report["counts"], " ".join([report["read"], *report["warnings"]])
+
+
+@pytest.mark.parametrize(
+    ("name", "times"), [("days to failure", [9, 5, 1]), ("month", [11, 12, 1])]
+)
+def test_a_countdown_or_a_month_does_not_reorder_a_panel(command, name, times):
+    rows = [(firm, *row) for firm in "xyz" for row in zip(times, "aab", strict=True)]
+    counts, notes = read_panel(command, table(f"firm,{name},rating", rows))
+    assert counts == [[3, 3], [0, 0]]
+    assert f"Column '{name}' may put the rows in another order" in notes
+
+
+def test_each_absorbing_state_has_its_own_probabilities(command):
+    text = ",A,D,W\nA,0.7,0.1,0.2\nD,0,1,0\nW,0,0,1\n"
+    absorption = json.loads(command(text, "--json").out)["absorption"]
+    gone = 1 - 0.7 ** np.array(absorption["steps"])
+    np.testing.assert_allclose(absorption["probability"][0], gone)
+    by_state = np.array(absorption["probability_by_state"])[:, 0]
+    np.testing.assert_allclose(by_state, [gone / 3, 2 * gone / 3])
+    assert absorption["mean_steps"] == pytest.approx([1 / 0.3, 0, 0])
+    assert f"{(1 - 0.7**10) / 3:.4f}" in command(text).out
+
+
+def test_a_sequence_gets_limits_that_are_rounded_outward(command):
+    text = "\n".join(["sky", *(10 * "a" + 4 * "b") * 100, "a"])
+    report = json.loads(command(text, "--column", "sky", "--json").out)
+    limits = report["limits"]
+    assert report["counts"] == [[900, 100], [100, 300]]
+    assert limits["transitions"]["lower"][0][1] == pytest.approx(0.0662109, rel=1e-5)
+    assert limits["stationary"]["upper"][0] == pytest.approx(0.837011, rel=1e-5)
+    assert (limits["mixing_time"], limits["cut_short"]) == (6, False)
+    printed = command(text, "--column", "sky").out
+    for part in "0.0662 to 0.1424", "0.5479 to 0.8371", "Upper limit of the mixing time: 6":
+        assert part in printed
+    loose = json.loads(command(text, "--column", "sky", "--level", "0.5", "--json").out)["limits"]
+    expected = mk.inference.chain_limits(report["counts"], failure_probability=0.5)
+    np.testing.assert_allclose(loose["stationary"]["lower"], expected.stationary.lower)
+
+
+def test_limits_say_when_they_stop_early(command, monkeypatch):
+    monkeypatch.setattr("jaxmk.inference.chain_summary._QUICK_WORK", 8)
+    text = "\n".join(["sky", *"aab" * 20])
+    assert "stop early" in command(text, "--column", "sky").out
+    assert "stop early" not in command(text, "--column", "sky", "--full").out
