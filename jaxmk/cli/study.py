@@ -94,6 +94,15 @@ def _print(results: "Results", out: Path) -> None:
         ]
         console.print(f"\n{shown(chain)}, {scheme}{estimated}")
         console.print(plain_table(["learner", "samples", "mean", "10% to 90%", "bound"], cells))
+    largest = results.summary["num_samples"].max()
+    guarantees = [
+        (*row[:3], number(row.path_error), f"{number(row.value)} {row.bound}")
+        for row in results.from_data.itertuples(index=False)
+        if row.num_samples == largest
+    ]
+    if guarantees:
+        console.print(f"From the data alone, at {largest:,} samples (medians)")
+        console.print(plain_table(["chain", "sampling", "learner", "error", "bound"], guarantees))
     rates = [
         (*row[:3], number(row.fitted, ".2f"), number(row.theoretical, ".2f"))
         for row in results.rates.itertuples(index=False)

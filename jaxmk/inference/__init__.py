@@ -1,14 +1,18 @@
 """Guarantees from the data alone. None needs a mixing constant or a stationary start."""
 
 from .adaptive import AdaptiveIntervals, adaptive_intervals
+from .arguments import OutputRange as OutputRange
 from .bands import Band, band
 from .certificates import certificate
 from .chain_summary import summarize_limits as summarize_limits
 from .comparison import Comparison, compare
 from .finite_chains import ChainLimits, Interval, chain_limits
 from .path_error import ErrorEstimate, error_estimate
+from .path_error import estimate_error as estimate_error
 from .regret import online_risk
+from .regret import risk_in_basis as risk_in_basis
 
+# Names outside __all__ serve jaxmk's other packages, and are not public.
 __all__ = [
     "AdaptiveIntervals",
     "Band",

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from .._core import (
     Scalar,
@@ -18,6 +18,7 @@ from .._core import (
     is_traced,
     matmul,
     namespace,
+    only_if,
     parameter,
     require_finite,
 )
@@ -31,6 +32,7 @@ from ..solvers import (
     exact_tolerance,
     in_spanning_basis,
     map_rows,
+    sum_over_samples,
 )
 from ..theory import feature_dimension
 from .arguments import (
@@ -198,18 +200,29 @@ def risk_in_basis(
         total = jnp.min(regrets[1:] + confidence, axis=0)
     # Landmarks within their tolerance can still miss this much of a g with a huge norm.
     omitted = jnp.where(jnp.isinf(norm) | has_missed, 0, norm**2 * basis.error)
-    dimension = feature_dimension(kernel, x.shape[1])
-    has_finite_rank = basis.peaks[1] <= 16 * precision
-    if dimension is not None:
-        has_finite_rank |= basis.rank >= min(dimension, basis.width + 1)
+    is_bounded = jnp.isfinite(norm)
+    is_bounded = only_if(~is_bounded, lambda: _spans_everything(kernel, basis, samples), is_bounded)
     hypotheses += [
         *noise_hypotheses(y, ends),
-        check(
-            "the norm is finite, or the kernel's rank on the inputs is",
-            jnp.isfinite(norm) | has_finite_rank,
-        ),
+        check("the norm is finite, or the kernel's rank on the inputs is", is_bounded),
         finiteness(x, samples.y),
     ]
     terms = {"regret": (regrets[0] / size).reshape(outputs), "rank": basis.rank}
     value = (total / size + omitted).reshape(outputs)
     return Bound(QUANTITY, "observed regret", value, terms, hypotheses, asymptotic=ends is None)
+
+
+def _spans_everything(kernel: Kernel, basis: Basis, samples: Samples) -> Bool[Array, ""]:
+    """Whether the features span the whole RKHS on the inputs, and not just to a tolerance."""
+    in_use = jnp.arange(basis.width, dtype=jnp.int32)[None] < basis.rank
+
+    def is_no_landmark(x: Array, _: Array) -> Array:
+        matches = (x[:, None] == basis.centers[None]).all(axis=2) & in_use
+        return (~matches.any(axis=1)).astype(x.dtype)
+
+    dimension = feature_dimension(kernel, samples.x.shape[1]) or basis.width + 1
+    return (
+        (sum_over_samples(is_no_landmark, samples, basis.centers.size) == 0)
+        | (basis.rank >= min(dimension, basis.width + 1))
+        | (basis.peaks[1] <= 16 * jnp.finfo(samples.x.dtype).eps)
+    )

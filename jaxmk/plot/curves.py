@@ -15,10 +15,14 @@ from .._core import printable
 
 _MARKERS = "osD^vP"
 _GUIDE = "#555555"
+_BOUNDS = {
+    "bound": ("--", "least valid bound"),
+    "data_bound": ("-.", "bound on the path error, from the data alone"),
+}
 
 
 def learning_curves(summary: pd.DataFrame) -> Figure:
-    """The mean excess risk, its spread over seeds and the least valid bound, on log-log axes.
+    """The mean excess risk, its spread over seeds and its bounds, on log-log axes.
 
     Each panel compares the learners on one chain and scheme; with one learner, the schemes.
 
@@ -33,7 +37,7 @@ def learning_curves(summary: pd.DataFrame) -> Figure:
     panels = list(summary.groupby(["chain", other], sort=False))
     columns = min(len(panels), 2 if len(panels) == 4 else 3)
     rows, width = math.ceil(len(panels) / columns), max(7.0, 4.5 * columns)
-    handles, labels = _legend(styles, has_bounds=bool(np.isfinite(summary["bound"]).any()))
+    handles, labels = _legend(styles, summary)
     longest = max(len(part) for label in labels for part in label.splitlines() or [""])
     legend_columns = max(1, min(len(labels), int(width / (0.085 * longest + 0.7))))
     legend_lines = sum(label.count("\n") + 1 for label in labels) / legend_columns
@@ -75,15 +79,21 @@ def _draw(axes: Any, curve: pd.DataFrame, style: dict[str, Any], shade: float) -
     sizes, color = curve["num_samples"], style["color"]
     axes.fill_between(sizes, curve["lower"], curve["upper"], color=color, alpha=shade, lw=0)
     axes.plot(sizes, curve["mean"], ms=4, **style)
-    axes.plot(sizes, curve["bound"].replace(np.inf, np.nan), "--", color=color, lw=1.2, marker="_")
+    for column, (dashes, _) in _BOUNDS.items():
+        if column in curve:
+            values = curve[column].replace(np.inf, np.nan)
+            axes.plot(sizes, values, dashes, color=color, lw=1.2, marker="_")
 
 
-def _legend(styles: dict[str, dict[str, Any]], has_bounds: bool) -> tuple[list[Any], list[str]]:
+def _legend(
+    styles: dict[str, dict[str, Any]], summary: pd.DataFrame
+) -> tuple[list[Any], list[str]]:
     entries: list[tuple[Any, str]] = [
         (Line2D([], [], ms=4, **style), _wrapped(name, 70)) for name, style in styles.items()
     ]
     entries.append((Patch(color=_GUIDE, alpha=0.18, lw=0), "10% to 90% of seeds"))
-    if has_bounds:
-        entries.append((Line2D([], [], color=_GUIDE, ls="--", lw=1.2), "least valid bound"))
+    for column, (dashes, label) in _BOUNDS.items():
+        if column in summary and np.isfinite(summary[column]).any():
+            entries.append((Line2D([], [], color=_GUIDE, ls=dashes, lw=1.2), label))
     entries.append((Line2D([], [], color=_GUIDE, ls=":", lw=1), "predicting 0"))
     return [handle for handle, _ in entries], [label for _, label in entries]

@@ -48,6 +48,7 @@ from .samples import pieces as pieces
 from .samples import rows_between as rows_between
 from .samples import scan_tiles as scan_tiles
 from .samples import skipped_if as skipped_if
+from .samples import sum_over_samples as sum_over_samples
 from .samples import take as take
 from .samples import zero_padded as zero_padded
 from .sizes import padded_size as padded_size

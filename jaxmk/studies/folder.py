@@ -17,7 +17,7 @@ from .description import first_difference
 FORMAT_VERSION = 2
 RECORD, CHUNKS = "study.json", "chunks"
 RESULTS, SUMMARY, BOUNDS = "results.csv", "summary.csv", "bounds.csv"
-FIGURE, REPORT = "learning-curves.png", "report.html"
+FROM_DATA, FIGURE, REPORT = "from-data.csv", "learning-curves.png", "report.html"
 
 Arrays = dict[str, np.ndarray]
 
@@ -51,7 +51,7 @@ class Folder:
             self._write_record(self.record)
 
     def _require_unused(self) -> None:
-        for name in (CHUNKS, RESULTS, SUMMARY, BOUNDS, FIGURE, REPORT):
+        for name in (CHUNKS, RESULTS, SUMMARY, BOUNDS, FROM_DATA, FIGURE, REPORT):
             if (self.path / name).exists():
                 raise self._refusal(f"already has {name}, of no study that is on record there")
 

@@ -19,7 +19,7 @@ from .. import sampling
 from .._core import Status, Tree, compiled, has_failed, with_fields
 from ..bounds import band_risk, dimension
 from ..kernels import MatrixKernel
-from ..learners import KernelRidge, KernelRLS, Learner, OnlineLearner, Predictor, status_of
+from ..learners import KernelRidge, KernelRLS, Learner, Model, OnlineLearner, Predictor, status_of
 from ..theory import Problem, excess_risk
 from .design import Scheme
 
@@ -55,7 +55,7 @@ class Outcome(NamedTuple):
 
 
 def root_key(stream: int) -> Array:
-    """Stream 0 is for seeds, and 1 for pilots. Results rest on the generator, so it is named."""
+    """0 is for seeds, 1 for pilots, 2 for quantiles. Results rest on the generator named."""
     return jax.random.key(stream, impl="threefry2x32")
 
 
@@ -77,6 +77,11 @@ def shard(mesh: Mesh, rows: np.ndarray, size: int) -> Array:
 def _by_device(mesh: Mesh, function: Callable[[Any], Any], batch: Any) -> Any:
     options: Any = {"in_specs": _BY_SEED, "out_specs": _BY_SEED, "check_vma": False}
     return jax.shard_map(function, mesh=mesh, **options)(batch)
+
+
+def for_each_seed(mesh: Mesh, together: bool, member: Callable[..., Tree], batch: object) -> Tree:
+    on_device = jax.vmap(member) if together else lambda batch: jax.lax.map(member, batch)
+    return _by_device(mesh, on_device, batch)
 
 
 @compiled
@@ -114,8 +119,7 @@ def learn_chunk(
     def member(pair: tuple[Array, Array]) -> Outcome:
         return _curve(learner, *pair, sizes, score)
 
-    on_device = jax.vmap(member) if together else lambda batch: jax.lax.map(member, batch)
-    return _by_device(mesh, on_device, samples)
+    return for_each_seed(mesh, together, member, samples)
 
 
 def has_band(learner: Learner, problem: Problem) -> bool:
@@ -140,17 +144,15 @@ def _curve(
         return jax.lax.map(lambda model: score(eqx.combine(model, rest[0])), _stack(arrays))
     if not (isinstance(learner, KernelRidge) and learner.solver._width):
         return _stack([score(learner.fit(x[:size], y[:size], throw=False)) for size in sizes])
+    return jax.lax.map(lambda size: score(fit_to_first(learner, x, y, size)), jnp.asarray(sizes))
 
-    # A low-rank fit is so cheap that masking the later samples beats compiling each size.
-    def on_first(size: Array) -> Outcome:
-        used = jnp.arange(len(x)) < size
-        x_used, y_used = (
-            jnp.where(used.reshape(-1, *[1] * (a.ndim - 1)), a, a[:1]) for a in (x, y)
-        )
-        model = learner.fit(x_used, y_used, weights=used.astype(x.dtype), throw=False)
-        return score(dataclasses.replace(model, num_samples=size))
 
-    return jax.lax.map(on_first, jnp.asarray(sizes))
+def fit_to_first(ridge: KernelRidge, x: Array, y: Array, size: Array) -> Model:
+    """A low-rank fit is so cheap that masking the later samples beats compiling each size."""
+    used = jnp.arange(len(x), dtype=size.dtype) < size
+    x_used, y_used = (jnp.where(used.reshape(-1, *[1] * (a.ndim - 1)), a, a[:1]) for a in (x, y))
+    model = ridge.fit(x_used, y_used, weights=used.astype(x.dtype), throw=False)
+    return dataclasses.replace(model, num_samples=size)
 
 
 def _stack(trees: list[Tree]) -> Tree:

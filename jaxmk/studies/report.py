@@ -22,6 +22,7 @@ def write_outputs(folder: names.Folder, results: Results) -> None:
     write_csv(folder.path / names.RESULTS, results.runs)
     write_csv(folder.path / names.SUMMARY, results.summary)
     write_csv(folder.path / names.BOUNDS, results.bounds)
+    write_csv(folder.path / names.FROM_DATA, results.from_data)
     image = io.BytesIO()
     learning_curves(results.summary).savefig(image, format="png", dpi=130)
     folder.write(names.FIGURE, image.getvalue())
@@ -57,6 +58,7 @@ def _page(results: Results, image: bytes) -> str:
         rates=results.rates.to_dict("records"),
         curves=_by_setting(results.summary),
         bounds=_by_setting(results.bounds[largest]),
+        from_data=_by_setting(results.from_data),
         any_failed=bool(results.summary["failed"].any()),
         num_approximate=int((results.runs["status"] == "RANK_EXHAUSTED").sum()),
     )

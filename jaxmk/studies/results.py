@@ -1,7 +1,7 @@
 """The outcomes of a study as tables."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from .._core import Status
 from .description import describe, numbers_in
 from .design import Study
 from .folder import Arrays
+from .from_data import Observed, method_for
 from .guarantees import BOUND_COLUMNS, bound_rows, theoretical_rate, with_probability
 from .members import Outcome
 from .planning import Cell
@@ -27,15 +28,20 @@ class Results:
     Attributes:
         runs: A row for each setting, sample size and seed: the true `excess_risk` (NaN if the run
             failed), its `status`, its `kernel_error`, the `band` that the model itself certifies
-            (inf if none), and the numbers that vary among the chains and the learners.
+            (inf if none), and the numbers that vary among the chains and the learners. The first
+            64 seeds also have a `data_bound` from `mk.inference` on their `path_error`.
         summary: A row for each setting and sample size: the `mean`, `median`, `lower` (10%) and
             `upper` (90%) excess risk of the seeds that did not fail, how many `failed`, the least
-            valid `bound` (inf if none) with its `bound_name`, and the `trivial` error of f = 0.
+            valid `bound` (inf if none) with its `bound_name`, the `trivial` error of f = 0, and the
+            median `data_bound`.
         bounds: Every bound on the excess risk at each size, with the hypotheses that are
             `violated` or `assumed`. The band's value is its median over the seeds.
         rates: The `fitted` log-log slope of the mean over the larger half of the sizes, beside
             the `theoretical` one and its `basis`.
         record: The configuration, the versions and the devices, as plain data.
+        from_data: For each size, the `bound` from the samples alone and its `kind`. Over the
+            `seeds` where it is valid: its median `value`, the median `path_error`, and the share
+            of them that it `covered`.
     """
 
     runs: pd.DataFrame
@@ -43,6 +49,7 @@ class Results:
     bounds: pd.DataFrame
     rates: pd.DataFrame
     record: dict[str, Any]
+    from_data: pd.DataFrame = field(default_factory=pd.DataFrame)
 
 
 def gather(
@@ -53,20 +60,27 @@ def gather(
         ignore_index=True,
     )
     _warn_of_failures(runs)
-    runs = _with_parameters(runs, study)
+    observed = runs[list(Observed._fields)]
+    runs = _with_parameters(runs.drop(columns=observed.columns), study).join(observed)
     trivial = {cell.chain: _trivial(cell) for cell in cells}
     bounds = _bounds(study, cells, runs, trivial)
     summary = _summary(runs, bounds)
     summary["trivial"] = summary["chain"].map(trivial)
+    from_data = _from_data(study, cells, runs)
+    medians = from_data[[*_POINT, "value"]].rename(columns={"value": "data_bound"})
+    summary = summary.merge(medians, how="left", on=_POINT).fillna({"data_bound": np.inf})
     simulated = sorted({c.chain for c in cells if c.dataset.problem.chain.is_estimate})
-    return Results(runs, summary, bounds, _rates(study, summary), record | {"estimated": simulated})
+    record = record | {"estimated": simulated}
+    return Results(runs, summary, bounds, _rates(study, summary), record, from_data)
 
 
 def _runs(study: Study, cell: Cell, chunks: list[Arrays]) -> pd.DataFrame:
     _, order = np.unique(np.concatenate([chunk["seeds"] for chunk in chunks]), return_index=True)
+    # A chunk of format 1 has no guarantees from the data.
+    chunks = [dict.fromkeys(Observed._fields, np.nan * each["band"]) | each for each in chunks]
     columns = {
         name: np.concatenate([chunk[name] for chunk in chunks], axis=1)[:, order].swapaxes(1, 2)
-        for name in Outcome._fields
+        for name in Outcome._fields + Observed._fields
     }
     columns["status"] = np.array([status.name for status in Status])[columns["status"]]
     axes = [[cell.chain], [str(cell.dataset.scheme)], list(cell.learners), study.sample_sizes]
@@ -129,6 +143,20 @@ def _bounds(
             rows.append((*setting, "band", size, band, trivial[setting[0]], holds, "", ""))
     table = pd.DataFrame(rows, columns=SETTING + BOUND_COLUMNS)
     return table.astype({"num_samples": int, "value": float, "trivial": float})
+
+
+def _from_data(study: Study, cells: list[Cell], runs: pd.DataFrame) -> pd.DataFrame:
+    problems, rows = {cell.chain: cell.dataset.problem for cell in cells}, []
+    valid = runs[np.isfinite(runs["data_bound"] + runs["path_error"] + runs["excess_risk"])]
+    for (chain, scheme, learner), curve in valid.groupby(SETTING, sort=False):
+        method = method_for(study.learners[learner], problems[chain])
+        assert method is not None
+        for size, seeds in curve.groupby("num_samples"):
+            bound, truth = seeds["data_bound"], seeds["path_error"]
+            figures = bound.median(), truth.median(), (truth <= bound).mean(), len(seeds)
+            rows.append((chain, scheme, learner, size, method.name, method.kind, *figures))
+    columns = [*_POINT, "bound", "kind", "value", "path_error", "covered", "seeds"]
+    return pd.DataFrame(rows, columns=columns).astype({"num_samples": int, "value": float})
 
 
 def _summary(runs: pd.DataFrame, bounds: pd.DataFrame) -> pd.DataFrame:

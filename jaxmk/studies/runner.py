@@ -9,14 +9,16 @@ from typing import Any
 import jax
 import numpy as np
 from jax.sharding import Mesh
+from jaxtyping import Array
 
 from .._core import Status, default_float, with_fields
 from ..learners import KernelLearner, Learner
 from ..solvers import LowRank, padded_rank
-from . import members
+from . import from_data, members
 from .description import describe_study, first_difference, versions
 from .design import Study
 from .folder import Arrays, Folder, pack, unpack
+from .from_data import Observed
 from .hosts import Hosts
 from .members import Outcome
 from .planning import Cell, Chunk, blaming, plan_cells, plan_chunks
@@ -137,8 +139,9 @@ def _compute(study: Study, cell: Cell, chunk: Chunk, mesh: Mesh) -> Arrays:
             given = study.learners[name]
             if isinstance(given, KernelLearner) and given.solver._is_exact:
                 _redo_inexact(study, cell, mesh, learner, samples, outcome, len(seeds))
-        outcomes.append(outcome)
-    fields = zip(Outcome._fields, zip(*outcomes, strict=True), strict=True)
+            observed = _observe(study, cell, mesh, learner, samples, seeds)
+        outcomes.append((*outcome, *observed))
+    fields = zip(Outcome._fields + Observed._fields, zip(*outcomes, strict=True), strict=True)
     arrays = {name: np.stack(values)[:, : len(seeds)] for name, values in fields}
     return arrays | {"cell": np.array(chunk.cell), "seeds": seeds}
 
@@ -156,6 +159,32 @@ def _learn(study: Study, cell: Cell, mesh: Mesh, learner: Learner, samples: Any)
         samples,
     )
     return jax.tree.map(np.array, outcome)
+
+
+def _observe(
+    study: Study,
+    cell: Cell,
+    mesh: Mesh,
+    learner: Learner,
+    samples: tuple[Array, Array],
+    seeds: np.ndarray,
+) -> Observed:
+    """The guarantees from the data, or NaN where they are not worked out."""
+    problem, is_wanted = cell.dataset.problem, seeds < from_data.NUM_SEEDS
+    method = from_data.method_for(learner, problem) if study.bounds and is_wanted.any() else None
+    found = np.full((2, len(seeds), len(study.sample_sizes)), np.nan, default_float())
+    if method is not None:
+        observed = from_data.observe_chunk(
+            mesh,
+            members.runs_seeds_together(mesh),
+            learner,
+            method,
+            np.array(study.sample_sizes, np.int32),
+            np.asarray(study.failure_probability, default_float()),
+            (*samples, from_data.true_means(problem, samples[0])),
+        )
+        found[:, is_wanted] = np.asarray(observed)[:, : len(seeds)][:, is_wanted]
+    return Observed(*found)
 
 
 def _redo_inexact(
