@@ -13,7 +13,10 @@ from .paths import Recording as Recording
 from .paths import angle_of as angle_of
 from .paths import load_paths as load_paths
 from .timeline import absent_before as absent_before
+from .timeline import calendar_periods as calendar_periods
 from .timeline import continued as continued
+from .timeline import gaps_in as gaps_in
+from .timeline import spacing as spacing
 from .writing import write_csv
 
 # Names outside __all__ serve jaxmk's other packages, and are not public.

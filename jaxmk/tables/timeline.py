@@ -25,6 +25,13 @@ class _Ruler(NamedTuple):
     remark: str = ""
 
 
+class Calendar(NamedTuple):
+    """The seasons that times suggest, in steps. `is_yearly` marks months and longer steps."""
+
+    periods: tuple[float, ...]
+    is_yearly: bool
+
+
 def _by_offset(
     dates: pd.DatetimeIndex, ticks: np.ndarray, offset: Callable[[int], pd.DateOffset], *words: str
 ) -> _Ruler:
@@ -127,15 +134,22 @@ def absent_before(index: pd.Index) -> Int[np.ndarray, " n"]:
 
     The step is the median one, counted in months, working days or days where the dates suggest so.
     """
-    ticks = _ruler(index).ticks
-    steps = np.diff(ticks) / _usual_step(ticks)
-    if uneven := int((np.abs(steps - np.maximum(np.round(steps), 1)) > 0.25).sum()):
+    absent, uneven = gaps_in(index)
+    if uneven:
         warnings.warn(
             f"The times are unevenly spaced at {uneven} of {len(index)} rows, but each row counts "
             "as one step. Resample the series if that matters.",
             stacklevel=3,
         )
-    return np.concatenate([[0], np.maximum(np.round(steps) - 1, 0)]).astype(np.int64)
+    return absent
+
+
+def gaps_in(index: pd.Index) -> tuple[Int[np.ndarray, " n"], int]:
+    """`absent_before`, and how many rows lie no whole number of steps after the one before."""
+    ticks = _ruler(index).ticks
+    steps = np.diff(ticks) / _usual_step(ticks)
+    whole = np.maximum(np.round(steps), 1)
+    return np.append(0, whole - 1).astype(np.int64), int((np.abs(steps - whole) > 0.25).sum())
 
 
 def continued(index: pd.Index, steps: int) -> pd.Index:
@@ -163,3 +177,33 @@ def spacing(index: pd.Index, ticks: float | None = None) -> str:
     if isinstance(index, pd.DatetimeIndex):
         return str(pd.Timedelta(int(step), index.unit)).removeprefix("0 days ")
     return f"{step:.10g}"
+
+
+def calendar_periods(index: pd.Index) -> Calendar | None:
+    """The hour, day, week and year in steps of an increasing index, if it holds times."""
+    if isinstance(index, pd.PeriodIndex):
+        index = index.to_timestamp()
+    if len(index) < 2:
+        return None
+    ruler = _ruler(index)
+    step = _usual_step(ruler.ticks)
+    if index.dtype.kind in "if":
+        # Years, perhaps with fractions. Row numbers pass through the same range, but start lower.
+        is_years = index[0] >= 1500 and index[-1] <= 2200 and (step <= 1 or index.dtype.kind == "i")
+        per_year = round(1 / step)
+        return Calendar((per_year,) * (per_year > 1), per_year <= 24) if is_years else None
+    if ruler.unit in ("month", "half-month"):
+        lengths = [12 if ruler.unit == "month" else 24]
+    elif ruler.unit == "working day":
+        week = ruler.remark.count(",") + 1
+        lengths = [week, week * 365.25 / 7]
+    elif ruler.unit == "day":
+        lengths = [7, 364 if step % 7 == 0 else 365.25]
+    else:
+        unit = pd.Timedelta(int(step), index.unit) if isinstance(index, pd.DatetimeIndex) else step
+        step = unit / _HOUR
+        # An hour of few steps cannot be told from a harmonic of the day.
+        lengths = [1] * bool(step < 1 / 12) + [24, 168, 8766]
+    periods = [round(float(length / step), 6) for length in lengths if length >= 2 * step]
+    whole = tuple(int(period) if period.is_integer() else period for period in periods)
+    return Calendar(whole, ruler.unit in ("month", "half-month"))
