@@ -84,6 +84,7 @@ _RENAMED = {
 _CONSTANTS: dict[str, dict[str, Any]] = {
     "basis": {"estimates": None},
     "blend": {"penalties": 10.0 ** np.array([-8, -6, -4.5, -3, -2, -1, 0, 1])},
+    "forecaster": {"season": None},
     "predictor": {"margin": 0.1},
     "spread": {"rates": np.array([0.4, 0.08]), "largest_shock": 20.0},
 }

@@ -1,24 +1,40 @@
-"""Predicting held-out rows from their true past, beside two simple rivals."""
+"""Predicting held-out rows from their true past, beside simple rivals."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
-import scipy.linalg
+from jaxtyping import Bool
 
-from ..._core import parameter
+from ..._core import each_step, parameter
+from .choice import Settings, choose_model
+from .direct.model import DirectModel
+from .direct.panel import Rows, as_panel
 from .fitted import FittedForecaster
 from .forecast import interval, warn_of_few_errors, warn_outside_range
 from .history import History, windows
-from .host import Matrix, apply_linear, least_squares
+from .host import Matrix
 from .layout import as_table
-from .model import SeriesModel, fit_model
-from .predictor import fit_scaling
+from .model import SeriesModel
+from .scores import (
+    adapted,
+    linear_rival,
+    naive_scales,
+    root_mean_square,
+    scaled_error,
+    seasonal_naive,
+    verdict,
+)
+from .seasons import Periods, find_seasons
 from .spread import MOST_SHOCKS, as_shocks, running_sizes
+from .support import floor_of, holding_zero, is_often_zero
+
+Mask = Bool[np.ndarray, " n"]
 
 _PATHS_PER_ORIGIN = 200
 _ORIGINS_AT_ONCE = 80
@@ -35,7 +51,8 @@ class Backtest:
 
     Attributes:
         rmse: The root mean squared error of the "model", of the "linear" one (least squares on the
-            same lags and inputs, with an intercept), and of "persistence" (the latest value).
+            same lags and inputs, with an intercept), and of "persistence" (the latest value); with
+            a season, also of "seasonal_naive" (the value a season before).
         coverage: The share of values inside their intervals.
         level: The share that the intervals aim at.
         n_train: The number of rows before the split.
@@ -46,6 +63,11 @@ class Backtest:
         upper: Their upper ends.
         index: The times of these rows.
         fitted: The forecaster, which has seen only the training rows.
+        mase: The mean absolute error of all four, over that of the seasonal naive forecast one
+            step ahead on the training rows. It is NaN if that makes no error there.
+        verdict: For each rival, whether `inference.compare` finds the model "better", "worse" or
+            "undecided". It is empty unless one path is predicted one step ahead.
+        seasons: The periods found or given. The shortest is that of the seasonal naive forecast.
     """
 
     rmse: dict[str, float]
@@ -59,6 +81,9 @@ class Backtest:
     upper: Any
     index: pd.Index
     fitted: FittedForecaster
+    mase: dict[str, float] = field(default_factory=dict)
+    verdict: dict[str, str] = field(default_factory=dict)
+    seasons: Periods = ()
 
     def to_frame(self) -> pd.DataFrame:
         """The true values, the predictions and the intervals as one table."""
@@ -76,61 +101,181 @@ def held_out_rows(holdout: float, num_rows: int) -> int:
     return math.ceil(Fraction(share).limit_denominator(10**9) * num_rows)
 
 
-def run_backtest(
-    history: History, lags: int | None, log: bool, holdout: float, horizon: int, level: float
-) -> Backtest:
-    """Fit on the early rows, and predict each later one from `horizon` steps before."""
-    n_test = held_out_rows(holdout, len(history))
-    split, layout = len(history) - n_test, history.layout
+class HeldOut(NamedTuple):
+    """The predictions of some rows of a history.
+
+    Attributes:
+        guesses: Those of the model and of its rivals.
+        scales: Of MASE, at each row.
+    """
+
+    rows: Rows
+    paths: Rows
+    actual: Matrix
+    guesses: dict[str, Matrix]
+    ends: np.ndarray
+    scales: Matrix
+    is_late: Mask
+    seasons: Periods
+    fitted: FittedForecaster
+
+
+def late_rows(history: History, holdout: float, settings: Settings) -> Mask:
+    """The rows to hold out: the last ones, those after one date, or the last of each series."""
+    rows, starts = np.arange(len(history)), history.path_starts()
+    split = len(history) - held_out_rows(holdout, len(history))
+    is_dated = isinstance(
+        history.layout.index(history.ticks[:1]), pd.DatetimeIndex | pd.PeriodIndex
+    )
+    overlaps = is_dated and bool((np.diff(history.ticks) <= 0).any())
+    if overlaps and not settings.is_autoregression:
+        return history.ticks >= np.sort(history.ticks)[split]
+    if not settings.is_table:
+        return rows >= split
+    if len(np.unique(history.ticks[starts])) > 1 and history.ticks.min() >= 1500:
+        return history.ticks >= np.sort(history.ticks)[split]  # years, or other stamps of time
+    lengths = np.diff(starts, append=len(history))
+    kept = [length - held_out_rows(holdout, length) for length in np.unique(lengths).tolist()]
+    return rows >= np.repeat(
+        starts + np.take(kept, np.unique(lengths, return_inverse=True)[1]), lengths
+    )
+
+
+def held_out(
+    history: History,
+    settings: Settings,
+    is_late: Mask,
+    horizon: int,
+    level: float,
+    may_be_empty: bool = False,
+) -> HeldOut:
+    """Fit on the early rows, and predict each late one from `horizon` steps before."""
+    n_test, training, own = int(is_late.sum()), history.early(is_late), history.layout.num_series
     if horizon > 1 and horizon * n_test > _MOST_STEPS:
         raise ValueError(
             f"{n_test:,} held-out rows, each {horizon:,} steps ahead, are past the limit of "
             f"{_MOST_STEPS:,} rows × steps. Hold out fewer rows, or shorten the horizon."
         )
-    training = history.head(split)
-    model = fit_model(training, lags, log)
-    rows = history.targets(model.lags + horizon - 1, min(split + horizon - 1, len(history)))
-    if not len(rows):
+    if not len(training):
+        raise ValueError(f"All {n_test} rows are held out, which leaves no training rows.")
+    seasons = find_seasons(training, settings.season)
+    model = choose_model(training, settings, seasons)
+    panel, places = as_panel(history, settings.num_known)
+    rows = _scored_rows(model, history, is_late, horizon)
+    if not len(rows) and not may_be_empty:
         raise ValueError(
             f"None of the {n_test} held-out rows has an unbroken past of {model.lags} lag(s), "
-            f"{horizon} step(s) before it. Hold out more rows, or use fewer lags."
+            f"{horizon} step(s) before it. Hold out more rows, or use fewer lags or steps."
         )
-    warn_outside_range(training, history.values[split:], "held-out rows")
-    warn_of_few_errors(level, len(model.spread.scaled_errors))
-    firsts = rows - horizon + 1
-    mean, lower, upper = _predict(model, history, split, firsts, horizon, level)
-    rivals = {
+    origins, actual = places[rows] - horizon, history.values[rows, :own]
+    paths, period = panel.path[origins], round(min(seasons, default=1))
+    if not len(rows):
+        results = np.zeros((3, 0, own))
+    elif isinstance(model, DirectModel):
+        results = _predict_directly(model, history, rows, horizon, level)
+    else:
+        warn_outside_range(training, history.values[is_late], "held-out rows")
+        warn_of_few_errors(level, len(model.spread.scaled_errors))
+        results = _simulate(model, history, is_late, rows - horizon + 1, horizon, level)[..., :own]
+    mean, ends = results[0], results[1:]
+    if horizon == 1 and len(rows):
+        ends = _adapted(
+            ends, actual, paths, level, settings.log, floor_of(training.values[:, :own])
+        )
+    for column in range(own):
+        place = panel.values[:, column], panel.edges[paths], origins, np.array(horizon), period
+        ends[..., column] = holding_zero(ends[..., column], is_often_zero(*place))
+    is_hidden = np.zeros(len(panel.path), bool)
+    is_hidden[places[is_late]] = True
+    past_only = slice(panel.known.start)
+    lagged = (replace(each, values=each.values[:, past_only]) for each in (history, training))
+    guesses = {
         "model": mean,
-        "linear": _linear_rival(history, split, firsts, model.lags, horizon),
-        "persistence": history.values[firsts - 1],
+        "linear": linear_rival(*lagged, np.searchsorted(places, origins), model.lags, horizon)[
+            :, :own
+        ],
+        "persistence": panel.values[origins, :own],
+        "seasonal_naive": seasonal_naive(panel, origins, horizon, period, own),
     }
-    actual, own = history.values[rows], slice(layout.num_series)
-    rmse = {name: _root_mean_square((values - actual)[:, own]) for name, values in rivals.items()}
-    rounding = 1e-12 * np.abs(actual)
-    coverage = float(((lower - rounding <= actual) & (actual <= upper + rounding))[:, own].mean())
-    index = layout.index(history.ticks[rows])
-    actual, mean, lower, upper = (layout.dress(v, index) for v in (actual, mean, lower, upper))
+    scales = naive_scales(panel.hiding(is_hidden), period, own)[paths]
     fitted = FittedForecaster(model, training)
-    return Backtest(rmse, coverage, level, split, n_test, actual, mean, lower, upper, index, fitted)
+    return HeldOut(rows, paths, actual, guesses, ends, scales, is_late, seasons, fitted)
 
 
-def _root_mean_square(errors: Matrix) -> float:
-    return float(scipy.linalg.norm(errors.ravel())) / math.sqrt(errors.size)  # cannot underflow
+def scored(parts: list[HeldOut], index: pd.Index, horizon: int, level: float) -> Backtest:
+    """The scores of the parts together. The first part gives the seasons and the forecaster."""
+    first = parts[0]
+    actual, scales = np.vstack([p.actual for p in parts]), np.vstack([p.scales for p in parts])
+    lower, upper = np.hstack([part.ends for part in parts])
+    numbered = [part.paths * len(parts) + k for k, part in enumerate(parts)]
+    paths = np.unique(np.concatenate(numbered), return_inverse=True)[1]
+    guesses = {name: np.vstack([part.guesses[name] for part in parts]) for name in first.guesses}
+    mase = {name: scaled_error(guess - actual, scales, paths) for name, guess in guesses.items()}
+    if not first.seasons:
+        del guesses["seasonal_naive"]
+    rmse = {name: root_mean_square(guess - actual) for name, guess in guesses.items()}
+    mean, verdicts = guesses.pop("model"), {}
+    if horizon == 1 and not isinstance(index, pd.MultiIndex):
+        with jax.enable_x64(True):
+            verdicts = {name: verdict(actual, mean, guess) for name, guess in guesses.items()}
+    rounding = 1e-12 * np.abs(actual)
+    coverage = float(((lower - rounding <= actual) & (actual <= upper + rounding)).mean())
+    is_late, layout = np.concatenate([part.is_late for part in parts]), first.fitted._history.layout
+    sizes = int((~is_late).sum()), int(is_late.sum())
+    dressed = (layout.dress(values, index) for values in (actual, mean, lower, upper))
+    rest = index, first.fitted, mase, verdicts, first.seasons
+    return Backtest(rmse, coverage, level, *sizes, *dressed, *rest)
 
 
-def _predict(
-    model: SeriesModel, history: History, split: int, firsts: np.ndarray, horizon: int, level: float
+def _scored_rows(
+    model: SeriesModel | DirectModel, history: History, is_late: Mask, horizon: int
+) -> Rows:
+    """The held-out rows whose origin is observed, and no earlier than the last training row."""
+    if isinstance(model, SeriesModel):
+        rows = history.targets(model.lags + horizon - 1)
+        return rows[is_late[rows - horizon + 1]]
+    panel, places = as_panel(history, 0)
+    is_whole = ~np.isnan(panel.values[:, : history.layout.num_series]).any(axis=1)
+    rows = np.flatnonzero(is_late & is_whole[places] & (panel.ages(places) > horizon))
+    rows = rows[is_whole[places[rows] - horizon]]
+    return rows[is_late[np.searchsorted(places, places[rows] - horizon) + 1]]
+
+
+def _adapted(
+    ends: np.ndarray, actual: Matrix, paths: Rows, level: float, log: bool, floor: np.ndarray
+) -> np.ndarray:
+    with jax.enable_x64(True):
+        if log:
+            return np.exp(adapted(np.log(ends + 1e-300), np.log(actual), paths, level))
+        return np.maximum(adapted(ends, actual, paths, level), np.minimum(floor, ends[0]))
+
+
+def _predict_directly(
+    model: DirectModel, history: History, rows: Rows, horizon: int, level: float
+) -> np.ndarray:
+    """The mean and both ends, stacked."""
+    (panel, places), results = model.panel(history), []
+    for column in range(len(model.blends)):
+        origins, steps = places[rows] - horizon, np.array([horizon])
+        outlook = model.outlook(column, panel.led_by(column), origins, steps)
+        results.append(np.stack([outlook.mean(), *outlook.ends(level)]))
+    return np.concatenate(results, axis=2)
+
+
+def _simulate(
+    model: SeriesModel, history: History, is_late: Mask, firsts: Rows, horizon: int, level: float
 ) -> np.ndarray:
     """The mean and both ends, stacked, of paths whose first steps are the rows `firsts`."""
     values = model.encode(history)
-    tracked = history.targets(model.lags, split)
+    tracked = history.targets(model.lags)
+    tracked = tracked[is_late[tracked]]
     record = model.track(values, tracked)
     recent = running_sizes(model.spread.recent, record.errors, model.spread.rates)[:-1]
     scales = model.spread(record.latest, record.predictions, recent)
     scaled_errors = np.vstack([model.spread.scaled_errors, record.errors / scales])
     random, results = np.random.default_rng(0), []
     length = math.ceil(len(firsts) / _MOST_REFRESHES) if horizon == 1 else _ORIGINS_AT_ONCE
-    for start in range(0, len(firsts), length):
+    for start in each_step("Predicting the held-out rows", range(0, len(firsts), length)):
         block = np.searchsorted(tracked, firsts[start : start + length])
         past = scaled_errors[: len(model.spread.scaled_errors) + block[0]]
         shocks = as_shocks(past[-MOST_SHOCKS:], model.spread.largest_shock)
@@ -150,15 +295,3 @@ def _predict(
             ends = interval(step.value.reshape(shape), level, samples, axis=1)
         results.append(np.stack([mean, *model.decode(ends)]))
     return np.concatenate(results, axis=1)
-
-
-def _linear_rival(
-    history: History, split: int, firsts: np.ndarray, lags: int, horizon: int
-) -> Matrix:
-    scaling = fit_scaling(history.values[:split])
-    values, rows = scaling.apply(history.values), history.head(split).targets(lags)
-    coefficients = least_squares(windows(values, rows, lags), values[rows])
-    x, columns = windows(values, firsts, lags), values.shape[1]
-    for _ in range(horizon):
-        x = np.hstack([apply_linear(coefficients, x), x[:, :-columns]])
-    return scaling.undo(x[:, :columns])

@@ -6,16 +6,27 @@ import equinox as eqx
 import numpy as np
 
 from ..._core import count
-from .forecast import Forecast, checked_level, checked_steps, make_forecast, warn_outside_range
-from .history import History, as_history, matching_columns
+from .choice import Model
+from .direct.model import DirectModel
+from .forecast import (
+    Forecast,
+    checked_level,
+    checked_steps,
+    direct_forecast,
+    require_room,
+    simulated_forecast,
+    warn_outside_range,
+)
+from .history import History, Table, as_history, matching_columns
 from .host import one_blas_thread
-from .model import SeriesModel
+from .known import require_known, split_known, with_future, with_known
+from .seasons import Periods
 
 
 class FittedForecaster(eqx.Module):
     """What `Forecaster.fit` returns. It holds the rows it has seen, and `mk.save` can write it."""
 
-    _model: SeriesModel
+    _model: Model
     _history: History
 
     @property
@@ -24,8 +35,24 @@ class FittedForecaster(eqx.Module):
         return self._model.lags
 
     @property
+    def method(self) -> str:
+        """The model that was chosen: "direct" or "autoregression"."""
+        return "direct" if isinstance(self._model, DirectModel) else "autoregression"
+
+    @property
+    def seasons(self) -> Periods:
+        """The periods that the model uses, in steps."""
+        return self._model.structure.seasons if isinstance(self._model, DirectModel) else ()
+
+    @property
+    def _num_known(self) -> int:
+        return self._model.structure.num_known if isinstance(self._model, DirectModel) else 0
+
+    @property
     def kernel_weight(self) -> float:
-        """The kernels' share in the blend for the series: 0 means the linear model alone."""
+        """The Gaussian kernels' share in the blend for the series: 0 means linear models alone."""
+        if isinstance(self._model, DirectModel):
+            return float(np.mean([blend.kernel_weight() for blend in self._model.blends]))
         weights = self._model.recipe.weights[..., : self._history.layout.num_series]
         return float(weights.sum(axis=(0, 1)).mean())
 
@@ -38,6 +65,7 @@ class FittedForecaster(eqx.Module):
         inputs: Any = None,
         num_paths: int = 2000,
         seed: int = 0,
+        known: Table | None = None,
     ) -> Forecast:
         """The next steps, from paths driven by the model's past errors at their local scale.
 
@@ -48,31 +76,47 @@ class FittedForecaster(eqx.Module):
             inputs: The further columns of `series`.
             num_paths: How many paths to simulate.
             seed: Fixes the paths.
+            known: The known inputs at those steps, if the fit had any; with `series`, at its rows
+                and then at those steps. With an index of times it may cover more.
         """
         steps, level = checked_steps(steps), checked_level(level)
         num_paths, seed = count(num_paths, "num_paths"), count(seed, "seed", at_least=0)
-        history = self._history
+        model, history = self._model, self._history
+        require_room(steps, num_paths, model.lags, history.values.shape[1])
+        require_known(self._num_known, known)
         if series is not None:
             given = as_history(series, inputs)
+            if known is not None:
+                past, known = split_known(given, known, steps)
+                given = with_known(given.last_path(), None, past)[0]
             values = matching_columns(given, history.layout)
             layout = given.layout.reordered(history.layout)
             history = History(values, given.absent, given.ticks, layout)
-            warn_outside_range(self._history, values[-self.lags :], "latest rows")
         elif inputs is not None:
             raise ValueError(
-                "inputs are the past values that go with series=. Their future is forecast too, "
-                "and cannot be given."
+                "inputs are the past values that go with series=. For inputs whose future is "
+                "known, give known= to fit and to forecast."
             )
+        if isinstance(model, DirectModel):
+            history = history.last_path()
+            if known is not None:
+                history = with_future(history, self._num_known, known, steps)
+            with one_blas_thread():
+                return direct_forecast(model, history, steps, level, num_paths, seed)
+        if series is not None:
+            warn_outside_range(self._history, history.values[-self.lags :], "latest rows")
         with one_blas_thread():
-            result = make_forecast(
-                self._model, history, series is None, steps, level, num_paths, seed
+            result = simulated_forecast(
+                model, history, series is None, steps, level, num_paths, seed
             )
         warn_outside_range(
             self._history, np.reshape(np.asarray(result.mean), (steps, -1)), "steps ahead"
         )
         return result
 
-    def update(self, series: Any, inputs: Any = None, *, refit: bool = True) -> "FittedForecaster":
+    def update(
+        self, series: Any, inputs: Any = None, *, refit: bool = True, known: Table | None = None
+    ) -> "FittedForecaster":
         """A forecaster that has also seen the rows that follow, with the same lags and tuning.
 
         Args:
@@ -80,15 +124,18 @@ class FittedForecaster(eqx.Module):
             inputs: Their further columns, if the fit had any.
             refit: Whether to fit the coefficients again on all rows. Without it, which is far
                 quicker, only the forecast's origin and the intervals move on.
+            known: Their known inputs, if the fit had any.
         """
         start = len(self._history)
-        history = self._history.extended(as_history(series, inputs))
+        require_known(self._num_known, known)
+        history = self._history.extended(with_known(as_history(series, inputs), series, known)[0])
         history.warn_of_faults(start)
         with one_blas_thread():
             return FittedForecaster(self._model.updated(history, start, refit), history)
 
     def __repr__(self) -> str:
+        seasons = f"seasons={self.seasons}, " if self.seasons else ""
         return (
-            f"FittedForecaster(rows={len(self._history)}, lags={self.lags}, "
+            f"FittedForecaster(rows={len(self._history)}, lags={self.lags}, {seasons}"
             f"kernel_weight={self.kernel_weight:.2f})"
         )

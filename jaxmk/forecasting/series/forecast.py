@@ -1,20 +1,21 @@
 """Forecasts many steps ahead, from simulated paths."""
 
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from ..._core import limited_count, parameter
+from ..._core import each_step, limited_count, parameter
+from .direct.model import DirectModel
 from .history import History, windows
 from .host import Matrix
-from .layout import as_table
+from .layout import Layout, as_table
 from .model import SeriesModel
 from .notices import warn
 from .spread import as_shocks, running_sizes, tail_share
+from .support import holding_zero, is_often_zero
 
 MAX_STEPS = 10_000
 MAX_PATH_VALUES = 10**8  # paths × columns × the greater of steps and lags
@@ -29,7 +30,7 @@ class Forecast:
     (steps, d), a Series or a DataFrame.
 
     Attributes:
-        mean: The mean of the simulated paths.
+        mean: The forecast: the mean of the law from which the paths are drawn.
         lower: The lower end of the interval at each step.
         upper: Its upper end.
         level: The chance that an interval should hold its step's value.
@@ -117,7 +118,38 @@ def _origin(history: History, values: Matrix, lags: int) -> tuple[int, Matrix]:
     return origin, rest
 
 
-def make_forecast(
+def require_room(steps: int, num_paths: int, lags: int, columns: int) -> None:
+    """Refuse a forecast whose paths are past the limit."""
+    if max(steps, lags) * num_paths * columns > MAX_PATH_VALUES:
+        raise ValueError(
+            f"{steps:,} steps of {num_paths:,} paths with {lags} lag(s) are past the "
+            f"limit of {MAX_PATH_VALUES:,} simulated values. Ask for fewer."
+        )
+
+
+def direct_forecast(
+    model: DirectModel, history: History, steps: int, level: float, num_paths: int, seed: int
+) -> Forecast:
+    """Go on from one path. With known inputs, its last `steps` rows are the future."""
+    ahead = 0 if model.structure.num_known else steps
+    index = history.future(steps) if ahead else history.layout.index(history.ticks[-steps:])
+    (panel, _), random, parts = model.panel(history, ahead), np.random.default_rng(seed), []
+    for column in range(history.layout.num_series):
+        own = panel.led_by(column)
+        origin = np.flatnonzero(own.is_seen)[-1:]
+        if not len(origin) or (delay := len(own.path) - steps - 1 - origin[0]) > MAX_STEPS:
+            raise ValueError(
+                f"{history.layout.describe(column)} has no value in the last {MAX_STEPS:,} steps "
+                "of the path that the forecast goes on from."
+            )
+        outlook = model.outlook(column, own, origin, delay + np.arange(1, steps + 1))
+        shocks = outlook.law.draw(random, num_paths, delay + steps)[:, delay:]
+        parts.append(np.vstack([outlook.mean(), *outlook.ends(level), outlook.value(shocks)]))
+    results = np.stack(parts, axis=-1)
+    return _dressed(history.layout, results[0], results[1:3], level, index, results[3:])
+
+
+def simulated_forecast(
     model: SeriesModel,
     history: History,
     is_own: bool,
@@ -128,11 +160,6 @@ def make_forecast(
 ) -> Forecast:
     """Simulate on from the history. `is_own` says that the model has seen its errors already."""
     layout, values = history.layout, model.encode(history)
-    if max(steps, model.lags) * num_paths * values.shape[1] > MAX_PATH_VALUES:
-        raise ValueError(
-            f"{steps:,} steps of {num_paths:,} paths with {model.lags} lag(s) are past the "
-            f"limit of {MAX_PATH_VALUES:,} simulated values. Ask for fewer."
-        )
     origin, rest = _origin(history, values, model.lags)
     recent = model.spread.recent
     if not is_own:
@@ -149,11 +176,21 @@ def make_forecast(
     for known, step in zip(rest, walk, strict=False):
         np.copyto(step.value, known, where=~np.isnan(known))
     means, paths = np.empty((steps, values.shape[1])), np.empty((num_paths, steps, values.shape[1]))
-    for k, step in enumerate(islice(walk, steps)):
+    for k, step in zip(each_step("Simulating steps", range(steps)), walk, strict=False):
         means[k] = model.expected(step.mean, step.scale, shocks).mean(axis=0)
         paths[:, k] = model.decode(step.value)
     paths = paths[..., : layout.num_series]
-    lower, upper = interval(paths, level, num_errors, axis=0)
-    index = history.future(steps)
-    mean, lower, upper = (layout.dress(part, index) for part in (means, lower, upper))
-    return Forecast(mean, lower, upper, level, index, paths[..., 0] if layout.is_flat else paths)
+    ends, last = interval(paths, level, num_errors, axis=0), history.last_path().values
+    for column in range(layout.num_series):
+        place = np.array(0), np.array(len(last) - 1), np.arange(1, steps + 1)
+        ends[..., column] = holding_zero(
+            ends[..., column], is_often_zero(last[:, column], *place, 1)
+        )
+    return _dressed(layout, means, ends, level, history.future(steps), paths)
+
+
+def _dressed(
+    layout: Layout, mean: Matrix, ends: np.ndarray, level: float, index: pd.Index, paths: np.ndarray
+) -> Forecast:
+    center, lower, upper = (layout.dress(part, index) for part in (mean, *ends))
+    return Forecast(center, lower, upper, level, index, paths[..., 0] if layout.is_flat else paths)

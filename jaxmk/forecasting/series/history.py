@@ -1,21 +1,24 @@
 """The rows of one or several paths, and the places where they are broken."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import equinox as eqx
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import ArrayLike, Bool, Float, Int
 
 from ..._core import as_rows
 from ...tables import absent_before, continued
 from .layout import Layout, index_ticks, plain_name
 from .notices import warn
 
+Table: TypeAlias = pd.Series | pd.DataFrame | ArrayLike | Sequence
+
 NEW_PATH = -1
 _FREAK_DISTANCE = 10  # times the range of the middle 96% of a column
 _FEWEST_DISTINCT = 26  # for 2% of them to round to one
-_LARGEST_VALUE = 1e150  # its square still fits float64
+LARGEST_VALUE = 1e150  # its square still fits float64
 
 
 class History(eqx.Module):
@@ -32,9 +35,18 @@ class History(eqx.Module):
     def __len__(self) -> int:
         return len(self.values)
 
-    def head(self, stop: int) -> "History":
-        """The rows before `stop`."""
-        return History(self.values[:stop], self.absent[:stop], self.ticks[:stop], self.layout)
+    def early(self, is_late: Bool[np.ndarray, " n"]) -> "History":
+        """Without some rows at the ends of paths."""
+        parts = (part[~is_late] for part in (self.values, self.absent, self.ticks))
+        return History(*parts, self.layout)
+
+    def path_starts(self) -> Int[np.ndarray, " paths"]:
+        """The first row of each path."""
+        return np.flatnonzero(self.absent == NEW_PATH)
+
+    def last_path(self) -> "History":
+        """The rows that a forecast goes on from."""
+        return self.early(np.arange(len(self)) < self.last_path_start())
 
     def run_lengths(self) -> Int[np.ndarray, " n"]:
         """How many complete rows, with no gap between them, end at each row."""
@@ -49,7 +61,7 @@ class History(eqx.Module):
 
     def last_path_start(self) -> int:
         """The first row of the last path."""
-        return int(np.flatnonzero(self.absent == NEW_PATH)[-1])
+        return int(self.path_starts()[-1])
 
     def future(self, steps: int) -> pd.Index:
         """The times after the last row."""
@@ -58,7 +70,7 @@ class History(eqx.Module):
     def extended(self, new: "History") -> "History":
         """These rows and then `new`, whose first path goes on from the last one here."""
         values = matching_columns(new, self.layout)
-        stop = [*np.flatnonzero(new.absent == NEW_PATH), len(new)][1]
+        stop = [*new.path_starts(), len(new)][1]
         absent = new.absent.copy()
         if new.layout.is_pandas and self.layout.is_pandas:
             ticks = self._as_own_ticks(new.layout.index(new.ticks))
@@ -107,7 +119,7 @@ class History(eqx.Module):
         if missing or absent:
             warn(
                 f"The series is broken at {missing} missing value(s) and {absent} absent time(s). "
-                "No window of lags spans a break."
+                "The autoregression learns from unbroken windows; the direct model interpolates."
             )
 
 
@@ -141,10 +153,15 @@ def matching_columns(history: History, layout: Layout) -> Float[np.ndarray, "n d
     return history.values[:, [own.names.index(name) for name in names]]
 
 
+def is_many_paths(series: Any) -> bool:
+    """Whether it is a list of paths, or an array of shape (paths, T, d)."""
+    is_list = isinstance(series, list | tuple) and len(series) > 0 and np.ndim(series[0]) > 0
+    return is_list or getattr(series, "ndim", 0) == 3
+
+
 def as_history(series: Any, inputs: Any) -> History:
     """One path, or a list of paths, of arrays or pandas objects."""
-    is_list = isinstance(series, list | tuple) and len(series) > 0 and np.ndim(series[0]) > 0
-    if not is_list and getattr(series, "ndim", 0) != 3:
+    if not is_many_paths(series):
         return _one_path(series, inputs)
     inputs = [None] * len(series) if inputs is None else inputs
     if len(inputs) != len(series) or not len(series):
@@ -161,7 +178,8 @@ def as_history(series: Any, inputs: Any) -> History:
     )
 
 
-def _columns(data: Any, name: str) -> tuple[Float[np.ndarray, "n d"], list[Any]]:
+def as_columns(data: Any, name: str) -> tuple[Float[np.ndarray, "n d"], list[Any]]:
+    """An array or a pandas object as rows of numbers, and the names of its columns."""
     if not isinstance(data, pd.Series | pd.DataFrame):
         values = np.asarray(as_rows(data, name, np.float64))
         return values, [None] * values.shape[1]
@@ -178,12 +196,12 @@ def _columns(data: Any, name: str) -> tuple[Float[np.ndarray, "n d"], list[Any]]
 
 
 def _one_path(series: Any, inputs: Any) -> History:
-    values, names = _columns(series, "series")
+    values, names = as_columns(series, "series")
     num_series, is_pandas = len(names), isinstance(series, pd.Series | pd.DataFrame)
     if not len(values):
         raise ValueError("series is empty.")
     if inputs is not None:
-        further, input_names = _columns(inputs, "inputs")
+        further, input_names = as_columns(inputs, "inputs")
         both_indexed = is_pandas and isinstance(inputs, pd.Series | pd.DataFrame)
         if len(further) != len(values) or (both_indexed and not series.index.equals(inputs.index)):
             raise ValueError(
@@ -191,12 +209,12 @@ def _one_path(series: Any, inputs: Any) -> History:
                 f"against {len(values)}, or other times."
             )
         values, names = np.hstack([values, further]), names + input_names
-    if (too_large := np.abs(values) > _LARGEST_VALUE).any():
+    if (too_large := np.abs(values) > LARGEST_VALUE).any():
         raise ValueError(
-            f"Row {too_large.any(axis=1).argmax()} is infinite or beyond {_LARGEST_VALUE:g}. Use "
+            f"Row {too_large.any(axis=1).argmax()} is infinite or beyond {LARGEST_VALUE:g}. Use "
             "NaN for a missing value."
         )
-    index = _time_index(series.index) if is_pandas else pd.RangeIndex(len(values))
+    index = time_index(series.index) if is_pandas else pd.RangeIndex(len(values))
     if not index.is_monotonic_increasing:
         index, values = index[::-1], values[::-1]
     ticks, index_type = index_ticks(index)
@@ -209,7 +227,8 @@ def _one_path(series: Any, inputs: Any) -> History:
     return History(np.array(values), absent, ticks, layout)
 
 
-def _time_index(index: pd.Index) -> pd.Index:
+def time_index(index: pd.Index) -> pd.Index:
+    """An index that is in order, as times or numbers."""
     if index.inferred_type in ("date", "datetime"):
         index = pd.DatetimeIndex(index)
     is_dated = isinstance(index, pd.DatetimeIndex | pd.PeriodIndex)

@@ -48,7 +48,7 @@ class Layout(eqx.Module):
         name = self.names[column]
         if name is not None:
             return f"Column {name!r}"
-        return "The series" if len(self.names) == 1 else f"Column {column}"
+        return "The series" if len(self.names) == 1 else f"Column {column % len(self.names)}"
 
 
 def index_ticks(index: pd.Index) -> tuple[np.ndarray, str]:

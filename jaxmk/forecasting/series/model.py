@@ -12,11 +12,11 @@ from .host import Matrix, evenly
 from .predictor import Predictor, Scaling, fit_predictor, fit_scaling
 from .selection import SPARE_WINDOWS, Recipe, choose_lags, choose_recipe
 from .spread import MOST_ERRORS, Recent, Record, Spread, fit_spread
+from .support import exponential, floor_of, logged
 
 MAX_INPUTS = 500  # lags × columns
 MAX_COLUMNS = 30
 MAX_WINDOW_VALUES = 10**8  # windows × lags × columns
-_LARGEST_LOGARITHM = 300.0
 
 
 class Step(NamedTuple):
@@ -41,13 +41,12 @@ class SeriesModel(eqx.Module):
 
     def encode(self, history: History) -> Matrix:
         """The history's rows in standard units."""
-        return self.scaling.apply(_logged(history, self.num_logged))
+        return self.scaling.apply(logged(history, self.num_logged))
 
     def decode(self, values: Float[np.ndarray, "*batch d"]) -> Float[np.ndarray, "*batch d"]:
         """Rows in the original units."""
         values = self.scaling.undo(values)
-        logged = values[..., : self.num_logged]
-        logged[...] = np.exp(np.minimum(logged, _LARGEST_LOGARITHM))
+        values[..., : self.num_logged] = exponential(values[..., : self.num_logged])
         return np.maximum(values, self.floor)
 
     def expected(self, mean: Matrix, scale: Matrix, shocks: Matrix) -> Matrix:
@@ -108,7 +107,7 @@ def fit_model(history: History, lags: int | None, log: bool) -> SeriesModel:
     """Scale, choose the lags if need be, tune, fit and calibrate."""
     _training_rows(history, lags or 1)
     num_logged = history.layout.num_series if log else 0
-    values = _logged(history, num_logged)
+    values = logged(history, num_logged)
     scaling = fit_scaling(values)
     values = scaling.apply(values)
     lags = lags or choose_lags(history, values)
@@ -129,13 +128,9 @@ def fit_model(history: History, lags: int | None, log: bool) -> SeriesModel:
 
 
 def _floor(history: History, num_logged: int) -> Float[np.ndarray, " d"]:
-    """0 for a column that comes close to 0 again and again but never crosses it, and else −∞."""
-    values = history.values
-    is_close = values <= 0.02 * np.nanmax(values, axis=0)
-    visits = (is_close[1:] & ~is_close[:-1]).sum(axis=0)
-    has_floor = (np.nanmin(values, axis=0) >= 0) & (visits >= 3)
-    has_floor[:num_logged] = False
-    return np.where(has_floor, 0.0, -np.inf)
+    return np.where(
+        np.arange(history.values.shape[1]) < num_logged, -np.inf, floor_of(history.values)
+    )
 
 
 def _track(predictor: Predictor, x: Matrix, y: Matrix) -> Record:
@@ -143,32 +138,33 @@ def _track(predictor: Predictor, x: Matrix, y: Matrix) -> Record:
     return Record(x[:, : y.shape[1]].copy(), predictions, y - predictions)
 
 
-def _logged(history: History, num_logged: int) -> Matrix:
-    values = history.values.copy()
-    if (not_positive := values[:, :num_logged] <= 0).any():
-        row, column = np.argwhere(not_positive)[0]
-        raise ValueError(
-            f"{history.layout.describe(column)} is {values[row, column]:g} at "
-            f"{history.layout.index(history.ticks)[row]}, but the log transform needs positive "
-            "values. Add a constant first, or do without it."
-        )
-    values[:, :num_logged] = np.log(values[:, :num_logged])
-    return values
-
-
-def _training_rows(history: History, lags: int) -> np.ndarray:
+def require_size(history: History, lags: int) -> None:
+    """Refuse a history that is past the limits."""
     columns = history.values.shape[1]
-    rows, inputs = history.targets(lags), lags * columns
-    if columns > MAX_COLUMNS or inputs > MAX_INPUTS or len(rows) * inputs > MAX_WINDOW_VALUES:
+    inputs = lags * columns
+    too_wide = columns > MAX_COLUMNS or inputs > MAX_INPUTS
+    if too_wide or len(history.targets(lags)) * inputs > MAX_WINDOW_VALUES:
         raise ValueError(
             f"{len(history):,} rows of {columns} column(s) with {lags} lag(s) are past the limits: "
             f"{MAX_COLUMNS} columns, {MAX_INPUTS} lags × columns and {MAX_WINDOW_VALUES:,} rows × "
             "lags × columns. Use fewer."
         )
-    if len(rows) < inputs + SPARE_WINDOWS:
+
+
+def can_fit(history: History, lags: int, times_over: int = 1) -> bool:
+    """Whether there are enough unbroken windows, so many times over."""
+    return len(history.targets(lags)) >= times_over * (
+        lags * history.values.shape[1] + SPARE_WINDOWS
+    )
+
+
+def _training_rows(history: History, lags: int) -> np.ndarray:
+    require_size(history, lags)
+    columns, rows = history.values.shape[1], history.targets(lags)
+    if not can_fit(history, lags):
         raise ValueError(
-            f"{lags} lag(s) of {columns} column(s) need at least {inputs + SPARE_WINDOWS} unbroken "
-            f"windows to train on, but the {len(history)} training rows give {len(rows)}. Use more "
-            "rows or fewer lags."
+            f"{lags} lag(s) of {columns} column(s) need at least {lags * columns + SPARE_WINDOWS} "
+            f"unbroken windows to train on, but the {len(history)} training rows give {len(rows)}. "
+            "Use more rows or fewer lags."
         )
     return rows

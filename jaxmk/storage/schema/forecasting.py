@@ -24,7 +24,7 @@ KINDS: dict[str, Kind] = {
     "probabilities": _series("observables.NextStateProbabilities", "states", model="_model"),
     "linear transition": _series("filtering.LinearTransition", "matrix", "covariance", "offset"),
     # Forecasters
-    "forecaster": _series("series.forecaster.Forecaster", "lags", "log"),
+    "forecaster": _series("series.forecaster.Forecaster", "lags", "log", "season"),
     "fitted forecaster": _series(
         "series.fitted.FittedForecaster", model="_model", history="_history"
     ),
@@ -51,6 +51,24 @@ KINDS: dict[str, Kind] = {
         past_errors="record",
         floor=Entry("floor", "columns", "any"),
     ),
+    "direct model": _series("series.direct.model.DirectModel", "structure", "is_logged", "blends"),
+    "structure": _series(
+        "series.direct.structure.Structure", "seasons", "period", "lags", "reach", "num_known"
+    ),
+    "direct blend": _series(
+        "series.direct.blend.Blend",
+        "models",
+        weights=Entry("weights", rule="not negative"),
+        errors=Entry("errors", "reach", "any"),
+    ),
+    "anchored model": _series(
+        "series.direct.anchored.Anchored",
+        "is_logged",
+        "context",
+        coordinates=Entry("coordinates", "reach"),
+    ),
+    "context": _series("series.direct.anchored.Context", "mean", "components", **positive("scale")),
+    "lagged model": _series("series.direct.lagged.Lagged", "scaling", "linear", "correction"),
     "scaling": _series(
         "series.predictor.Scaling",
         center=Entry("center", "columns"),

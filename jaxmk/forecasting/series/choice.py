@@ -1,0 +1,112 @@
+"""Which model a history gets: the autoregression or the direct one, by errors in time order."""
+
+from dataclasses import replace
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from .direct.blend import Trial, try_blend
+from .direct.model import DirectModel
+from .direct.panel import Panel, Rows, as_panel, present_mean
+from .direct.structure import Structure, plan_structure
+from .history import History, windows
+from .host import Matrix, evenly
+from .model import SeriesModel, can_fit, fit_model, require_size
+from .notices import warn
+from .predictor import fit_predictor
+from .seasons import Periods, Season, find_seasons
+from .support import logged
+
+Model: TypeAlias = SeriesModel | DirectModel
+
+FEWEST_TO_LEARN = 12  # values
+_FEWEST_FOR_AUTOREGRESSION = 36
+_LONG = 100  # rows from which the autoregression is favoured, if there is no season
+_MARGIN = 0.15  # in the logarithm of the error, by which the favourite must lose
+_MOST_WINDOWS = 5000
+
+
+class Settings(NamedTuple):
+    """What the user asked for. `is_table` says that the paths are different series."""
+
+    lags: int | None
+    log: bool
+    season: Season
+    num_known: int = 0
+    is_table: bool = False
+
+    @property
+    def is_autoregression(self) -> bool:
+        """Whether the settings leave no choice."""
+        return bool(self.lags) and self.season is None and not (self.num_known or self.is_table)
+
+
+def choose_model(history: History, settings: Settings, seasons: Periods | None = None) -> Model:
+    """Fit the models that suit the history, and keep the better."""
+    lags, log, season, num_known, is_table = settings
+    layout, is_free = history.layout, not (num_known or is_table)
+    if settings.is_autoregression:
+        return fit_model(history, lags, log)
+    require_size(history, lags or 1)
+    _require_values(history)
+    seasons = find_seasons(history, season) if seasons is None else seasons
+    fewest = int(np.clip(12 * min(seasons, default=0), _FEWEST_FOR_AUTOREGRESSION, 1000))
+    has_rival = is_free and len(history) >= fewest and can_fit(history, lags or 1, 2)
+    if has_rival and not seasons and layout.num_series > 1:
+        return fit_model(history, lags, log)
+    values = logged(history, layout.num_series * log)
+    panel, rows = as_panel(replace(history, values=values), num_known)
+    structure = plan_structure(seasons, lags, num_known, int(np.diff(panel.edges).max()))
+    panels = [panel.led_by(column) for column in range(layout.num_series)]
+    trials = [try_blend(structure, each, not log, has_rival) for each in panels]
+    if has_rival:
+        rival = fit_model(history, lags, log)
+        is_favoured = not seasons and len(history) >= _LONG
+        loss = _log_error_ratio(rival, history, structure, panel, rows, trials[0])
+        if loss < (_MARGIN if is_favoured else -_MARGIN):
+            return rival
+    if not is_table and (most := panel.counts().max()) < FEWEST_TO_LEARN:
+        warn(
+            f"With only {most} value(s) there is little to learn from. The forecast is mostly "
+            "exponential smoothing with half the drift, and its intervals are a rough guess."
+        )
+    blends = (trial.finished(structure, each) for trial, each in zip(trials, panels, strict=True))
+    return DirectModel(structure, log, tuple(blends))
+
+
+def _require_values(history: History) -> None:
+    for column in np.flatnonzero(np.isnan(history.values).all(axis=0)).tolist():
+        raise ValueError(
+            f"{history.layout.describe(column)} has no values in the {len(history)} training rows."
+        )
+
+
+def _log_error_ratio(
+    model: SeriesModel,
+    history: History,
+    structure: Structure,
+    panel: Panel,
+    rows: Rows,
+    trial: Trial,
+) -> float:
+    """The autoregression's absolute error on the late rows over the blend's, averaged by step."""
+    values, early = model.encode(history), history.targets(model.lags)
+    early = early[~trial.is_late[rows[early]]]
+    early = early[evenly(len(early), _MOST_WINDOWS)]
+    latest = np.searchsorted(rows, trial.origins)
+    is_whole = history.run_lengths()[latest] >= model.lags
+    if not is_whole.any() or len(early) <= model.lags * values.shape[1]:
+        return np.inf
+    predictor = fit_predictor(windows(values, early, model.lags), values[early], model.recipe)
+    x, steps = windows(values, latest[is_whole] + 1, model.lags), []
+    for _ in structure.steps:
+        x = np.hstack([np.clip(predictor(x), -1e6, 1e6), x[:, : -values.shape[1]]])
+        steps.append(model.scaling.undo(x[:, : values.shape[1]])[:, 0])
+    errors = panel.at(trial.origins[is_whole], structure.steps) - np.column_stack(steps)
+    floor = 1e-9 * model.scaling.scale[0]
+    ratios = np.log(_sizes(errors, floor) / _sizes(trial.errors[is_whole], floor))
+    return float(np.average(ratios, weights=1 / structure.steps))
+
+
+def _sizes(errors: Matrix, floor: float) -> np.ndarray:
+    return present_mean(np.abs(errors), axis=0) + floor

@@ -1,0 +1,1 @@
+"""Direct forecasts: each step ahead has its own model, and none is fed its own predictions."""

@@ -1,0 +1,155 @@
+"""The direct models of one column, weighed by their errors in time order."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Bool, Float
+
+from ..host import Matrix, evenly
+from .anchored import Anchored, fit_anchored, training_origins
+from .lagged import FEWEST_ORIGINS, Lagged, fit_lagged, usable_origins
+from .panel import Panel, Rows, present_mean
+from .structure import Prediction, Steps, Structure
+
+_MOST_ERRORS = 60_000  # origins × steps
+_LATE_SHARE = 0.25
+_SHORTEST_FOR_LAGGED = 200  # rows of a typical path
+
+
+class Blend(eqx.Module):
+    """A weighted mean of models, of which the first is anchored on the series itself.
+
+    Attributes:
+        errors: From past origins to each step of the reach, over the first model's spread.
+    """
+
+    models: tuple[Anchored | Lagged, ...]
+    weights: Float[np.ndarray, " models"]
+    errors: Float[np.ndarray, "origins reach"]
+
+    def predict(
+        self, structure: Structure, panel: Panel, origins: Rows, steps: Steps
+    ) -> Prediction:
+        """From observed rows of a filled panel."""
+        return _mixed(*_predictions(self.models, structure, panel, origins, steps), self.weights)
+
+    def kernel_weight(self) -> float:
+        """The share of the models that have a Gaussian kernel."""
+        kernels = [m.context if isinstance(m, Anchored) else m.correction for m in self.models]
+        return float(self.weights @ [kernel is not None for kernel in kernels])
+
+    def updated(self, structure: Structure, panel: Panel, start: int, refit: bool) -> "Blend":
+        """After the rows from `start` on, with the same weights."""
+        filled, origins = panel.filled(structure.period), training_origins(structure, panel)
+        origins = origins[origins >= start - structure.reach][-_MOST_ERRORS // structure.reach :]
+        errors, models = self.errors, self.models
+        if len(origins):
+            actual = panel.at(origins, structure.steps)
+            actual[origins[:, None] + structure.steps < start] = np.nan
+            new = _scaled(actual, self.predict(structure, filled, origins, structure.steps))
+            errors = np.vstack([errors, new])[-_MOST_ERRORS // structure.reach :]
+        if refit:
+            models = _fitted_like(models, structure, filled)
+        return replace(self, models=models, errors=errors)
+
+
+class Trial(NamedTuple):
+    """A blend before its last fit, and its errors from some origins.
+
+    Attributes:
+        is_late: The rows that it has not seen.
+    """
+
+    blend: Blend
+    is_late: Bool[np.ndarray, " n"]
+    origins: Rows
+    errors: Float[np.ndarray, "origins reach"]
+
+    def finished(self, structure: Structure, panel: Panel) -> Blend:
+        """The blend, fitted to all rows."""
+        if not self.is_late.any():
+            return self.blend
+        models = _fitted_like(self.blend.models, structure, panel.filled(structure.period))
+        return replace(self.blend, models=models)
+
+
+def try_blend(structure: Structure, panel: Panel, may_log: bool, hold_out: bool) -> Trial:
+    """Fit the models that suit the panel, and weigh them.
+
+    The anchored ones are too stiff to flatter themselves, so their own rows can judge them. Beside
+    a lagged model, or with `hold_out`, all are judged on the late rows of each path instead.
+    """
+    is_late = panel.late_rows(_LATE_SHARE)
+    early, counts = panel.hiding(is_late), panel.counts()
+    is_long = (
+        bool(structure.seasons or structure.num_known)
+        and counts @ counts >= _SHORTEST_FOR_LAGGED * counts.sum()
+        and len(usable_origins(structure, early)) >= FEWEST_ORIGINS
+    )
+    origins = training_origins(structure, panel)
+    if is_long or hold_out:
+        origins = origins[is_late[origins + 1]]
+    else:
+        early, is_late = panel, np.zeros_like(is_late)
+    early = early.filled(structure.period)
+    models: list[Anchored | Lagged] = [fit_anchored(structure, early, False)]
+    if may_log and np.mean(panel.values[panel.is_seen, 0] > 0) > 0.8:
+        models.append(fit_anchored(structure, early, True))
+    if is_long:
+        models.append(fit_lagged(structure, early))
+    origins = origins[evenly(len(origins), _MOST_ERRORS // structure.reach)]
+    weights, actual = np.full(len(models), 1 / len(models)), panel.at(origins, structure.steps)
+    if not len(origins):
+        return Trial(Blend(tuple(models), weights, actual), is_late, origins, actual)
+    filled = panel.filled(structure.period)
+    centers, spread = _predictions(tuple(models), structure, filled, origins, structure.steps)
+    weights = _weigh([_scaled(actual, Prediction(c, spread)) for c in centers], len(origins))
+    mixed = _mixed(centers, spread, weights)
+    kept = [k for k, weight in enumerate(weights) if weight > 0 or k == 0]
+    blend = Blend(tuple(models[k] for k in kept), weights[kept], _scaled(actual, mixed))
+    return Trial(blend, is_late, origins, actual - mixed.center)
+
+
+def _fitted_like(
+    models: tuple[Anchored | Lagged, ...], structure: Structure, panel: Panel
+) -> tuple[Anchored | Lagged, ...]:
+    return tuple(
+        fit_anchored(structure, panel, model.is_logged)
+        if isinstance(model, Anchored)
+        else fit_lagged(structure, panel)
+        for model in models
+    )
+
+
+def _predictions(
+    models: tuple[Anchored | Lagged, ...],
+    structure: Structure,
+    panel: Panel,
+    origins: Rows,
+    steps: Steps,
+) -> tuple[Float[np.ndarray, "models k h"], Matrix]:
+    """Each model's forecasts, with the first one's where it has none; and that one's spread."""
+    results = [model.predict(structure, panel, origins, steps) for model in models]
+    centers = np.stack([result.center for result in results])
+    return np.where(np.isfinite(centers), centers, centers[0]), results[0].spread
+
+
+def _mixed(centers: np.ndarray, spread: Matrix, weights: np.ndarray) -> Prediction:
+    return Prediction(centers[0] + np.tensordot(weights, centers - centers[0], 1), spread)
+
+
+def _scaled(actual: Matrix, prediction: Prediction) -> Matrix:
+    """After a flat window there is no spread to measure an error by."""
+    return (actual - prediction.center) / np.where(prediction.spread > 0, prediction.spread, np.nan)
+
+
+def _weigh(errors: list[Matrix], num_origins: int) -> Float[np.ndarray, " models"]:
+    """A tempered likelihood of the absolute errors. Models that are close get equal shares."""
+    sizes = (
+        np.array([present_mean(np.minimum(np.abs(each), 10).ravel()) for each in errors]) + 1e-12
+    )
+    weights = (sizes.min() / sizes) ** np.clip(num_origins / 20, 2, 10)
+    weights[weights < 0.03] = 0
+    return weights / weights.sum()

@@ -1,0 +1,66 @@
+"""The values that a series can take: positive ones, none below 0, or mostly 0 itself."""
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from .history import History
+from .host import Matrix
+
+_LARGEST_LOGARITHM = 300.0
+_ZERO_SHARE = 0.3
+_LATEST_CYCLES = 50
+
+
+def logged(history: History, num_logged: int) -> Matrix:
+    """The history's values, with the logarithms of the first columns."""
+    values = history.values.copy()
+    if (not_positive := values[:, :num_logged] <= 0).any():
+        row, column = np.argwhere(not_positive)[0]
+        raise ValueError(
+            f"{history.layout.describe(column)} is {values[row, column]:g} at "
+            f"{history.layout.index(history.ticks)[row]}, but the log transform needs positive "
+            "values. Add a constant first, or do without it."
+        )
+    values[:, :num_logged] = np.log(values[:, :num_logged])
+    return values
+
+
+def exponential(values: np.ndarray) -> np.ndarray:
+    """Undoes a logarithm, and stays finite."""
+    return np.exp(np.minimum(values, _LARGEST_LOGARITHM))
+
+
+def floor_of(values: Matrix) -> Float[np.ndarray, " d"]:
+    """0 for a column that comes close to 0 again and again but never crosses it, and else −∞."""
+    is_close = values <= 0.02 * np.nanmax(values, axis=0)
+    visits = (is_close[1:] & ~is_close[:-1]).sum(axis=0)
+    is_floor = (visits >= 3) | ((values == 0).mean(axis=0) > 0.5)
+    return np.where((np.nanmin(values, axis=0) >= 0) & is_floor, 0.0, -np.inf)
+
+
+def is_often_zero(
+    series: Float[np.ndarray, " n"],
+    starts: Int[np.ndarray, "*k"],
+    origins: Int[np.ndarray, "*k"],
+    steps: Int[np.ndarray, "*k"],
+    period: int,
+) -> Bool[np.ndarray, "*k"]:
+    """Whether each target's place in the season was often exactly 0, lately and up to its origin.
+
+    No continuous law of errors gives such a value its weight. Zeros with which a path starts, at
+    `starts`, do not count once it has left them.
+    """
+    nonzero = np.flatnonzero(np.nan_to_num(series))
+    launch = np.append(nonzero, len(series))[np.searchsorted(nonzero, starts)]
+    first = np.where(launch + 2 * period < origins, launch, starts)
+    latest = origins + steps + (-steps // period) * period
+    zeros, counts = np.zeros((2, *latest.shape))
+    for back in range(0, _LATEST_CYCLES * period if (series == 0).any() else 0, period):
+        values = np.where(latest - back >= first, series.take(latest - back, mode="clip"), np.nan)
+        zeros, counts = zeros + (values == 0), counts + ~np.isnan(values)
+    return zeros > _ZERO_SHARE * counts
+
+
+def holding_zero(ends: Float[np.ndarray, "2 *k"], where: Bool[np.ndarray, "*k"]) -> np.ndarray:
+    """The intervals, stretched to 0 in some places."""
+    return np.where(where, [np.minimum(ends[0], 0), np.maximum(ends[1], 0)], ends)
