@@ -12,6 +12,7 @@ from .panels import load_panel as load_panel
 from .paths import Recording as Recording
 from .paths import angle_of as angle_of
 from .paths import load_paths as load_paths
+from .series import load_long_table as load_long_table
 from .timeline import absent_before as absent_before
 from .timeline import calendar_periods as calendar_periods
 from .timeline import continued as continued

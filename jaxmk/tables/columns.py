@@ -96,13 +96,25 @@ def load_series(
 ) -> tuple[pd.DataFrame, str]:
     """What `read_series` gives, and a sentence on what was read."""
     table = numbers_table(file, [name for name in (column, *inputs) if name is not None], options)
+    labels = series_labels(table, column, inputs, options)
+    return _ordered(values_of(table, labels, options), table, options)
+
+
+def series_labels(
+    table: Table,
+    column: str | None,
+    inputs: Sequence[str],
+    options: Options,
+    keys: Sequence[str] = (),
+) -> list[str]:
+    """The labels of the series, by default the only column of data, and of its inputs."""
     others = [table.column(name) for name in inputs]
     if column is None:
-        column = _only_series(table, others, options)
+        column = _only_series(table, [*keys, *others], options)
     labels = [table.column(column), *others]
-    if len(set(labels)) < len(labels):
-        raise ValueError(f"A column is named twice among --column and --inputs: {listed(labels)}.")
-    return _ordered(values_of(table, labels, options), table, options)
+    if len({*keys, *labels}) < len(keys) + len(labels):
+        raise ValueError(f"A column is named twice among {listed([*keys, *labels])}.")
+    return labels
 
 
 def numbers_table(file: File, wanted: Sequence[str], options: Options) -> Table:

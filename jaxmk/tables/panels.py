@@ -34,7 +34,7 @@ def load_panel(
     if groups.max() + 1 == len(groups):
         raise ValueError(f"Every row has its own {key!r}, so --by leaves no two rows in sequence.")
     missing = int(pd.isna(labels).sum())
-    times = _times(table, [label, key], groups, options)
+    times = times_within(table, [label, key], groups, options)
     if times is None:
         order, is_gap = np.argsort(groups, kind="stable"), np.zeros(len(groups), bool)
         words = "in the file's order, without times"
@@ -57,7 +57,7 @@ def _steps_within(values: np.ndarray, groups: Codes) -> np.ndarray:
     return np.diff(values[order])[np.diff(groups[order]) == 0]
 
 
-def _times(table: Table, data: list[str], groups: Codes, options: Options) -> pd.Index | None:
+def times_within(table: Table, data: list[str], groups: Codes, options: Options) -> pd.Index | None:
     """Each row's time. Unlike that of one series, it starts again in every sequence."""
     found = find_times(table, data, options.time, options.date_format)
     if found is not None or options.time is not None:

@@ -193,7 +193,7 @@ def calendar_periods(index: pd.Index) -> Calendar | None:
         per_year = round(1 / step)
         return Calendar((per_year,) * (per_year > 1), per_year <= 24) if is_years else None
     if ruler.unit in ("month", "half-month"):
-        lengths = [12 if ruler.unit == "month" else 24]
+        lengths: list[float] = [12 if ruler.unit == "month" else 24]
     elif ruler.unit == "working day":
         week = ruler.remark.count(",") + 1
         lengths = [week, week * 365.25 / 7]
