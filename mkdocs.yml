@@ -4,6 +4,7 @@ theme:
   name: readthedocs
   highlightjs: false
   navigation_depth: 2
+exclude_docs: "*.py"
 validation:
   omitted_files: warn
   anchors: warn
