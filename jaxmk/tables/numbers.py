@@ -12,6 +12,7 @@ MISSING = frozenset(
     | {":", "..", "...", "…", "---", *("*" * length for length in range(1, 13))}
     | {"#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 )
+_TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _SPACERS = " '’\u00a0\u202f"
 
 
@@ -50,7 +51,8 @@ def parse_numbers(
     """A column of text, indexed by line, as numbers, with NaN where a value is missing.
 
     Without `decimal`, a cell whose value depends on it is an error. `missing` are further marks;
-    one that is a number stands for all its spellings.
+    one that is a number stands for all its spellings. A column of true and false, or of yes and
+    no, is 1 and 0.
     """
     values = _parsed(cells, decimal, MISSING | {mark.strip().lower() for mark in missing})
     codes = [mark.replace(",", ".").replace("−", "-") for mark in missing if is_number(mark)]
@@ -68,6 +70,9 @@ def _parsed(cells: pd.Series, decimal: str | None, marks: frozenset[str]) -> np.
                 return values
         except ValueError:
             pass
+    words = {cell.lower() for cell in set(text)} - marks
+    if words <= _TRUTHS.keys():
+        return np.array([_TRUTHS[w] if (w := cell.lower()) in words else np.nan for cell in text])
     plain = {ord(mark): None for mark in _SPACERS + ".,"} | {ord("−"): "-"}
     plain[ord(decimal or ".")] = "."
     spelling = _SPELLINGS[decimal or "."]
