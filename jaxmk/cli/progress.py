@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from rich import progress
 
+from .._core import reporting_to
 from .terminal import plain_console
 
 _FIRST_LINE_SECONDS = 10.0
@@ -17,12 +18,20 @@ class Stages:
     """What a command is doing, and how much of that is done."""
 
     def __init__(self, bar: progress.Progress, first: str) -> None:
-        self._bar, self._task = bar, bar.add_task(first, total=None)
+        self._bar, self._task, self._stage = bar, bar.add_task(first, total=None), first
 
     def show(self, stage: str, done: int = 0, total: int | None = None) -> None:
         """Move on to a stage, or within it."""
+        self._stage = stage
+        self._update(stage, done, total)
+
+    def show_part(self, part: str, done: int, total: int) -> None:
+        """Move within a loop that the library reports during the stage."""
+        self._update(f"{self._stage}. {part}:", done, total)
+
+    def _update(self, words: str, done: int, total: int | None) -> None:
         share = "" if total is None else f" {done:,} of {total:,}"
-        self._bar.update(self._task, description=stage + share, completed=done, total=total)
+        self._bar.update(self._task, description=words + share, completed=done, total=total)
 
 
 @contextmanager
@@ -45,7 +54,8 @@ def stages(first: str, quiet: bool = False) -> Iterator[Stages]:
     elif not quiet:
         threading.Thread(target=log, daemon=True).start()
     try:
-        yield report
+        with reporting_to(report.show_part):
+            yield report
     finally:
         finished.set()
         if is_drawn:

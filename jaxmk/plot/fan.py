@@ -4,13 +4,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from .._core import printable
 
-_FORECAST, _HELD_OUT, _DATA = "#1f5fa8", "#c8641b", "#222222"
+_FORECAST, _HELD_OUT = "#1f5fa8", "#c8641b"
+_OBSERVED: dict[str, Any] = {"color": "#222222", "lw": 1, "ms": 3, "label": "observed"}
 _INNER_LEVELS = (0.8, 0.5)
+_MOST_PANELS = 12
 
 
 def fan_chart(forecast: Any, series: Any = None, backtest: Any = None) -> Figure:
@@ -24,13 +27,13 @@ def fan_chart(forecast: Any, series: Any = None, backtest: Any = None) -> Figure
     steps, times = len(forecast.index), _times(forecast.index)
     mean, lower, upper = (_columns(v) for v in (forecast.mean, forecast.lower, forecast.upper))
     paths = forecast.paths.reshape(len(forecast.paths), *mean.shape)
-    past = None if series is None else _last_rows(series, max(60, 4 * steps))
+    past = None if series is None else _last_rows(series, steps)
     figure = Figure(figsize=(9, 1.4 + 3 * mean.shape[1]), layout="constrained")
     panels = figure.subplots(mean.shape[1], sharex=True, squeeze=False)[:, 0]
     for k, (axes, name) in enumerate(zip(panels, _names(forecast.mean), strict=True)):
         if past is not None:
             values = past.iloc[:, k].to_numpy(float, na_value=np.nan)
-            axes.plot(_times(past.index), values, ".-", color=_DATA, lw=1, ms=3, label="observed")
+            axes.plot(_times(past.index), values, ".-", **_OBSERVED)
             if backtest is not None:
                 _draw_backtest(axes, backtest, k, past.index)
         _band(axes, times, lower[:, k], upper[:, k], 0.16, f"{100 * forecast.level:g}% interval")
@@ -41,13 +44,43 @@ def fan_chart(forecast: Any, series: Any = None, backtest: Any = None) -> Figure
         axes.plot(times, paths[:3, :, k].T, color=_FORECAST, lw=0.5, alpha=0.5)
         axes.plot(times, mean[:, k], ".-", color=_FORECAST, lw=2, label="forecast")
         axes.set_ylabel(printable(name), parse_math=False)
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(axis="y", alpha=0.25)
+        _style(axes, times, most_ticks=11)
     panels[-1].set_xlabel(printable(forecast.index.name or "time"), parse_math=False)
+    return _with_legend(figure)
+
+
+def table_chart(forecasts: pd.DataFrame, table: pd.DataFrame, level: float) -> Figure:
+    """A panel for each of the first series. Both tables start with their key, indexed by time."""
+    by, column = table.columns
+    names = forecasts[by].unique()
+    shown = names[:_MOST_PANELS]
+    columns = 1 + (len(shown) > 3) + (len(shown) > 8)
+    rows = -(-len(shown) // columns)
+    figure = Figure(figsize=(7 + 2 * columns, 1 + 2.3 * rows), layout="constrained")
+    for number, name in enumerate(shown, start=1):
+        axes, own = figure.add_subplot(rows, columns, number), forecasts[forecasts[by] == name]
+        past, times = _last_rows(table[column][table[by] == name], len(own)), _times(own.index)
+        axes.plot(_times(past.index), past.to_numpy(), ".-", **_OBSERVED)
+        _band(axes, times, own["lower"], own["upper"], 0.2, f"{100 * level:g}% interval")
+        axes.plot(times, own["mean"].to_numpy(), ".-", color=_FORECAST, lw=1.5, label="forecast")
+        axes.set_title(printable(name)[:40], parse_math=False, loc="left", size="medium")
+        _style(axes, times, most_ticks=7)
+    figure.supylabel(printable(column), parse_math=False, size="medium")
+    if len(names) > len(shown):
+        figure.supxlabel(f"The first {len(shown)} of {len(names):,} series", size="medium")
+    return _with_legend(figure)
+
+
+def _style(axes: Axes, times: np.ndarray, most_ticks: int) -> None:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(axis="y", alpha=0.25)
     if times.dtype.kind == "M":
-        locator = AutoDateLocator()
-        panels[-1].xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
-    handles, labels = panels[0].get_legend_handles_labels()
+        locator = AutoDateLocator(minticks=3, maxticks=most_ticks)
+        axes.xaxis.set(major_locator=locator, major_formatter=ConciseDateFormatter(locator))
+
+
+def _with_legend(figure: Figure) -> Figure:
+    handles, labels = figure.axes[0].get_legend_handles_labels()
     figure.legend(handles, labels, loc="outside upper center", ncols=6, frameon=False)
     return figure
 
@@ -70,9 +103,10 @@ def _draw_backtest(axes: Any, backtest: Any, column: int, shown: pd.Index) -> No
     axes.plot(_times(shown), mean, color=_HELD_OUT, lw=1, label="predicted when held out")
 
 
-def _last_rows(series: Any, count: int) -> pd.DataFrame:
+def _last_rows(series: Any, steps: int) -> pd.DataFrame:
     is_pandas = isinstance(series, pd.Series | pd.DataFrame)
-    return pd.DataFrame(series if is_pandas else np.asarray(series)).sort_index().tail(count)
+    frame = pd.DataFrame(series if is_pandas else np.asarray(series))
+    return frame.sort_index().tail(max(60, 4 * steps))
 
 
 def _columns(values: Any) -> np.ndarray:

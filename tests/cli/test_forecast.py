@@ -65,6 +65,11 @@ def test_table_csv_and_chart(file, tmp_path, capsys):
         (["--holdout", "25"], "holdout"),
         (["--holdout", "0.999"], "training rows"),
         (["--steps", "0"], "steps must be at least 1"),
+        (["--horizon", "0"], "horizon must be at least 1"),
+        (["--season", "weekly"], "--season must be periods"),
+        (["{}", "--by", "date"], "Choose one with --column"),
+        (["{}", "--by", "date", "--column", "driver"], "its own 'Date'"),
+        (["{}", "--known", "driver"], "has 0 such row(s)"),
         (["--chart", "fan.doc"], "must end in"),
         (["--csv", "no/folder.csv"], "folder that exists"),
     ],
@@ -108,3 +113,80 @@ def test_a_control_character_in_a_name_leaves_the_chart_well_formed(tmp_path, ca
     assert run(str(tmp_path / "d.csv"), "--lags", "1", "--chart", str(tmp_path / "fan.svg")) == 0
     assert "\x1b" not in capsys.readouterr().out
     assert ElementTree.parse(tmp_path / "fan.svg").getroot().tag.endswith("svg")
+
+
+@pytest.fixture
+def shops():
+    """Three shops' weekly patterns, with a lift on the days of a promotion."""
+    random, parts = np.random.default_rng(0), []
+    for name, size in ("007", 10), ("=1+1", 100), (NAME, 1000):
+        promotion = (random.random(77) < 0.2) | (np.arange(77) == 73)
+        sales = np.resize([5, 6, 7, 8, 9, 14, 3], 77) + 4 * promotion + random.normal(0, 0.05, 77)
+        days = pd.date_range("2024-01-01", periods=77)
+        parts.append(pd.DataFrame({"shop": name, "day": days, "sales": size * sales}))
+        parts[-1]["promotion"] = promotion
+    return pd.concat(parts, ignore_index=True)
+
+
+def saved(table, folder):
+    table.to_csv(folder / "table.csv", index=False)
+    return str(folder / "table.csv")
+
+
+def without_last_week(shops):
+    return shops.assign(sales=shops["sales"].where(shops["day"] < "2024-03-11"))
+
+
+@pytest.mark.parametrize("is_dated", [True, False])
+def test_by_forecasts_every_series_as_python_does(shops, tmp_path, capsys, is_dated):
+    table = shops[["shop", "day", "sales"] if is_dated else ["shop", "sales"]]
+    empty = table[:2].assign(shop="closed", sales=np.nan)
+    outputs = ["--csv", str(tmp_path / "out.csv"), "--chart", str(tmp_path / "fan.svg")]
+    file = saved(pd.concat([table, empty])[:: -1 if is_dated else 1], tmp_path)
+    assert run(file, "--by", "SHOP", "--steps", "3", "--json", *outputs) == 0
+    out, err = capsys.readouterr()
+    result = json.loads(out)
+    assert (result["seasons"], result["skipped"]) == ([7], {"closed": "no values"})
+    assert "'closed': no values" in err
+    written = pd.read_csv(tmp_path / "out.csv", dtype={"shop": str})
+    assert list(written) == ["shop", "step", "time", "mean", "lower", "upper"]
+    assert set(written["shop"]) == {"007", "'=1+1", NAME}
+    assert written["time"][0] == ("2024-03-18" if is_dated else 78)
+    expected = mk.Forecaster().forecast_many(table, 3, by="shop")
+    np.testing.assert_allclose(sorted(written["mean"]), sorted(expected["mean"]), rtol=1e-6)
+    assert ElementTree.parse(tmp_path / "fan.svg").getroot().tag.endswith("svg")
+
+
+@pytest.mark.parametrize("flags", [["--by", "shop"], ["--where", "shop=007"]])
+def test_known_inputs_come_from_the_last_rows(shops, tmp_path, capsys, flags):
+    file = saved(without_last_week(shops), tmp_path)
+    assert run(file, "--known", "promotion", "--horizon", "7", "--json", *flags) == 0
+    result = json.loads(capsys.readouterr().out)
+    actual = shops[shops["day"] >= "2024-03-11"][: 21 if "--by" in flags else 7]
+    printed = pd.DataFrame(result["forecast"])
+    assert printed["time"].tolist() == actual["day"].astype(str).tolist()
+    np.testing.assert_allclose(printed["mean"], actual["sales"], rtol=0.1)
+    assert result["mase"]["model"] < 0.3 * result["mase"]["seasonal_naive"]
+    assert run(file, "--known", "promotion", "--steps", "8", *flags) == 1
+    assert "has 7 such row(s)" in capsys.readouterr().err
+
+
+def test_the_report_names_the_season_and_the_horizon(shops, tmp_path, capsys):
+    file = saved(shops[["shop", "day", "sales"]], tmp_path)
+    assert run(file, "--by", "shop", "--season", "7,14", "--horizon", "3") == 0
+    out = capsys.readouterr().out
+    for words in (
+        "231 rows in 3 series",
+        "of 7 and 14 steps",
+        "3 steps ahead",
+        "seasonal naive",
+        NAME,
+    ):
+        assert words in out
+
+
+def test_a_very_short_series_gets_a_forecast_and_a_note(tmp_path, capsys):
+    assert run(saved(pd.DataFrame({"x": [10.5, 12.5, 11.5]}), tmp_path), "--json") == 0
+    result = json.loads(capsys.readouterr().out)
+    assert "little to learn from" in result["warnings"][0]
+    assert all(row["lower"] < 11.5 < row["upper"] for row in result["forecast"])

@@ -124,21 +124,21 @@ def late_rows(history: History, holdout: float, settings: Settings) -> Mask:
     """The rows to hold out: the last ones, those after one date, or the last of each series."""
     rows, starts = np.arange(len(history)), history.path_starts()
     split = len(history) - held_out_rows(holdout, len(history))
-    is_dated = isinstance(
-        history.layout.index(history.ticks[:1]), pd.DatetimeIndex | pd.PeriodIndex
-    )
-    overlaps = is_dated and bool((np.diff(history.ticks) <= 0).any())
-    if overlaps and not settings.is_autoregression:
+    first_times = history.layout.index(history.ticks[starts])
+    is_dated = isinstance(first_times, pd.DatetimeIndex | pd.PeriodIndex)
+    if settings.is_table:
+        # Times that all start at 0 or 1 count rows, and are no common clock.
+        shares_clock = is_dated or not np.isin(history.ticks[starts], (0, 1)).all()
+    else:
+        overlaps = is_dated and (np.diff(history.ticks) <= 0).any()
+        shares_clock = bool(overlaps) and not settings.is_autoregression
+    if shares_clock:
         return history.ticks >= np.sort(history.ticks)[split]
     if not settings.is_table:
         return rows >= split
-    if len(np.unique(history.ticks[starts])) > 1 and history.ticks.min() >= 1500:
-        return history.ticks >= np.sort(history.ticks)[split]  # years, or other stamps of time
     lengths = np.diff(starts, append=len(history))
-    kept = [length - held_out_rows(holdout, length) for length in np.unique(lengths).tolist()]
-    return rows >= np.repeat(
-        starts + np.take(kept, np.unique(lengths, return_inverse=True)[1]), lengths
-    )
+    kept = [length - held_out_rows(holdout, length) for length in lengths.tolist()]
+    return rows >= np.repeat(starts + kept, lengths)
 
 
 def held_out(
@@ -187,13 +187,11 @@ def held_out(
         ends[..., column] = holding_zero(ends[..., column], is_often_zero(*place))
     is_hidden = np.zeros(len(panel.path), bool)
     is_hidden[places[is_late]] = True
-    past_only = slice(panel.known.start)
-    lagged = (replace(each, values=each.values[:, past_only]) for each in (history, training))
+    past_only = replace(history, values=history.values[:, : panel.known.start])
+    latest = np.searchsorted(places, origins)
     guesses = {
         "model": mean,
-        "linear": linear_rival(*lagged, np.searchsorted(places, origins), model.lags, horizon)[
-            :, :own
-        ],
+        "linear": linear_rival(past_only, is_late, latest, model.lags, horizon)[:, :own],
         "persistence": panel.values[origins, :own],
         "seasonal_naive": seasonal_naive(panel, origins, horizon, period, own),
     }
@@ -221,10 +219,20 @@ def scored(parts: list[HeldOut], index: pd.Index, horizon: int, level: float) ->
     rounding = 1e-12 * np.abs(actual)
     coverage = float(((lower - rounding <= actual) & (actual <= upper + rounding)).mean())
     is_late, layout = np.concatenate([part.is_late for part in parts]), first.fitted._history.layout
-    sizes = int((~is_late).sum()), int(is_late.sum())
-    dressed = (layout.dress(values, index) for values in (actual, mean, lower, upper))
-    rest = index, first.fitted, mase, verdicts, first.seasons
-    return Backtest(rmse, coverage, level, *sizes, *dressed, *rest)
+    columns = {"actual": actual, "mean": mean, "lower": lower, "upper": upper}
+    return Backtest(
+        rmse,
+        coverage,
+        level,
+        n_train=int((~is_late).sum()),
+        n_test=int(is_late.sum()),
+        **{name: layout.dress(values, index) for name, values in columns.items()},
+        index=index,
+        fitted=first.fitted,
+        mase=mase,
+        verdict=verdicts,
+        seasons=first.seasons,
+    )
 
 
 def _scored_rows(

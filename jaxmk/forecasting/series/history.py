@@ -37,8 +37,8 @@ class History(eqx.Module):
 
     def early(self, is_late: Bool[np.ndarray, " n"]) -> "History":
         """Without some rows at the ends of paths."""
-        parts = (part[~is_late] for part in (self.values, self.absent, self.ticks))
-        return History(*parts, self.layout)
+        kept = ~is_late
+        return History(self.values[kept], self.absent[kept], self.ticks[kept], self.layout)
 
     def path_starts(self) -> Int[np.ndarray, " paths"]:
         """The first row of each path."""

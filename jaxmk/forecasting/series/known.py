@@ -15,7 +15,7 @@ def with_known(history: History, series: Table, known: Table | None) -> tuple[Hi
     if known is None:
         return history, 0
     starts = history.path_starts()
-    frames = list(known) if is_many_paths(series) else [known]
+    frames = known if is_many_paths(series) and isinstance(known, list | tuple) else [known]
     if len(frames) != len(starts):
         raise ValueError(f"Got {len(starts)} paths, so known must be a list of as many.")
     parts = [

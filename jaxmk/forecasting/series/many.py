@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from .backtest import Backtest, held_out, late_rows, scored
+from .backtest import Backtest, HeldOut, held_out, late_rows, scored
 from .choice import FEWEST_TO_LEARN, Settings, choose_model
 from .direct.model import DirectModel
 from .forecast import MAX_PATH_VALUES
@@ -65,7 +65,8 @@ def backtest_groups(
     table: LongTable, settings: Settings, holdout: float, horizon: int, level: float
 ) -> Backtest:
     """Each group is cut on its own, as no other learns from it, and the scores are pooled."""
-    results, numbers, ticks = [], [], []
+    results: list[HeldOut] = []
+    numbers, ticks = [], []
     for group in sorted(table.groups, key=len, reverse=True):
         history = table.history(group)
         is_late = late_rows(history, holdout, settings)

@@ -56,9 +56,10 @@ def seasonal_naive(
 
 
 def linear_rival(
-    history: History, training: History, latest: Rows, lags: int, horizon: int
+    history: History, is_late: Bool[np.ndarray, " n"], latest: Rows, lags: int, horizon: int
 ) -> Matrix:
     """Least squares on the lags of all columns, iterated. Without a whole window, persistence."""
+    training = history.early(is_late)
     columns, scaling = history.values.shape[1], fit_scaling(training.values)
     while lags > 1 and len(training.targets(lags)) <= lags * columns + 1:
         lags //= 2
