@@ -18,6 +18,8 @@ from ..kernels import Kernel, kernel_table
 from .normal_equations import Moments, moments_of
 from .samples import piece_bounds, zero_padded
 
+_FEW_ROWS = 128
+
 
 @compiled
 def prefix_predictions(
@@ -51,9 +53,13 @@ def suffix_coordinates(
 ) -> Float[np.ndarray, "r m"]:
     """Ridge on concrete features, with column j fitted to the rows from starts[j] on.
 
-    Each row is added to the moments once, however many columns it serves.
+    Each row is added to the moments once, however many columns it serves. Few rows are summed
+    again for each column instead, in one call, as there the calls cost more than the sums.
     """
     width, stop = features.shape[1], len(features)
+    if stop <= _FEW_ROWS:
+        tile = (zero_padded(part, _FEW_ROWS) for part in (features, y, weights))
+        return np.asarray(_solved_by_column(tuple(tile), starts, penalty))
     moments, coordinates = np.zeros((width, width + y.shape[1])), np.zeros((width, y.shape[1]))
     for start in np.unique(starts)[::-1]:
         for first, last, length in piece_bounds(stop - start, (64, 512)):
@@ -74,3 +80,17 @@ def _with_rows(moments: Moments, features: Array, y: Array, weights: Array) -> M
 def _solved(moments: Moments, penalty: Scalar) -> Float[Array, "r m"]:
     gram, right = jnp.split(moments, [len(moments)], axis=1)
     return solve_positive(add_to_diagonal(gram, penalty), right)
+
+
+@jax.jit
+def _solved_by_column(
+    tile: tuple[Array, ...], starts: Int[Array, " m"], penalty: Scalar
+) -> Float[Array, "r m"]:
+    features, y, weights = tile
+
+    def solved(column: tuple[Array, Array]) -> Array:
+        targets, start = column
+        own = jnp.where(jnp.arange(len(y), dtype=start.dtype) >= start, weights, 0)
+        return _solved(moments_of(features, targets[:, None], own), penalty)[:, 0]
+
+    return jax.lax.map(solved, (y.T, starts)).T
