@@ -103,7 +103,7 @@ def try_blend(structure: Structure, panel: Panel, may_log: bool, hold_out: bool)
     weights, actual = np.full(len(models), 1 / len(models)), panel.at(origins, structure.steps)
     if not len(origins):
         return Trial(Blend(tuple(models), weights, actual), is_late, origins, actual)
-    filled = panel.filled(structure.period)
+    filled = replace(panel.filled(structure.period), has_hindsight=not is_late.any())
     centers, spread = _predictions(tuple(models), structure, filled, origins, structure.steps)
     weights = _weigh([_scaled(actual, Prediction(c, spread)) for c in centers], len(origins))
     mixed = _mixed(centers, spread, weights)

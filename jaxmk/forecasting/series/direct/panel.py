@@ -25,6 +25,7 @@ class Panel:
         is_seen: Whether the first column was observed, and not filled in.
         path: The number of each row's path.
         edges: The first row of each path, and then the number of rows.
+        has_hindsight: Whether what is estimated once for each path may use all its rows.
     """
 
     values: Float[np.ndarray, "n columns"]
@@ -32,6 +33,7 @@ class Panel:
     is_seen: Bool[np.ndarray, " n"]
     path: Int[np.ndarray, " n"]
     edges: Int[np.ndarray, " paths+1"]
+    has_hindsight: bool = False
 
     @property
     def known(self) -> range:
@@ -107,7 +109,7 @@ class Panel:
 
     def pasts(self, origins: Rows) -> Iterator[tuple[int, slice, slice]]:
         """For each path with an origin: its number, its rows, and those up to its first origin."""
-        ordered = np.sort(origins)
+        ordered = np.sort(origins + self.has_hindsight * self.remaining(origins))
         for path, first in zip(*np.unique(self.path[ordered], return_index=True), strict=True):
             start = self.edges[path]
             yield path, slice(start, self.edges[path + 1]), slice(start, ordered[first] + 1)
