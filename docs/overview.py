@@ -39,8 +39,8 @@ def draw_sets(axes, job):
 
 def draw_forecasts(axes, job):
     for store, color in zip((0, 7, 18), COLORS, strict=True):
-        past = job["table"].query("store == @store").tail(24)
-        future = job["forecasts"].query("store == @store")
+        past = job["table"].query(f"store == {store}").tail(24)
+        future = job["forecasts"].query(f"store == {store}")
         axes.plot(range(-23, 1), past["sales"], color=color, lw=1)
         axes.plot(range(1, 13), future["mean"], color=color, lw=1, ls="--")
         axes.fill_between(range(1, 13), future.lower, future.upper, color=color, alpha=0.3, lw=0)
