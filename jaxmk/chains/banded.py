@@ -85,7 +85,10 @@ def _fundamental(jumps: Blocks, exits: Blocks) -> Blocks:
         jumps[:, half:, half:] + back @ onward, exits[:, half:] + returning @ exits[:, :half]
     )
     below = second @ returning
-    return np.block([[first + onward @ below, onward @ second], [below, second]])
+    visits = np.empty(jumps.shape)
+    visits[:, :half, :half], visits[:, :half, half:] = first + onward @ below, onward @ second
+    visits[:, half:, :half], visits[:, half:, half:] = below, second
+    return visits
 
 
 def _even(blocks: Blocks, padding: float = 0) -> Blocks:

@@ -10,10 +10,11 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from .._core import Data
+from .._core import Data, platform
 from .sparse_matrix import SparseMatrix
 
 _LONGEST_FLAT_SEARCH = 32
+_ROWS_AT_ONCE = 16
 _LEAST_PADDED = 1024
 _ROUND_LENGTH = 64
 
@@ -77,11 +78,17 @@ def search_levels(matrix: Float[Array, "n n"]) -> tuple[Array, ...]:
     size = len(matrix)
     depth = max(1, math.ceil(math.log(size, _LONGEST_FLAT_SEARCH) - 1e-9))
     width = math.ceil(size ** (1 / depth))
-    columns = _not_differentiable(matrix).T
-    # Adding column after column is exactly flat across zeros, and far faster than `cumsum`.
-    whole, totals = jax.lax.scan(lambda sums, more: (sums + more,) * 2, 0 * columns[0], columns)
-    rows = _as_shares(totals.T, whole[:, None])
-    padded = jnp.pad(rows, ((0, 0), (0, width**depth - size)), constant_values=2)
+
+    def padded_thresholds(law: Float[Array, " n"]) -> Array:
+        # Adding one after another is exactly flat across zeros, and far faster than `cumsum`.
+        whole, totals = jax.lax.scan(lambda sums, more: (sums + more,) * 2, 0 * law[0], law)
+        return jnp.pad(_as_shares(totals, whole), (0, width**depth - size), constant_values=2)
+
+    laws = _not_differentiable(matrix)
+    if size > platform().tile_columns:  # all rows at once would take several large copies
+        padded = jax.lax.map(padded_thresholds, laws, batch_size=_ROWS_AT_ONCE)
+    else:
+        padded = jax.vmap(padded_thresholds)(laws)
     return tuple(padded.reshape(size * width**level, width, -1)[:, :, -1] for level in range(depth))
 
 

@@ -13,6 +13,8 @@ Rows: TypeAlias = Int[np.ndarray, " k"]
 Mask: TypeAlias = Bool[np.ndarray, " n"]
 Vector: TypeAlias = Float[np.ndarray, " n"]
 
+_GLANCE = 64
+
 
 def as_graph(matrix: np.ndarray | sparse.sparray) -> Graph:
     """A float64 copy with sorted columns and no stored zeros, which SciPy would take for edges."""
@@ -110,6 +112,10 @@ def balancing_logarithms(graph: Graph, tolerance: float = 1e-12) -> Vector | Non
 
     A spanning tree fixes w, and the other edges must agree (Kolmogorov's criterion).
     """
+    if graph.shape[0] > 10 * _GLANCE:  # a few states usually show an imbalance already
+        few = block(graph, np.arange(_GLANCE))
+        if not is_reversible(few, members(class_numbers(few)[0]), tolerance):
+            return None
     backward = graph.T.tocsr()
     if not np.array_equal(graph.indptr, backward.indptr):
         return None
