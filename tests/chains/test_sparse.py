@@ -161,7 +161,7 @@ def test_a_small_chain_in_any_format_is_its_dense_twin(kind):
         lambda chain: mk.simulate(KEY, chain, 3, 200),
     ]:
         close(ask(chain), ask(twin), atol=1e-12)
-    assert matrix[mk.sampling.diagonal(KEY, chain, 3, 50)].all()
+    assert matrix[*np.array(mk.sampling.diagonal(KEY, chain, 3, 50), int)].all()
 
 
 @pytest.mark.parametrize("x64", [True, False])
