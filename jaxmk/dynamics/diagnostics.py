@@ -16,14 +16,19 @@ _FEWEST_VISITS = 3
 _LARGEST_SHARE = 0.35  # of a mode in two blocks, where an even spread gives 0.1
 
 
-def rarely_visited(modes: Modes, frames: Frames, values: OnFrames) -> Bool[np.ndarray, " n"]:
+def rarely_visited(
+    modes: Modes, frames: Frames, lag: int, values: OnFrames
+) -> Bool[np.ndarray, " n"]:
     """The frames of regions that pose as slow modes on fewer than three visits.
 
     Dropping their landmarks is not enough: the constant less the other features marks them too.
     """
     rare = np.zeros(len(frames.states), bool)
     shares = np.sort(modes.masses[..., 0], axis=0)[1 - _FEWEST_VISITS :].sum(axis=0)
-    suspects = np.flatnonzero((shares > _LARGEST_SHARE) & (np.abs(1 - modes.gaps) > 0.5))
+    # A region that a path ends in absorbs the chain, and that mode's mass lies everywhere else.
+    barely_decays = rates_of(modes.gaps) * len(rare) < _FEWEST_VISITS * lag
+    is_suspect = ((shares > _LARGEST_SHARE) & (np.abs(1 - modes.gaps) > 0.5)) | barely_decays
+    suspects = np.flatnonzero(is_suspect)
     if not suspects.size:
         return rare
     cuts = np.union1d(block_edges(len(rare))[:-1], frames.stretches())

@@ -18,7 +18,6 @@ from .._core import (
     namespace,
     parameter,
     require_finite,
-    safe_sqrt,
 )
 from ..kernels import Kernel, require_domain
 from ..solvers import require_precision
@@ -182,13 +181,13 @@ class TransferModel(Module):
         """
         factor, frames = parameter(discount, "discount", at_least=0, below=1), self._own_frames()
         earned = equations.rewards(reward, frames.states)
-        center, spread = earned.mean(), namespace(earned).asarray(safe_sqrt(earned.var()))
-        spread = spread + (spread == 0).astype(spread.dtype)
+        center, variance = earned.mean(), earned.var()
+        spread = (variance + (variance == 0).astype(variance.dtype)) ** 0.5
 
         def with_reward(states: Data, earned: Data) -> Data:
             # The reward is a feature too, as the value resembles it.
-            points = self._points(states)
-            return namespace(points, earned).column_stack([points, (earned - center) / spread])
+            columns = [self._points(states), (earned - center) / spread]
+            return namespace(columns).column_stack(columns)
 
         equation = equations.discounting(earned, factor, self.lag)
         weights = self._solved(equation, with_reward(frames.states, earned))

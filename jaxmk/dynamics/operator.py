@@ -112,7 +112,7 @@ class TransferOperator(FitsPaths):
         for attempt in range(_MOST_REFITS + 1):
             model = self._fitted(frames)
             values = cache(partial(model.eigenfunctions, frames.states))
-            rare = diagnostics.rarely_visited(model._modes, frames, values)
+            rare = diagnostics.rarely_visited(model._modes, frames, self.lag, values)
             rest = frames.keeping(~rare, self.lag) if rare.any() else None
             if rest is None or attempt == _MOST_REFITS or rest.num_pairs(self.lag) < NUM_BLOCKS:
                 break

@@ -49,3 +49,8 @@ def ladder(size=6, barrier=0.02):
     rates = np.where(np.arange(size - 1) == size // 2 - 1, barrier, 0.25)
     matrix = np.diag(rates, 1) + np.diag(rates, -1)
     return matrix + np.diag(1 - matrix.sum(axis=1))
+
+
+def blurred(path, seed=0):
+    """Continuous states that still tell the finite ones apart, and so keep their eigenvalues."""
+    return path + np.random.default_rng([seed, 1]).uniform(-0.2, 0.2, np.shape(path))
