@@ -95,7 +95,7 @@ def _draw_timescales(axes: Axes, models: list[TransferModel], own_lag: int, leve
     axes.set_xticks(lags, [f"{lag:,}" for lag in lags])
     axes.xaxis.set_minor_locator(NullLocator())
     axes.set_title(f"Timescales, with {100 * level:g}% intervals", fontsize=11)
-    axes.legend(frameon=False, fontsize=8, ncols=2, loc="lower right")
+    axes.legend(edgecolor="none", framealpha=0.9, fontsize=8, ncols=2, loc="lower right")
 
 
 def _telling_columns(states: np.ndarray, values: np.ndarray) -> list[int]:

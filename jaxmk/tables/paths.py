@@ -129,7 +129,8 @@ def _load(file: Path, columns: Sequence[str], by: str | None, options: Options) 
         refuse_several_series(table, labels, times, times is None and options.time is not None)
     if by is None and options.time is None:
         warn_of_order(table, labels, times)
-    groups = _groups(table, keys[0]) if keys else [np.arange(len(frame))]
+    codes = group_codes(table, keys[0]) if keys else np.zeros(len(frame), int)
+    groups = frame.groupby(codes).indices.values()
     unused = [name for name in table.others(labels + keys) if times is None or name != times.name]
     left_out = [*table.left_out, *([f"the column(s) {listed(unused)}"] if unused else [])]
     if times is None:
@@ -185,10 +186,6 @@ def _times(table: Table, data: list[str], options: Options) -> pd.Index | None:
                 found = find_times(table, data, None, None)
                 return pd.Index(table.numbers(label), name=label) if found is None else found
     return find_times(table, data, options.time, options.date_format)
-
-
-def _groups(table: Table, key: str) -> list[np.ndarray]:
-    return list(table.cells.groupby(group_codes(table, key)).indices.values())
 
 
 def _runs(frame: pd.DataFrame, times: pd.Index) -> list[pd.DataFrame]:
