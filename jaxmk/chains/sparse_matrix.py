@@ -38,6 +38,15 @@ class SparseMatrix(eqx.Module):
         """That of results. Concrete probabilities are kept in float64 in any case."""
         return default_float()
 
+    def is_well_formed(self) -> bool:
+        """Whether every index is in range, which SciPy takes on trust. Eager."""
+        starts, lengths = np.asarray(self.indptr), np.diff(self.indptr)
+        return bool(
+            self.data.shape == self.indices.shape == (starts[-1] - starts[0],) == (starts[-1],)
+            and 0 < lengths.min() <= lengths.max() == self.longest_row
+            and self.indices.max() < self.shape[0]
+        )
+
     def tocsr(self) -> sparse.csr_array:
         """The matrix as SciPy has it. Eager."""
         if is_traced(self):

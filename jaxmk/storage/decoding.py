@@ -142,9 +142,10 @@ class Decoder:
         values = inner._entries(node, dict(zip(kind.entries, guides.values(), strict=True)), path)
         for name, entry in kind.entries.items():
             inner._check(values[name], entry, f"{path}.{name}")
-        return _assemble(
-            cls, {entry.attribute: values[name] for name, entry in kind.entries.items()}
-        )
+        value = _assemble(cls, dict(zip(attributes, map(values.get, kind.entries), strict=True)))
+        if kind.is_intact is not None and not kind.is_intact(value):
+            raise Damage(f"the arrays of {path} do not fit together")
+        return value
 
     def _check(self, value: object, entry: Entry, path: str) -> None:
         if not eqx.is_array_like(value):

@@ -778,14 +778,14 @@ with jax.enable_x64(True):
     add_estimates()
 
 
-def write(folder):
+def write(folder, cases):
     """Save every case, and record what it did. Fixtures that exist are never written again."""
     archive_file, record_file = folder / "cases.zip", folder / "expected.npz"
     if archive_file.exists() or record_file.exists():
         raise SystemExit(f"{folder} has fixtures already.")
     files, records = {}, {}
     with tempfile.TemporaryDirectory() as scratch:
-        for name, case in CASES.items():
+        for name, case in cases.items():
             value, file = case.built(), Path(scratch, f"{name}.jaxmk")
             mk.save(file, value)
             files[file.name], records[name] = file.read_bytes(), case.observed(value)
@@ -798,4 +798,4 @@ def write(folder):
 
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
-    write(Path(sys.argv[1]))
+    write(Path(sys.argv[1]), CASES)

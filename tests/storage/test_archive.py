@@ -9,6 +9,7 @@ import numpy as np
 import optax
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 import jaxmk as mk
 from jaxmk.solvers import ConjugateGradient, LowRank
@@ -135,6 +136,14 @@ def test_an_edited_array_is_damage(file, find, change, message):
     mk.save(file, mk.KernelSGD(KERNEL).fit(X, Y))
     rewrite_array(file, find, change)
     with pytest.raises(ValueError, match=f"is damaged.*{message}"):
+        mk.load(file)
+
+
+@pytest.mark.parametrize("name", ["indices", "indptr"])
+def test_an_index_outside_a_sparse_matrix_is_damage(file, name):
+    mk.save(file, mk.FiniteChain(sparse.eye_array(3)))
+    rewrite_array(file, lambda chain: chain["transition_matrix"]["entries"][name], lambda a: 9 * a)
+    with pytest.raises(ValueError, match=r"is damaged.*do not fit together"):
         mk.load(file)
 
 

@@ -1,7 +1,7 @@
 """Format 2 holds all that format 1 did, stays as it is, and is documented.
 
 `format_2/cases.zip` has the objects of format 1's cases saved again, and `NEWER`'s models with
-their predictions. It is never written again.
+their predictions. `format_2/added` has those of `added_cases.py`. Neither is written again.
 """
 
 import re
@@ -14,7 +14,9 @@ import pytest
 
 import jaxmk as mk
 from jaxmk.storage.schema import KINDS
+from tests.storage import added_cases
 from tests.storage.cases import CASES, queries
+from tests.storage.records import assert_as_recorded, read_records
 
 HERE = Path(__file__).parent
 NEWER = ["nystrom_ridge", "nystrom_rls", "nystrom_sgd"]
@@ -53,6 +55,15 @@ def test_a_stored_model_predicts_as_it_did(name, tmp_path):
     model = mk.load(extracted(2, f"{name}.jaxmk", tmp_path))
     expected = np.load(extracted(2, f"{name}.npy", tmp_path))
     np.testing.assert_allclose([*model.predict(queries()), model.sampling_error], expected, 1e-9)
+
+
+@pytest.mark.parametrize("name", added_cases.CASES)
+def test_an_added_kind_opens_and_does_what_it_did(name, tmp_path):
+    case, folder = added_cases.CASES[name], HERE / "format_2" / "added"
+    with zipfile.ZipFile(folder / "cases.zip") as archive:
+        loaded = mk.load(archive.extract(f"{name}.jaxmk", tmp_path), like=case.like())
+    expected = read_records(folder / "expected.npz")[name]
+    assert_as_recorded(case.observed(loaded), expected, case.tolerance)
 
 
 def test_the_manual_lists_every_kind_and_entry():

@@ -27,7 +27,7 @@ KINDS: dict[str, Kind] = {
         "longest_row",
         **positive("data"),
         **not_negative("indices", "indptr"),
-    ),
+    )._replace(is_intact=lambda matrix: matrix.is_well_formed()),
     "discretized chain": _finite_chain("chains.discretization.DiscretizedChain"),
     "five states": _finite_chain("chains.catalog.FiveState"),
     "insurance": _finite_chain("chains.catalog.Insurance"),

@@ -1,7 +1,8 @@
 """How a kind of record and its entries are described."""
 
 import importlib
-from typing import Literal, NamedTuple, TypeAlias
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 Rule: TypeAlias = Literal["finite", "positive", "not negative", "any"]
 
@@ -26,11 +27,13 @@ class Kind(NamedTuple):
     Attributes:
         path: The class, within jaxmk. A file can make `load` import no others.
         on_host: Whether its arrays stay in NumPy, in float64, whatever JAX's precision is.
+        is_intact: Whether an object's entries fit together, where their axes cannot say so.
     """
 
     path: str
     entries: dict[str, Entry]
     on_host: bool = False
+    is_intact: Callable[[Any], bool] | None = None
 
     def cls(self) -> type:
         module, _, name = self.path.rpartition(".")

@@ -1,0 +1,92 @@
+"""Objects that only format 2 can hold, in the manner of `cases.py`.
+
+`python -m tests.storage.added_cases FOLDER` writes their fixtures.
+"""
+
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import sparse
+
+import jaxmk as mk
+from tests.storage import cases
+from tests.storage.cases import GAUSSIAN, Case, X, Y, observe_chain, queries
+
+MATRIX = np.array([[0.5, 0.5, 0.0], [0.1, 0.6, 0.3], [0.2, 0.0, 0.8]])
+
+
+class PlainFactor(mk.solvers.Factor):
+    matrix: jax.Array
+
+    def solve(self):
+        coefficients = jnp.linalg.solve(self.matrix, self.samples.y)
+        return mk.solvers.Expansion(self.kernel, self.samples.x, coefficients)
+
+    def posterior_covariance(self, points):
+        cross = self.kernel.gram(self.samples.x, points)
+        return self.kernel.gram(points) - cross.T @ jnp.linalg.solve(self.matrix, cross)
+
+    def log_determinant(self):
+        return jnp.linalg.slogdet(self.matrix / self.penalty)[1]
+
+
+class PlainSolver(mk.solvers.Solver):
+    def factorize(self, kernel, samples, penalty):
+        matrix = kernel.gram(samples.x) + jnp.diag(penalty / samples.weights)
+        return PlainFactor(kernel, samples, penalty, matrix)
+
+
+def on_columns():
+    kernel = mk.kernels.Periodic(2.0).on(0) * GAUSSIAN.on([1])
+    return mk.KernelRidge(kernel).fit(*cases.samples(0, 12, inputs=(2,)))
+
+
+def learned_chain():
+    x, y = mk.sampling.transitions(cases.series(0, 90) / 10)
+    return mk.chains.from_model(mk.KernelRidge(GAUSSIAN).fit(x, y), x, y)
+
+
+def observe_labelled(chain):
+    first, last = chain.labels[0], chain.labels[-1]
+    return {
+        "labels": repr(chain.labels),
+        "states": chain.states,
+        "is_estimate": chain.is_estimate,
+        "law": chain.distribution(3, last),
+        "passage_time": chain.passage_time([first]),
+        "step": chain.step(last, 0.1),
+    }
+
+
+def observe_own_fit(model):
+    return {"predict": model.predict(queries()), "variance": model.posterior_variance(queries())}
+
+
+CASES = {
+    "on_columns": Case(on_columns, lambda model: cases.observe_function(model, queries((2,)))),
+    "own_solver": Case(
+        lambda: mk.KernelRidge(GAUSSIAN, solver=PlainSolver()).fit(X, Y),
+        observe_own_fit,
+        lambda: mk.KernelRidge(GAUSSIAN, solver=PlainSolver()),
+    ),
+    "expectation": cases.CASES["expectation"],
+    "chain_learned": Case(learned_chain, lambda chain: observe_chain(chain, 0.6)),
+    "chain_triple_well": Case(mk.catalog.TripleWell, lambda c: observe_chain(c, [0.5, -0.2])),
+    "chain_sparse": Case(
+        lambda: mk.FiniteChain(sparse.csr_array(MATRIX), labels=["dry", "wet", "Café"]),
+        observe_labelled,
+    ),
+    "chain_estimated": Case(
+        lambda: mk.chains.estimate_chain([7, 7, 3, 7, 5, 5], absorbing=5, labels=[5, 7, 3]).chain,
+        observe_labelled,
+    ),
+}
+
+if __name__ == "__main__":
+    from tests.storage import added_cases  # a file names the module of a user's class
+
+    jax.config.update("jax_enable_x64", True)
+    cases.write(Path(sys.argv[1]), added_cases.CASES)
