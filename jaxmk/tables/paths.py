@@ -127,7 +127,7 @@ def _load(file: Path, columns: Sequence[str], by: str | None, options: Options) 
     times = _times(table, [*labels, *keys], options)
     if by is None and not options.one_series:
         refuse_several_series(table, labels, times, times is None and options.time is not None)
-    if by is None and options.time is None:
+    if options.time is None and (by is None or times is None):
         warn_of_order(table, labels, times)
     codes = group_codes(table, keys[0]) if keys else np.zeros(len(frame), int)
     groups = frame.groupby(codes).indices.values()

@@ -86,6 +86,8 @@ def test_several_runs_in_a_table_need_by(read):
     assert_paths(read(text, by="id"), VALUES[:20, :1], VALUES[20:, :1])
     with pytest.raises(ValueError, match=r"'id'.*--by"):
         read(text)
+    with pytest.warns(UserWarning, match="'step' does not put the rows in order"):
+        read(text.replace("a,3,", "a,?,"), by="id")
 
 
 def test_arrays_of_each_shape(read):
