@@ -31,6 +31,7 @@ nav:
   - index.md
   - Learn a chain:
       - chains.md
+      - finite-chains.md
       - sampling.md
       - kernels.md
       - learners.md
