@@ -1,12 +1,7 @@
 """Format 2 holds all that format 1 did, stays as it is, and is documented.
 
-<<<<<<< Updated upstream
-`format_2/cases.zip` has the objects of format 1's cases saved again, and `NEWER`'s models with
-their predictions. `format_2/added` has those of `added_cases.py`. Neither is written again.
-=======
 `format_2/cases.zip` has the objects of format 1's cases saved again, and newer models with
-their answers. It is never written again.
->>>>>>> Stashed changes
+their answers. `format_2/added` has those of `added_cases.py`. Neither is written again.
 """
 
 import re
@@ -62,7 +57,6 @@ def test_a_stored_model_predicts_as_it_did(name, tmp_path):
     np.testing.assert_allclose([*model.predict(queries()), model.sampling_error], expected, 1e-9)
 
 
-<<<<<<< Updated upstream
 @pytest.mark.parametrize("name", added_cases.CASES)
 def test_an_added_kind_opens_and_does_what_it_did(name, tmp_path):
     case, folder = added_cases.CASES[name], HERE / "format_2" / "added"
@@ -70,7 +64,8 @@ def test_an_added_kind_opens_and_does_what_it_did(name, tmp_path):
         loaded = mk.load(archive.extract(f"{name}.jaxmk", tmp_path), like=case.like())
     expected = read_records(folder / "expected.npz")[name]
     assert_as_recorded(case.observed(loaded), expected, case.tolerance)
-=======
+
+
 def transfer_answers(model):
     x = np.c_[np.linspace(-170, 170, 5), np.linspace(-1, 1, 5)]
     times = model.passage_time(lambda states: states[:, 1] > 1)(x)
@@ -88,7 +83,6 @@ def test_a_stored_transfer_operator_keeps_its_settings(tmp_path):
     settings = {"num_modes": 2, "rank": 8, "periods": {0: 360.0}, "seed": 3}
     expected = mk.TransferOperator(mk.kernels.Gaussian(1.0), 2, **settings)
     assert mk.load(extracted(2, "transfer_operator.jaxmk", tmp_path)) == expected
->>>>>>> Stashed changes
 
 
 def test_the_manual_lists_every_kind_and_entry():
