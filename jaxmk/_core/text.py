@@ -22,14 +22,14 @@ def _spelling_key(label: object) -> str | Decimal:
     return Decimal(text) if re.fullmatch(r"[-+]?\d+(\.\d*)?", text) else text
 
 
-def warn_of_spellings(labels: Iterable[object]) -> None:
+def warn_of_spellings(labels: Iterable[object], things: str = "states") -> None:
     """Report distinct labels that differ only in case, spaces, Unicode form or padding zeros."""
     spellings = defaultdict(list)
     for label in labels:
         spellings[_spelling_key(label)].append(repr(label))
     if twins := sorted(" and ".join(sorted(each)) for each in spellings.values() if len(each) > 1):
         warnings.warn(
-            f"The labels {'; '.join(twins[:5])} count as different states. If they are one, "
+            f"The labels {'; '.join(twins[:5])} count as different {things}. If they are one, "
             "spell it in one way.",
             stacklevel=4,
         )

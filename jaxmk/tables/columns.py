@@ -12,6 +12,7 @@ from .._core import warn_of_spellings
 from .cells import File, read_cells
 from .groups import refuse_several_series, selected
 from .header import with_header, without_footer, without_subheaders
+from .limits import MOST_CHECKED_LABELS
 from .numbers import is_number
 from .reading import describe_rows
 from .roles import has_bookkeeping_name
@@ -24,7 +25,6 @@ Marks = Sequence[str | float] | str | float
 
 # Fewer than for numbers: "none" and "-" are likely names of states.
 _MISSING_LABELS = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "#N/A", "<NA>"})
-_MOST_CHECKED_LABELS = 10_000
 
 
 @dataclass(frozen=True)
@@ -228,7 +228,7 @@ def labels_in(table: Table, label: str, options: Options) -> np.ndarray:
     codes, spellings = pd.factorize(table.cells[label].to_numpy())
     marks = _MISSING_LABELS | set(options.marks)
     states = [None if s in marks else as_it_looks(s) for s in spellings]
-    warn_of_spellings(set(states[:_MOST_CHECKED_LABELS]) - {None})
+    warn_of_spellings(set(states[:MOST_CHECKED_LABELS]) - {None})
     return np.array(states, object)[codes]
 
 

@@ -9,7 +9,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from .._core import warn_of_spellings
 from .layout import name_key
+from .limits import MOST_CHECKED_LABELS
 from .numbers import MISSING, is_number
 from .roles import calendar_unit, has_key_name, has_time_name, mentions_time
 from .table import Table, counted, listed
@@ -40,7 +42,9 @@ def group_codes(table: Table, key: str) -> np.ndarray:
     cells = table.cells[key]
     if (cells == "").any():
         raise ValueError(f"Line {(cells == '').idxmax()} has no {key!r}, which --by needs.")
-    return pd.factorize(cells.to_numpy())[0]
+    codes, names = pd.factorize(cells.to_numpy())
+    warn_of_spellings(names[:MOST_CHECKED_LABELS], "series")
+    return codes
 
 
 def refuse_several_series(

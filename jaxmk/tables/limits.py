@@ -6,6 +6,7 @@ MAX_LINE_LENGTH = 10**6
 MAX_CELLS = 20 * 10**6
 MAX_ARRAY_VALUES = 200 * 10**6
 MAX_COLUMNS = 5000
+MOST_CHECKED_LABELS = 10_000  # for one name under two spellings
 
 
 def refuse_past(size: int, limit: int, what: str) -> None:

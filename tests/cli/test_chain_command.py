@@ -200,6 +200,11 @@ def test_a_countdown_or_a_month_does_not_reorder_a_panel(command, name, times):
     assert f"Column '{name}' may put the rows in another order" in notes
 
 
+def test_two_spellings_of_one_firm_are_reported(command):
+    _, notes = read_panel(command, "firm,rating\nAcme,a\nAcme,b\nACME,a\nACME,b\n")
+    assert "'ACME' and 'Acme' count as different series" in notes
+
+
 def test_each_absorbing_state_has_its_own_probabilities(command):
     text = ",A,D,W\nA,0.7,0.1,0.2\nD,0,1,0\nW,0,0,1\n"
     absorption = json.loads(command(text, "--json").out)["absorption"]
