@@ -10,8 +10,7 @@ import equinox as eqx
 import numpy as np
 
 from .._core import default_float, is_traced, parameter
-from ..chains import AbstractChain, FiniteChain
-from ..theory import require_chain
+from ..chains import AbstractChain, FiniteChain, require_chain
 
 # A Python, NumPy or JAX number on the way in, and a JAX scalar inside a `formula`.
 Number: TypeAlias = Annotated[Any, "a number"]

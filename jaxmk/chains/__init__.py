@@ -2,6 +2,7 @@
 
 from . import catalog
 from .base import AbstractChain, Chain, GeometricRate, UnknownQuantity
+from .base import require_chain as require_chain
 from .diagnostics import autocorrelation_time, decorrelation_lag, effective_sample_size
 from .discretization import discretize
 from .discretization import even_points as even_points

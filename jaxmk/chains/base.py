@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from .._core import (
     Data,
+    Scalar,
     as_float,
     as_pytree_function,
     count,
@@ -23,8 +24,6 @@ from .._core import (
     parameter,
     require_finite,
 )
-
-Scalar = Float[Array, ""]
 
 _MOST_NOISE = 10**7  # uniforms in one step
 
@@ -218,6 +217,16 @@ class Chain(AbstractChain):
         with jax.numpy_dtype_promotion("standard"):
             following = jax.eval_shape(lambda x, u: self.step(x, u), given, noise)
         return given if following.dtype.kind in "iub" else state
+
+
+def require_chain(chain: object) -> AbstractChain:
+    """The argument itself, if it is a chain."""
+    if not isinstance(chain, AbstractChain):
+        raise ValueError(
+            f"Expected a chain, but got a {type(chain).__name__}. Wrap a step function in "
+            "mk.Chain, and a transition matrix in mk.FiniteChain."
+        )
+    return chain
 
 
 def as_steps(n: Any) -> Data:

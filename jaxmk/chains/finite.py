@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Inexact, Int, PRNGKeyArray
 
 from .._core import (
     Data,
+    Scalar,
     as_float,
     count,
     is_traced,
@@ -26,7 +27,7 @@ from .._core import (
 )
 from . import eigenvalues, first_steps, graphs, mixing, naming, spectra
 from .analysis import Analysis, OnHost, analyse
-from .base import AbstractChain, GeometricRate, Scalar, is_stationary
+from .base import AbstractChain, GeometricRate, is_stationary
 from .draws import draw, open_uniform, row_search
 from .labels import Labels
 from .sparse_matrix import MOST_STATES_MADE_DENSE, SparseMatrix, row_moments

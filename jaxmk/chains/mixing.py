@@ -14,8 +14,8 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from .._core import Data, compiled, is_traced, matmul, max_or_nan, min_or_nan, namespace
-from .base import GeometricRate, Scalar, as_steps
+from .._core import Data, Scalar, compiled, is_traced, matmul, max_or_nan, min_or_nan, namespace
+from .base import GeometricRate, as_steps
 from .graphs import Graph
 from .structure import Matrix
 

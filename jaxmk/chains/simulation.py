@@ -18,7 +18,7 @@ from .._core import (
     platform,
     require_memory,
 )
-from .base import AbstractChain, is_stationary
+from .base import AbstractChain, is_stationary, require_chain
 from .draws import draw, open_uniform, row_search
 from .finite import FiniteChain
 
@@ -119,11 +119,7 @@ class Walker:
 
 def resolve_start(chain: AbstractChain, x0: Any, start_distribution: Any) -> Start:
     """Check a start, and turn it into a pytree that maps a key to a position."""
-    if not isinstance(chain, AbstractChain):
-        raise ValueError(
-            f"chain must be a Chain, a FiniteChain or a catalog system, but is a "
-            f"{type(chain).__name__}. Wrap a step function in Chain, and a matrix in FiniteChain."
-        )
+    require_chain(chain)
     if (x0 is None) == (start_distribution is None):
         raise ValueError("Give either x0 or start_distribution, and not both.")
     if callable(start_distribution):

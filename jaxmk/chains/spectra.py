@@ -4,8 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .._core import eigh, matmul, safe_sqrt
-from .base import Scalar
+from .._core import Scalar, eigh, matmul, safe_sqrt
 from .structure import Matrix, num_closed_classes
 
 _MOST_POWERS = 1024

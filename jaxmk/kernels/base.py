@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, Int
 from .._core import (
     Data,
     Parameter,
+    Scalar,
     as_float,
     as_rows,
     compiled,
@@ -24,7 +25,6 @@ from .._core import (
 )
 
 Point: TypeAlias = Float[Array, " d"]
-Scalar: TypeAlias = Float[Array, ""]
 
 _LONGEST_UNROLLED_SUM = 32
 _LARGEST_ROUNDING = 5e-3  # of an input, as a share of the lengthscale

@@ -5,8 +5,8 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .._core import as_pytree_function
-from .base import Kernel, Point, Scalar
+from .._core import Scalar, as_pytree_function
+from .base import Kernel, Point
 from .dot_product import inner_product
 
 

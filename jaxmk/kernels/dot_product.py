@@ -6,8 +6,8 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Float
 
-from .._core import Data, Parameter, count, is_traced, parameter
-from .base import Kernel, Point, Scalar, sum_over_inputs
+from .._core import Data, Parameter, Scalar, count, is_traced, parameter
+from .base import Kernel, Point, sum_over_inputs
 
 
 def inner_product(x: Point, z: Point) -> Scalar:

@@ -11,8 +11,8 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
-from .._core import Data, Parameter, as_pytree_function, count, is_traced, parameter
-from .base import Kernel, PairFunction, Point, Scalar, require_kernel
+from .._core import Data, Parameter, Scalar, as_pytree_function, count, is_traced, parameter
+from .base import Kernel, PairFunction, Point, require_kernel
 
 
 class MatrixKernel(PairFunction):

@@ -6,8 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from .._core import Parameter, parameter, safe_sqrt
-from .base import Kernel, Point, Scalar, sum_over_inputs
+from .._core import Parameter, Scalar, parameter, safe_sqrt
+from .base import Kernel, Point, sum_over_inputs
 
 
 def _reciprocal_per_input(value: Parameter, name: str, point: Point) -> Point:

@@ -17,7 +17,6 @@ from .long_run import problem_of as problem_of
 from .operators import IntegralOperator
 from .problem import Problem
 from .problem import as_problem as as_problem
-from .problem import require_chain as require_chain
 from .smoothness import KernelConstants, kernel_constants
 from .smoothness import feature_dimension as feature_dimension
 from .smoothness import has_constant_diagonal as has_constant_diagonal

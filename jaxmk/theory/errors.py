@@ -5,17 +5,15 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
-from .._core import as_rows, results_are_traced, safe_sqrt
+from .._core import Scalar, as_rows, results_are_traced, safe_sqrt
 from ..chains import AbstractChain
 from ..learners import KernelSGD
 from ..solvers import Expansion
 from .arguments import require_uncoupled
 from .operators import IntegralOperator
 from .problem import Problem, as_problem, law_at
-
-Scalar = Float[Array, ""]
 
 
 def values_at_points(function: Any, problem: Problem) -> Array:

@@ -20,7 +20,7 @@ from .._core import (
     parameter,
     require_finite,
 )
-from ..chains import AbstractChain, FiniteChain
+from ..chains import AbstractChain, FiniteChain, require_chain
 from ..kernels import Kernel
 from .operators import IntegralOperator
 
@@ -112,16 +112,6 @@ def _target_values(target: Callable[[Any], Any], points: Array) -> Array:
         )
     require_finite(values, "The target")
     return jnp.asarray(values)
-
-
-def require_chain(chain: Any) -> AbstractChain:
-    """The argument itself, if it is a chain."""
-    if not isinstance(chain, AbstractChain):
-        raise ValueError(
-            f"Expected a chain, but got a {type(chain).__name__}. Wrap a transition matrix in "
-            "mk.FiniteChain."
-        )
-    return chain
 
 
 def as_problem(problem: Problem | AbstractChain) -> Problem:

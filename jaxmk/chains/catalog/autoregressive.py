@@ -14,6 +14,7 @@ from scipy.special import roots_hermitenorm
 
 from ..._core import (
     Parameter,
+    Scalar,
     inverse_cholesky,
     is_traced,
     matmul,
@@ -21,7 +22,6 @@ from ..._core import (
     safe_sqrt,
     sample_count,
 )
-from ..base import Scalar
 from ..spectra import squared_norm
 from .system import NonUniformSystem, point_count, real, real_steps, uniform_quadrature
 

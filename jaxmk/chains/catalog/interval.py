@@ -8,8 +8,8 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
 
-from ..._core import Parameter, parameter, sample_count
-from ..base import GeometricRate, Scalar
+from ..._core import Parameter, Scalar, parameter, sample_count
+from ..base import GeometricRate
 from ..finite import FiniteChain
 from .system import NonUniformSystem, System, real, real_steps, uniform_quadrature
 

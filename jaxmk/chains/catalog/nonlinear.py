@@ -9,8 +9,7 @@ from jax.scipy.special import ndtri
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
-from ..._core import Parameter, parameter
-from ..base import Scalar
+from ..._core import Parameter, Scalar, parameter
 from .system import System, real
 
 _LORENZ_SUBSTEPS = 5

@@ -11,6 +11,7 @@ from jaxtyping import Array
 
 from ..._core import (
     Data,
+    Scalar,
     as_rows,
     compiled,
     default_float,
@@ -18,7 +19,7 @@ from ..._core import (
     limited_count,
     require_finite,
 )
-from ..base import AbstractChain, GeometricRate, Scalar, as_steps, is_stationary
+from ..base import AbstractChain, GeometricRate, as_steps, is_stationary
 
 _MOST_POINTS = 10**6
 _MOST_LEGENDRE_POINTS = 10_000  # they come from a dense eigenproblem
