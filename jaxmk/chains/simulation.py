@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 from jaxtyping import Array, PRNGKeyArray
@@ -14,6 +15,7 @@ from .._core import (
     as_pytree_function,
     compiled,
     default_float,
+    is_traced,
     limited_count,
     platform,
     require_memory,
@@ -23,6 +25,11 @@ from .draws import draw, open_uniform, row_search
 from .finite import FiniteChain
 
 Start = Callable[[PRNGKeyArray], Array]
+
+_MOST_CACHED_STATES = 1000
+_LEAST_SEGMENTED = 2**18  # steps
+_NUM_SEGMENTS = 512
+_LEAST_SPREAD = 16  # likely next states
 
 
 def simulate(
@@ -57,14 +64,29 @@ def simulate(
     require_memory(
         2 * default_float().itemsize * length, f"A path of {length:,} steps", "Take fewer."
     )
-    return _simulate(key, chain, start, length)
+    # Under `vmap` the segments' loop would copy the path at every step, and paths overlap anyway.
+    in_segments = not is_traced(key, chain, start) and _waits_on_memory(chain, length)
+    return _simulate(key, chain, start, length, in_segments)
+
+
+def _waits_on_memory(chain: AbstractChain, num_steps: int) -> bool:
+    """Whether a long path jumps about in a table that no cache holds."""
+    if not isinstance(chain, FiniteChain) or chain._is_sparse:
+        return False
+    if chain.num_states <= _MOST_CACHED_STATES or num_steps < _LEAST_SEGMENTED:
+        return False
+    rows = np.asarray(chain.transition_matrix)[:: chain.num_states // 16]
+    return bool(np.median(1 / (rows**2).sum(axis=1)) > _LEAST_SPREAD)
 
 
 @compiled
-def _simulate(key: PRNGKeyArray, chain: AbstractChain, start: Start, num_steps: int) -> Array:
+def _simulate(
+    key: PRNGKeyArray, chain: AbstractChain, start: Start, num_steps: int, in_segments: bool
+) -> Array:
     start_key, path_key = jax.random.split(key)
     walker = Walker(chain)
-    return walker.values(walker.walk(path_key, start(start_key), num_steps))
+    walk = walker.walk_in_segments if in_segments else walker.walk
+    return walker.values(walk(path_key, start(start_key), num_steps))
 
 
 class Walker:
@@ -103,13 +125,36 @@ class Walker:
 
     def walk(self, key: PRNGKeyArray, position: Array, num_steps: int) -> Array:
         """The position, followed by `num_steps` more."""
+        # One spare step is cheaper than copying the path to join its first state to it.
+        return self._along(position, self.noise(key, num_steps + 1, position))
 
+    def _along(self, position: Array, noise: Array) -> Array:
         def record(current: Array, u: Array) -> tuple[Array, Array]:
             return self.advance(current, u), current
 
-        # One spare step is cheaper than copying the path to join its first state to it.
-        noise = self.noise(key, num_steps + 1, position)
         return jax.lax.scan(record, position, noise, unroll=platform().unroll)[1]
+
+    def walk_in_segments(self, key: PRNGKeyArray, position: Array, num_steps: int) -> Array:
+        """The same path of a finite chain as `walk` gives, with many reads of memory at a time.
+
+        All segments run side by side from a guessed start. Two paths that share their noise stay
+        together once they meet, so each segment is redone only until the true path meets it.
+        """
+        length = num_steps // _NUM_SEGMENTS + 1
+        noise = self.noise(key, num_steps + 1, position)
+        noise = jnp.pad(noise, (0, _NUM_SEGMENTS * length - len(noise)))
+        guess = jax.vmap(self._along, (None, 0))(position, noise.reshape(-1, length)).ravel()
+
+        def repair(known: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            path, time, current = known
+            following, time = self.advance(current, noise[time]), time + 1
+            reached = jnp.where(following == guess[time], (time // length + 1) * length - 1, time)
+            current = jnp.where(reached == time, following, guess[reached])
+            return path.at[time].set(following), reached, current
+
+        first = guess, jnp.int32(length - 1), guess[length - 1]
+        path = jax.lax.while_loop(lambda known: known[1] < num_steps, repair, first)[0]
+        return path[: num_steps + 1]
 
     def values(self, positions: Array) -> Array:
         if isinstance(self.chain, FiniteChain):

@@ -68,6 +68,19 @@ def test_the_search_tree_inverts_the_distribution_function(size):
     np.testing.assert_array_equal(jax.jit(search)(matrix, rows, u), expected)
 
 
+@pytest.mark.parametrize("x64", [True, False])
+@pytest.mark.parametrize("period", [1, 7])
+def test_a_long_path_on_many_states_is_the_same_alone_and_in_a_batch(period, x64):
+    # Alone it is made in segments, which on a periodic chain seldom meet their guesses.
+    phases = np.arange(1001) % period
+    weights = np.random.default_rng(0).random((1001, 1001))
+    weights *= (phases[:, None] + 1) % period == phases[None]
+    with jax.enable_x64(x64):
+        chain = mk.FiniteChain(weights / weights.sum(axis=1, keepdims=True))
+        batch = jax.vmap(lambda key: mk.simulate(key, chain, 5, 270_001))(KEY[None])
+        np.testing.assert_array_equal(mk.simulate(KEY, chain, 5, 270_001), batch[0])
+
+
 def test_a_row_just_under_one_never_gives_an_impossible_state():
     chain = mk.FiniteChain([[0.5, 0.499995, 0], [0, 1, 0], [0, 0, 1]])
     assert chain.step(0, 0.999999) == 1
