@@ -1,7 +1,7 @@
 """Paths as one array of frames, and the pairs of frames that are a lag apart."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, ValuesView
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int
 from .._core import Data, as_float, is_traced, namespace
 from ..solvers import spread_rows
 
-Paths: TypeAlias = ArrayLike | Sequence[ArrayLike]
+Paths: TypeAlias = ArrayLike | Iterable[ArrayLike]
 
 NUM_BLOCKS = 20
 _SAMPLED_RUN = 8
@@ -111,6 +111,12 @@ def steps_until(holds: Bool[Data, " n"]) -> Int[Data, " n"]:
 
 
 def _as_paths(paths: Paths) -> list[Float[Data, "t d"]]:
+    if isinstance(paths, Mapping):
+        raise ValueError(
+            "A dictionary may hold paths or columns. Pass list(paths.values()) for paths, or "
+            "np.column_stack of that list for columns."
+        )
+    paths = list(paths) if isinstance(paths, Iterator | ValuesView) else paths
     is_list = isinstance(paths, list | tuple) and (not paths or np.ndim(paths[0]) > 0)
     if is_list:
         arrays = [as_float(path, f"Path {k}") for k, path in enumerate(paths)]  # type: ignore[arg-type]
@@ -130,7 +136,20 @@ def _as_paths(paths: Paths) -> list[Float[Data, "t d"]]:
             f"The path has {len(rows[0]):,} frames of {widths[0]:,} coordinates. A frame is a "
             "row: transpose the array, or pass several paths as a list."
         )
+    if isinstance(paths, list | tuple) and is_list and isinstance(paths[0], list | tuple):
+        _warn_of_rows(arrays)
     return rows
+
+
+def _warn_of_rows(arrays: list[Data]) -> None:
+    """Many plain lists of one short length are more often the frames of one path."""
+    length = len(arrays[0])
+    if len(arrays) > 10 * length and all(array.shape == (length,) for array in arrays):
+        warnings.warn(
+            f"The list is read as {len(arrays):,} paths of {length} frame(s). If it is one path "
+            "with a frame in each row, pass np.array of it.",
+            stacklevel=6,
+        )
 
 
 def checked_frames(paths: Paths, lag: int) -> Frames:

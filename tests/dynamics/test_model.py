@@ -104,6 +104,16 @@ def test_a_gap_is_the_end_of_a_path():
     np.testing.assert_allclose(model.eigenvalues, systems.slow_eigenvalues(counted, 3), atol=1e-7)
 
 
+def test_paths_may_come_from_a_generator(model):
+    fitted = operator().fit(path for path in [PATH])
+    np.testing.assert_array_equal(fitted.eigenvalues, model.eigenvalues)
+
+
+def test_a_list_of_rows_is_not_silently_many_paths():
+    with pytest.warns(UserWarning, match="as 2,000 paths of 2 frame"):
+        operator().fit(np.c_[PATH[:2000], PATH[1:2001]].tolist())
+
+
 def test_float32_agrees(model):
     with jax.enable_x64(False):
         single = operator().fit(PATH)
@@ -131,6 +141,7 @@ def test_a_saved_model_answers_as_it_did(model, tmp_path):
         (lambda m: operator(periods={0: -1}), "A period"),
         (lambda m: operator(periods={1: 6}).fit(PATH), "names column 1"),
         (lambda m: operator().fit([]), "no paths"),
+        (lambda m: operator().fit({"a": PATH, "b": PATH}), "paths or columns"),
         (lambda m: operator().fit(PATH[:10]), "9 pairs"),
         (lambda m: operator().fit(PATH.reshape(4, -1)), "transpose"),
         (lambda m: operator().fit([PATH, np.c_[PATH, PATH]]), "same number of columns"),
