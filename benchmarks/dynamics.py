@@ -138,34 +138,38 @@ def coverage():
     print_table(f"95% intervals of the two slowest timescales, {COVERAGE_SEEDS} seeds", rows)
 
 
-def left_well(x):
-    return np.hypot(x[:, 0] + 1, x[:, 1]) < 0.4
+SETS = {
+    "discs of radius 0.4 in the deep wells": (
+        lambda x: np.hypot(x[:, 0] + 1, x[:, 1]) < 0.4,
+        lambda x: np.hypot(x[:, 0] - 1, x[:, 1]) < 0.4,
+    ),
+    "half-planes beyond their centres": (lambda x: x[:, 0] < -1, lambda x: x[:, 0] > 1),
+}
 
 
-def right_well(x):
-    return np.hypot(x[:, 0] - 1, x[:, 1]) < 0.4
-
-
-def deeptime_committor(path, clusters, lag):
-    """At each frame. A cluster belongs to a set if most of its frames do."""
-    sizes, model = np.bincount(clusters), markov_model(clusters, lag)
-    sets = (np.bincount(clusters, inside(path)) > sizes / 2 for inside in (left_well, right_well))
-    return model.committor_forward(*map(np.flatnonzero, sets))[clusters]
+def committor_errors(path, model, clusters, sets):
+    """Mean squares over the frames outside the sets: ours, then deeptime's at each lag."""
+    source, target = (inside(path) for inside in sets)
+    # A cluster belongs to a set if most of its frames do.
+    shares = (np.bincount(clusters, each) / np.bincount(clusters) for each in (source, target))
+    members = [np.flatnonzero(share > 0.5) for share in shares]
+    found = [model.committor(*sets)(path)]
+    found += [markov_model(clusters, lag).committor_forward(*members)[clusters] for lag in LAGS]
+    return np.mean((found - TRIPLE_WELL.committor(*sets)(path))[:, ~(source | target)] ** 2, axis=1)
 
 
 def committor():
-    exact, errors = TRIPLE_WELL.committor(left_well, right_well), []
+    errors, rows = [], []
     for seed in range(NUM_SEEDS):
         path = TRIPLE_WELL.path(10**5, seed)
-        clusters, is_free = clustered(path, seed), ~(left_well(path) | right_well(path))
-        found = [mk.TransferOperator().fit(path).committor(left_well, right_well)(path)]
-        found += [deeptime_committor(path, clusters, lag) for lag in LAGS]
-        errors.append(np.mean((found - exact(path))[:, is_free] ** 2, axis=1))
-    ours, *theirs = np.sqrt(np.mean(errors, axis=0))
-    row = {"jaxmk": ours, "deeptime, lag 1": theirs[0], "at its best lag": min(theirs)}
-    print_table("The committor between the deep wells: root mean square error outside them", [row])
-    ratio = ours / min(theirs)
-    print_target("the committor's error is at most half of deeptime's", f"{ratio:.2f}", ratio < 0.5)
+        fits = mk.TransferOperator().fit(path), clustered(path, seed)
+        errors.append([committor_errors(path, *fits, sets) for sets in SETS.values()])
+    for name, (ours, *theirs) in zip(SETS, np.sqrt(np.mean(errors, axis=0)), strict=True):
+        ratio = ours / min(theirs)
+        print_target(f"{name}: at most half of deeptime's error", f"{ratio:.2f}", ratio <= 0.5)
+        peer = {"deeptime, lag 1": theirs[0], "at its best lag": min(theirs)}
+        rows.append({"sets": name, "jaxmk": ours} | peer)
+    print_table("The triple well's committor: root mean square error outside the sets", rows)
 
 
 def value():
