@@ -1,7 +1,5 @@
 """Confidence bands around a ridge fit, which need no mixing."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array
@@ -20,7 +18,7 @@ SOURCE = "Abbasi-Yadkori 2012; Whitehouse, Wu and Ramdas 2023"
 
 
 def _radius(
-    model: Any, target_norm: Array, noise_scale: Array, failure_probability: Array
+    model: PenalizedModel, target_norm: Array, noise_scale: Array, failure_probability: Array
 ) -> tuple[dict[str, Array], list[Hypothesis]]:
     """The terms of w, with the confidence shared among the outputs, and its hypotheses."""
     penalty, information = (
@@ -36,7 +34,7 @@ def _radius(
 
 
 def confidence_band(
-    model: Any,
+    model: PenalizedModel,
     x_query: ArrayLike,
     target_norm: Number,
     noise_scale: Number = None,
@@ -126,7 +124,7 @@ def _band(
 
 
 def band_risk(
-    model: Any,
+    model: PenalizedModel,
     problem: Problem | AbstractChain,
     *,
     target_norm: Number = None,
@@ -150,7 +148,7 @@ def band_risk(
 
 @formula
 def _band_risk(
-    model: Any, problem: Problem, failure_probability: Number, target_norm: Number = None
+    model: PenalizedModel, problem: Problem, failure_probability: Number, target_norm: Number = None
 ) -> Bound:
     (num_outputs,) = model.target_shape or (1,)
     if problem.mean.size != num_outputs * len(problem.points):

@@ -87,6 +87,13 @@ def _loss_scale(largest_value: Array, output_bound: Array, as_printed: bool) -> 
     return residual * (jnp.maximum(largest_value, output_bound) if as_printed else residual / 2)
 
 
+def _loss_range(
+    regularization: Array, regularization_error: Array, kernel_bound: Array, output_bound: Array
+) -> Array:
+    """(k √(D/λ) + M)², the largest squared loss of the regularized target f_λ."""
+    return (kernel_bound * safe_sqrt(regularization_error / regularization) + output_bound) ** 2
+
+
 @formula
 def uniform_deviation_tail(
     num_samples: Number,
@@ -159,9 +166,7 @@ def ridge_risk(
     norm = automatic if norm_bound is None else norm_bound
     confidence = jnp.log(2 / failure_probability) / num_samples
     residual = kernel_bound * norm + output_bound
-    fixed_range = (
-        kernel_bound * safe_sqrt(regularization_error / regularization) + output_bound
-    ) ** 2
+    fixed_range = _loss_range(regularization, regularization_error, kernel_bound, output_bound)
     if as_printed:
         factor, scale, reach = (kernel_bound + 1) * norm**2, jnp.maximum(kernel_bound, 1), 2.0
     else:
@@ -216,9 +221,7 @@ def large_sample_ridge_risk(
     level = jnp.log(2 / failure_probability)
     spread = (jnp.maximum(kernel_bound, 1) * dependence) ** 2
     capacity = 2**covering_exponent * covering_constant * spread / num_samples
-    fixed_range = (
-        kernel_bound * safe_sqrt(regularization_error / regularization) + output_bound
-    ) ** 2
+    fixed_range = _loss_range(regularization, regularization_error, kernel_bound, output_bound)
     scale = 4 * (kernel_bound + 1) * output_bound**2 / regularization
     terms = {
         "fixed_function": dependence * fixed_range * jnp.sqrt(2 * level / num_samples),

@@ -3,7 +3,7 @@
 import abc
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import ClassVar
 
 import equinox as eqx
 import jax
@@ -62,6 +62,7 @@ class Guarantee(eqx.Module):
 
     hypotheses: tuple[Hypothesis, ...] = eqx.field(kw_only=True)
     asymptotic: bool = eqx.field(static=True, kw_only=True)
+    _printed: ClassVar[tuple[str, ...]] = ()
 
     @property
     def valid(self) -> Bool[Array, "*batch"]:
@@ -71,8 +72,8 @@ class Guarantee(eqx.Module):
     @abc.abstractmethod
     def _title(self) -> str: ...
 
-    @abc.abstractmethod
-    def _figures(self) -> Iterable[tuple[str, ArrayLike]]: ...
+    def _figures(self) -> Iterable[tuple[str, ArrayLike]]:
+        return ((name, getattr(self, name)) for name in self._printed)
 
     def __repr__(self) -> str:
         if is_traced(self):
@@ -153,7 +154,7 @@ class Bound(Guarantee):
         yield from self.terms.items()
 
 
-def _number(value: Any) -> str:
+def _number(value: ArrayLike) -> str:
     array = np.asarray(value, float)
     if array.size == 1:
         return f"{array.item():.4g}"

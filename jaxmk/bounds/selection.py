@@ -1,13 +1,13 @@
 """One call that works out the constants of every result, and which results apply."""
 
 from collections import OrderedDict
-from typing import Any, Literal
+from typing import Literal
 
 from jax.typing import ArrayLike
 
 from .._core import count
 from ..chains import AbstractChain
-from ..learners import KernelRidge, KernelRLS, KernelSGD
+from ..learners import KernelRidge, KernelRLS, KernelSGD, PenalizedModel
 from ..theory import Problem, as_problem, require_uncoupled
 from .band import band_risk
 from .constants import Number, checked_start
@@ -26,7 +26,7 @@ def applicable(
     spacing: int = 1,
     start: ArrayLike | None = None,
     failure_probability: Number = 0.05,
-    model: Any = None,
+    model: PenalizedModel | None = None,
     target_norm: Number = None,
     source_order: Number = None,
     source_norm: Number = None,

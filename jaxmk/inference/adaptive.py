@@ -1,7 +1,6 @@
 """Prediction intervals that widen after a miss, so that they keep their level on any sequence."""
 
 import itertools
-from collections.abc import Iterable
 
 import jax
 import jax.numpy as jnp
@@ -30,13 +29,10 @@ class AdaptiveIntervals(Guarantee):
     miss_rate: Float[Array, "*m"]
     miss_rate_bound: Float[Array, "*m"]
     log_scale: Float[Array, "*m"]
+    _printed = "half_widths", "miss_rate", "miss_rate_bound", "log_scale"
 
     def _title(self) -> str:
         return "Adaptive prediction intervals"
-
-    def _figures(self) -> Iterable[tuple[str, ArrayLike]]:
-        for name in "half_widths", "miss_rate", "miss_rate_bound", "log_scale":
-            yield name, getattr(self, name)
 
 
 def adaptive_intervals(

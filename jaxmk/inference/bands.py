@@ -1,6 +1,5 @@
 """Asymptotic confidence bands for the conditional mean, by the multiplier bootstrap."""
 
-from collections.abc import Iterable
 from functools import partial
 
 import equinox as eqx
@@ -53,13 +52,10 @@ class Band(Guarantee):
     multiplier: Float[Array, "*m"]
     failure_probability: Scalar
     simultaneous: bool = eqx.field(static=True)
+    _printed = "center", "lower", "upper", "standard_error", "multiplier"
 
     def _title(self) -> str:
         return f"{'Simultaneous' if self.simultaneous else 'Pointwise'} band for E[y | x]"
-
-    def _figures(self) -> Iterable[tuple[str, ArrayLike]]:
-        for name in "center", "lower", "upper", "standard_error", "multiplier":
-            yield name, getattr(self, name)
 
 
 def band(

@@ -27,9 +27,7 @@ from ..solvers import (
 from .arguments import OutputRange, Range, noise_hypotheses, output_range, probability
 from .fits import data_hypotheses, fitted_samples, per_output
 from .quantiles import chi_square_quantile, normal_draws
-from .sandwich import Sandwich, Spectrum, for_all_outputs
-
-PerOutput = Float[Array, " m"]
+from .sandwich import PerOutput, Sandwich, Spectrum, for_all_outputs
 
 _LEAST_BLOCK = 32
 

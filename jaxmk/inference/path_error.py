@@ -1,7 +1,5 @@
 """How far a ridge fit is from the conditional mean, at the inputs that it has seen."""
 
-from collections.abc import Iterable
-
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
@@ -14,9 +12,7 @@ from .arguments import checked_key, probability
 from .bands import reference_hypotheses
 from .fits import fitted_samples, per_output
 from .quantiles import chi_square_quantile, normal_draws
-from .sandwich import Sandwich, Spectrum, for_all_outputs, reference_fit
-
-PerOutput = Float[Array, " m"]
+from .sandwich import PerOutput, Sandwich, Spectrum, for_all_outputs, reference_fit
 
 
 class ErrorEstimate(Guarantee):
@@ -33,13 +29,10 @@ class ErrorEstimate(Guarantee):
     upper: Float[Array, "*m"]
     variance: Float[Array, "*m"]
     squared_bias: Float[Array, "*m"]
+    _printed = "estimate", "upper", "variance", "squared_bias"
 
     def _title(self) -> str:
         return "Mean squared distance from E[y | x], over the samples"
-
-    def _figures(self) -> Iterable[tuple[str, ArrayLike]]:
-        for name in "estimate", "upper", "variance", "squared_bias":
-            yield name, getattr(self, name)
 
 
 def error_estimate(

@@ -15,7 +15,7 @@ from .._core import Scalar, Square, eigh, gram_of_rows, matmul, row_sums, safe_s
 from ..kernels import Kernel
 from ..solvers import Basis, NormalEquations, Samples, Tile, fold_tiles, rows_per_tile
 
-Penalties = Float[Array, " m"]
+PerOutput = Float[Array, " m"]
 Columns = Float[Array, "r m"]
 
 _CANDIDATES = np.logspace(-3, 2, 11)  # in units of the mean K(x, x)
@@ -51,16 +51,16 @@ class Spectrum(NamedTuple):
         """φ in the eigenbasis."""
         return matmul(self.vectors.T, self.basis.features(self.kernel, points).T).T
 
-    def gains(self, penalties: Penalties) -> Columns:
+    def gains(self, penalties: PerOutput) -> Columns:
         """The eigenvalues of (V + aI)⁻¹, for each output's penalty a."""
         return 1 / (self.values[:, None] + penalties[None])
 
-    def fit(self, penalties: Penalties, points: Float[Array, "q d"]) -> Float[Array, "q m"]:
+    def fit(self, penalties: PerOutput, points: Float[Array, "q d"]) -> Float[Array, "q m"]:
         """The ridge fit at some points."""
         return matmul(self.features(points), self.gains(penalties) * self.projected)
 
 
-def cross_validated(spectrum: Spectrum, samples: Samples) -> Penalties:
+def cross_validated(spectrum: Spectrum, samples: Samples) -> PerOutput:
     """Each output's penalty of least generalised cross-validation error, RSS/(1 − tr H/n)²."""
     values, squares = spectrum.values[None], spectrum.projected**2
     size = jnp.asarray(samples.size, values.dtype)
@@ -88,13 +88,13 @@ class Sandwich(NamedTuple):
     """
 
     spectrum: Spectrum
-    pilot: Penalties
+    pilot: PerOutput
     gains: Columns
     whitened: Float[Array, "m r r"]
     serial: Float[Array, "3 m"]
 
     @classmethod
-    def of(cls, spectrum: Spectrum, samples: Samples, pilot: Penalties, penalty: Penalties) -> Self:
+    def of(cls, spectrum: Spectrum, samples: Samples, pilot: PerOutput, penalty: PerOutput) -> Self:
         """From a second pass over the samples."""
         pilot_gains, gains = spectrum.gains(pilot), spectrum.gains(penalty)
         least = jnp.finfo(gains.dtype).eps
@@ -155,6 +155,6 @@ def reference_fit(spectrum: Spectrum, samples: Samples) -> Sandwich:
     return Sandwich.of(spectrum, samples, best, best / _UNDERSMOOTHING)
 
 
-def for_all_outputs(penalty: Scalar, spectrum: Spectrum) -> Penalties:
+def for_all_outputs(penalty: Scalar, spectrum: Spectrum) -> PerOutput:
     """One penalty, repeated."""
     return jnp.full(spectrum.projected.shape[1], penalty, spectrum.values.dtype)

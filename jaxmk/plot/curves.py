@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
@@ -42,7 +44,7 @@ def learning_curves(summary: pd.DataFrame) -> Figure:
     legend_columns = max(1, min(len(labels), int(width / (0.085 * longest + 0.7))))
     legend_lines = sum(label.count("\n") + 1 for label in labels) / legend_columns
     figure = Figure(figsize=(width, 3.9 * rows + 0.25 * legend_lines + 0.4), layout="constrained")
-    first_of_chain: dict[str, Any] = {}
+    first_of_chain: dict[str, Axes] = {}
     for place, ((chain, name), panel) in enumerate(panels, start=1):
         axes = figure.add_subplot(rows, columns, place, sharey=first_of_chain.get(chain))
         first_of_chain.setdefault(chain, axes)
@@ -75,7 +77,7 @@ def _style(index: int) -> dict[str, Any]:
     }
 
 
-def _draw(axes: Any, curve: pd.DataFrame, style: dict[str, Any], shade: float) -> None:
+def _draw(axes: Axes, curve: pd.DataFrame, style: dict[str, Any], shade: float) -> None:
     sizes, color = curve["num_samples"], style["color"]
     axes.fill_between(sizes, curve["lower"], curve["upper"], color=color, alpha=shade, lw=0)
     axes.plot(sizes, curve["mean"], ms=4, **style)
@@ -87,8 +89,8 @@ def _draw(axes: Any, curve: pd.DataFrame, style: dict[str, Any], shade: float) -
 
 def _legend(
     styles: dict[str, dict[str, Any]], summary: pd.DataFrame
-) -> tuple[list[Any], list[str]]:
-    entries: list[tuple[Any, str]] = [
+) -> tuple[list[Artist], list[str]]:
+    entries: list[tuple[Artist, str]] = [
         (Line2D([], [], ms=4, **style), _wrapped(name, 70)) for name, style in styles.items()
     ]
     entries.append((Patch(color=_GUIDE, alpha=0.18, lw=0), "10% to 90% of seeds"))

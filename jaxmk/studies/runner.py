@@ -66,7 +66,9 @@ def _announcing(hosts: Hosts, topic: str) -> Iterator[None]:
         raise
 
 
-def _lead(study: Study, path: Any, progress: Progress, hosts: Hosts, mesh: Mesh) -> Results:
+def _lead(
+    study: Study, path: str | os.PathLike[str] | None, progress: Progress, hosts: Hosts, mesh: Mesh
+) -> Results:
     with _announcing(hosts, "plan"):
         cells = plan_cells(study)
         record = _record(study, cells, hosts, mesh)
@@ -146,7 +148,9 @@ def _compute(study: Study, cell: Cell, chunk: Chunk, mesh: Mesh) -> Arrays:
     return arrays | {"cell": np.array(chunk.cell), "seeds": seeds}
 
 
-def _learn(study: Study, cell: Cell, mesh: Mesh, learner: Learner, samples: Any) -> Outcome:
+def _learn(
+    study: Study, cell: Cell, mesh: Mesh, learner: Learner, samples: tuple[Array, Array]
+) -> Outcome:
     problem = cell.dataset.problem
     with_band = study.bounds and members.has_band(learner, problem)
     outcome = members.learn_chunk(
@@ -192,7 +196,7 @@ def _redo_inexact(
     cell: Cell,
     mesh: Mesh,
     learner: Learner,
-    samples: Any,
+    samples: tuple[Array, Array],
     outcome: Outcome,
     count: int,
 ) -> None:
