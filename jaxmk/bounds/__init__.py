@@ -15,6 +15,7 @@ from .facts import dimension as dimension
 from .fitted import Certificate as Certificate
 from .fitted import exactness_hypotheses as exactness_hypotheses
 from .fitted import fit_hypotheses as fit_hypotheses
+from .fitted import negligible_kernel_error as negligible_kernel_error
 from .fitted import require_ridge_model as require_ridge_model
 from .independent import independent_online_error, independent_ridge_risk
 from .inverses import radius, samples_needed

@@ -46,12 +46,16 @@ def fit_hypotheses(model: PenalizedModel) -> list[Hypothesis]:
     return [assume("the fit has no sample weights", unless=weighted), succeeded]
 
 
+def negligible_kernel_error(model: PenalizedModel) -> Scalar:
+    """The largest kernel error with which landmarks still stand for the exact fit."""
+    return _NEGLIGIBLE * model.penalty / jnp.asarray(model.num_samples, model._dtype)
+
+
 def exactness_hypotheses(model: PenalizedModel, kernel_error: Scalar) -> list[Hypothesis]:
     """That the model solves a system which was fixed before the data came."""
-    total = jnp.asarray(model.num_samples, kernel_error.dtype) * kernel_error
     return [
         assume("the kernel and the penalty were chosen before seeing the data"),
-        check("the kernel error is negligible", total <= _NEGLIGIBLE * model.penalty),
+        check("the kernel error is negligible", kernel_error <= negligible_kernel_error(model)),
     ]
 
 

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from .._core import Scalar, compiled, inverse_cholesky, matmul
-from ..bounds import Bound, Certificate, Hypothesis, exactness_hypotheses
+from ..bounds import Bound, Certificate, Hypothesis, exactness_hypotheses, negligible_kernel_error
 from ..learners import PenalizedModel
 from ..solvers import (
     Basis,
@@ -74,7 +74,8 @@ def certificate(
             partial(_asymptotic, model, tail), model.kernel, samples, landmarks
         )
     in_basis, dense = (partial(each, model, ends, tail) for each in (_in_basis, _dense))
-    return in_spanning_basis(in_basis, model.kernel, samples, landmarks, dense)
+    allowed_error = negligible_kernel_error(model)
+    return in_spanning_basis(in_basis, model.kernel, samples, landmarks, dense, allowed_error)
 
 
 @compiled

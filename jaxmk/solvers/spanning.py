@@ -39,24 +39,26 @@ def in_spanning_basis(
     samples: Samples,
     known: Basis | None = None,
     dense: Callable[[Samples], Tree] | None = None,
+    allowed_error: ArrayLike = math.inf,
 ) -> Tree:
     """`compute(basis, samples)`, in the known basis or in one that reproduces the kernel.
 
-    If that takes too many landmarks, the result is `dense(samples)` where that is given and
-    practical. Otherwise the basis misses its tolerance, which `compute` must take into account.
+    If that takes too many landmarks, or leaves a kernel error above `allowed_error`, the result is
+    `dense(samples)` where that is given and practical. Otherwise `compute` must take the basis's
+    error into account.
     """
     if known is not None and not is_traced(known):
         known = known.resized(min(padded_rank(int(known.rank)), known.width))
-    if results_are_traced(kernel, samples):
-        return (
-            _cascade(compute, kernel, samples, dense) if known is None else compute(known, samples)
-        )
+    if results_are_traced(kernel, samples, allowed_error):
+        if known is not None:
+            return compute(known, samples)
+        return _cascade(compute, kernel, samples, dense, allowed_error)
     x, size = np.asarray(samples.x), len(samples.x)
     tolerance = exact_tolerance(x.dtype)
     if known is None and dense and size <= _MOST_DENSE and fits_in_memory(4 * size**2 * x.itemsize):
         budget = min(size // 8, _MOST_LANDMARKS)
         known = exact_basis(kernel, x, budget if budget >= FIRST_WIDTH else 0, tolerance)
-        if known is None:
+        if known is None or known.error > allowed_error:
             return dense(padded(samples, dense_size(size)))
     if known is None:
         budget = min(size, _MOST_LANDMARKS, max(math.isqrt(int(_MOST_WORK / size)), 256))
@@ -69,6 +71,7 @@ def _cascade(
     kernel: Kernel,
     samples: Samples,
     dense: Callable[[Samples], Tree] | None,
+    allowed_error: ArrayLike,
 ) -> Tree:
     """Under a trace only shapes are known, so growing widths are tried at run time."""
     size, tolerance = len(samples.x), exact_tolerance(samples.x.dtype)
@@ -80,7 +83,7 @@ def _cascade(
         basis = cover(kernel, empty_basis(samples.x[0], width), samples, tolerance)
         if width == last:
             return compute(basis, samples), False
-        missed = basis.misses(tolerance)
+        missed = basis.misses(tolerance) | ((basis.error > allowed_error) & (last == size))
         return compute(basis, skipped_if(missed, samples)), missed
 
     def frugally(width: int) -> tuple[Tree, ArrayLike]:

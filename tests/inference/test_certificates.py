@@ -64,6 +64,16 @@ def test_a_traced_batch_of_exact_fits_with_two_outputs():
         np.testing.assert_allclose(found[member], expected, rtol=1e-6)
 
 
+@pytest.mark.parametrize("transform", [lambda function: function, jax.jit], ids=["eager", "jit"])
+def test_an_exact_float32_fit_is_certified_where_landmarks_are_too_coarse(transform):
+    (x,), (y,), _ = pairs(hetero, 300)
+    ridge = mk.KernelRidge(KERNEL, 2e-5, solver=Exact())
+    with jax.enable_x64(False):
+        run = transform(lambda x, y: certificate(ridge.fit(x, y), x, y, y_range=(-1, 1)).value)
+        found = float(run(x, y))
+    assert 300 * found == pytest.approx(beta_by_loop(x, y, 6e-3, -1, 1), rel=1e-3)
+
+
 @pytest.mark.parametrize(("y_range", "most", "planted"), [((-1, 1), 0.2, 0.2), (None, 0.24, 0.7)])
 def test_noise_costs_no_more_than_certified_but_more_than_a_part_of_it(y_range, most, planted):
     # Coin flips have mean 0, so N is yᵀΦ(ΦᵀΦ + a)⁻¹Φᵀy.
