@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._core import Scalar, Status
+from .._core import Scalar, has_failed
 from ..learners import KernelRidge, KernelRLS, PenalizedModel, RidgeModel
 from ..theory import require_uncoupled
 from .result import Bound, Hypothesis, assume, check
@@ -32,8 +32,8 @@ def never_forgets(learner: KernelRLS) -> Hypothesis:
 
 
 def fit_hypotheses(model: PenalizedModel) -> list[Hypothesis]:
-    """That every sample counts once, and that the fit succeeded."""
-    succeeded = check("the fit succeeded", model.status == Status.OK)
+    """That every sample counts once, and that the fit succeeded, if only approximately."""
+    succeeded = check("the fit succeeded", jnp.logical_not(has_failed(model.status)))
     if isinstance(model.learner, KernelRLS):
         return [never_forgets(model.learner), succeeded]
     assert isinstance(model, RidgeModel)

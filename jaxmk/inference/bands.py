@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from .._core import Scalar, compiled, matmul, safe_sqrt
+from .._core import Scalar, Status, compiled, matmul, safe_sqrt
 from ..bounds import Guarantee, Hypothesis, all_hold, assume, check
 from ..learners import PenalizedModel
 from ..solvers import (
@@ -113,6 +113,7 @@ def reference_hypotheses(
     """What the results that rest on the reference fit need."""
     spectrum = reference.spectrum
     penalties = for_all_outputs(model.penalty, spectrum)
+    is_coarse = (model.status == Status.RANK_EXHAUSTED) & reference.lacks_landmarks(samples)
     return (
         assume("the kernel can follow the target, so the reference fit has negligible bias"),
         assume(
@@ -121,6 +122,7 @@ def reference_hypotheses(
         ),
         *noise_hypotheses(samples.y, None),
         *data_hypotheses(model, samples, partial(spectrum.fit, penalties), spectrum.basis),
+        check("the model has enough landmarks (if not, raise its rank)", ~is_coarse),
         check("the covariance is finite", jnp.isfinite(reference.whitened)),
     )
 

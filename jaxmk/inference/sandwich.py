@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from .._core import Scalar, Square, eigh, gram_of_rows, matmul, row_sums, safe_sqrt
-from ..kernels import Kernel
+from ..kernels import Kernel, kernel_diagonal
 from ..solvers import Basis, NormalEquations, Samples, Tile, fold_tiles, rows_per_tile
 
 PerOutput = Float[Array, " m"]
@@ -126,6 +126,14 @@ class Sandwich(NamedTuple):
         is_noisy = squares > size * (_LEAST_NOISE * jnp.ptp(samples.y, axis=0)) ** 2
         is_certain = products > _CERTAIN_SCORE * jnp.sqrt(variation)
         return is_noisy & is_certain & (products > _HARMFUL_CORRELATION * squares)
+
+    def lacks_landmarks(self, samples: Samples) -> Bool[Array, " m"]:
+        """Whether the kernel error could bias a target of the fit's norm by more than its noise."""
+        spectrum = self.spectrum
+        peaks = kernel_diagonal(spectrum.kernel, jnp.asarray(samples.x))
+        unspanned = matmul(jnp.asarray(samples.weights), peaks) - spectrum.values.sum()
+        norms = jnp.sum((spectrum.gains(self.pilot) * spectrum.projected) ** 2, axis=0)
+        return unspanned * norms > matmul(spectrum.values, self.variances)
 
     @property
     def coordinates(self) -> Columns:

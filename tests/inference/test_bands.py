@@ -86,6 +86,18 @@ def test_other_models_of_the_same_fit_agree(learner):
     assert error_estimate(model, X, Y, key=KEY).estimate == pytest.approx(estimate, rel=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:With max_rank")
+def test_landmarks_that_miss_their_tolerance_serve_until_their_error_matters():
+    (x,), (y,), _ = pairs(wells, 2000)
+    close, coarse = (mk.KernelRidge(KERNEL, solver=LowRank(rank)).fit(x, y) for rank in (16, 6))
+    assert int(close.status) == mk.Status.RANK_EXHAUSTED
+    found, exact = (band(model, x, y, AT, key=KEY) for model in (close, RIDGE.fit(x, y)))
+    np.testing.assert_allclose(found.upper, exact.upper, atol=3e-3)
+    assert mk.inference.certificate(close, x, y, y_range=(-1, 1)).valid
+    assert mk.bounds.confidence_band(close, AT, 2.0, 1.0).valid
+    assert "enough landmarks" in violated(band(coarse, x, y, AT, key=KEY))
+
+
 def test_they_cover_on_a_slow_chain_and_narrower_ones_would_not():
     at, (x, y, means) = np.linspace(-0.9, 0.9, 30), pairs(wells, 4000, 200)
 
