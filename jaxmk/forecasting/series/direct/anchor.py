@@ -17,6 +17,9 @@ Column = Float[np.ndarray, " k"]
 _WEIGHTS = np.array([0.05, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0])  # of the smoothing
 _FADING = 0.8  # of a cycle's weight in the seasonal indices, for each later cycle
 _MOST_INDICES = 24  # in a state
+_OLDEST_LAG = 0.4  # its size in a state, which penalises its coefficient more than the latest's
+_SHRINKAGE = 1.3  # of the seasonal indices, over James–Stein's
+_TEMPERING = 0.4  # of the likelihood, for each row; 0.5 would be none
 
 
 class Anchor(NamedTuple):
@@ -25,6 +28,7 @@ class Anchor(NamedTuple):
     Attributes:
         indices: The seasonal indices of the next cycle's steps.
         weight: The smoothing weight.
+        age: The number of values in the window.
         noise: The root mean square of the one-step errors.
         scale: The mean of the mean absolute first and seasonal differences.
         state: The adjusted lags, drift, means and indices, in units of the scale.
@@ -35,6 +39,7 @@ class Anchor(NamedTuple):
     drift: Column
     indices: Float[np.ndarray, "k period"]
     weight: Column
+    age: Int[np.ndarray, " k"]
     noise: Column
     scale: Column
     state: Matrix
@@ -46,8 +51,14 @@ class Anchor(NamedTuple):
         return self.level[:, None] + self.drift[:, None] / 2 * steps + seasonal
 
     def spread(self, steps: Int[np.ndarray, " h"]) -> Float[np.ndarray, "k h"]:
-        """The standard deviation of its error, if exponential smoothing were the true model."""
-        return self.noise[:, None] * np.sqrt(1 + self.weight[:, None] ** 2 * (steps - 1))
+        """The likely size of its error.
+
+        To exponential smoothing's variance it adds that of estimates from few values, and the
+        chance that the drift goes on whole or stops.
+        """
+        weight, age = self.weight[:, None], self.age[:, None]
+        variance = 1 + weight**2 * (steps - 1) + (8 + 2 * (weight * steps) ** 2) / age
+        return np.hypot(self.noise[:, None] * np.sqrt(variance), self.drift[:, None] / 3 * steps)
 
 
 def window_length(period: int) -> int:
@@ -75,7 +86,8 @@ def fit_anchor(windows: Matrix, period: int, lags: int) -> Anchor:
     recent = carried_forward(adjusted[:, -lags:])
     recent = np.pad(recent, ((0, 0), (lags - recent.shape[1], 0)), "edge")
     shown = indices[:, :_MOST_INDICES] if period > 1 else indices[:, :0]
-    state = [recent - level[:, None], drift * 4, (present_mean(adjusted) - level) / 4, shown]
+    recent = (recent - level[:, None]) * _OLDEST_LAG ** np.linspace(1, 0, lags)
+    state = [recent, 8 * drift, (present_mean(adjusted) - level) / 4, 1.5 * shown]
     context = [
         weight,
         np.log(ages),
@@ -91,6 +103,7 @@ def fit_anchor(windows: Matrix, period: int, lags: int) -> Anchor:
         scale * drift,
         scale[:, None] * indices,
         weight,
+        ages,
         scale * noise,
         scale,
         np.column_stack(state),
@@ -128,7 +141,8 @@ def _seasonal_indices(windows: Matrix, period: int) -> tuple[Matrix, Column]:
     freedom = (totals * (1 - shares)).sum(axis=1)
     guess = np.maximum(2 - freedom, 0)
     variance = (scatter + guess * signal / 4) / (freedom + guess)
-    kept = is_whole * np.maximum(1 - variance * shares.mean(axis=1) / signal * (1 - 1 / period), 0)
+    noise = variance * shares.mean(axis=1) * (1 - 1 / period)
+    kept = is_whole * np.maximum(1 - _SHRINKAGE * noise / signal, 0)
     return indices * kept[:, None], kept
 
 
@@ -149,7 +163,7 @@ def _smooth(windows: Matrix, ages: Int[np.ndarray, " k"]) -> tuple[Column, Colum
     left = (1 - weights) ** ages
     shift = overlap * (1 - (1 - weights) ** 2) / (1 - left**2)
     variance = np.maximum(squares - shift * overlap, 1e-12) / np.maximum(ages - 2, 1)
-    shares = (variance.min(axis=0) / variance) ** (ages / 2)
+    shares = (variance.min(axis=0) / variance) ** (_TEMPERING * ages)
     shares /= shares.sum(axis=0)
     means = [(shares * part).sum(axis=0) for part in (level + shift * left, weights, variance)]
     return means[0], means[1], np.sqrt(means[2])

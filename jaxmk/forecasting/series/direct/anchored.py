@@ -25,16 +25,15 @@ _MOST_ROWS = 30_000
 _MOST_WINDOW_VALUES = 6 * 10**6
 _VALUES_AT_ONCE = 2**17
 _FEWEST_FOR_CONTEXT = 1000  # rows
-_PENALTY, _CONTEXT_PENALTY = 100.0, 200.0  # times the states' mean square
-_POOL, _COMPONENTS = 128, 10
+_PENALTY, _CONTEXT_PENALTY = 60.0, 120.0  # times the states' mean square
+_POOL, _COMPONENTS = 128, 16
 _INPUT_LAGS = 6
 _REWEIGHTINGS = 2
 _LARGEST_STATE = 20.0  # in units of the scale
 _LARGEST_GROWTH = 5.0  # in the logarithm
 _TRUST = 0.8  # the share of the correction that is applied, given many rows
 _ROWS_PER_STEP = 5  # of the reach, at which that share is halved
-_YOUNGEST = 6  # rows before an origin
-_LENGTHSCALE = 1.5  # for each coordinate of the context
+_YOUNGEST = 4  # rows before an origin
 
 
 class Context(eqx.Module):
@@ -191,7 +190,7 @@ def _fit_context(context: Matrix) -> Context:
     return Context(
         scaling.center,
         scaling.scale,
-        leading_components(np.full(size, _LENGTHSCALE * size**0.5), pool, _COMPONENTS),
+        leading_components(np.full(size, size**0.5), pool, _COMPONENTS),
     )
 
 

@@ -22,7 +22,7 @@ class Blend(eqx.Module):
     """A weighted mean of models, of which the first is anchored on the series itself.
 
     Attributes:
-        errors: From past origins to each step of the reach, over the first model's spread.
+        errors: From past origins to each step of the reach, over the anchors' spread.
     """
 
     models: tuple[Anchored | Lagged, ...]
@@ -107,7 +107,8 @@ def try_blend(structure: Structure, panel: Panel, may_log: bool, hold_out: bool)
     centers, spread = _predictions(tuple(models), structure, filled, origins, structure.steps)
     weights = _weigh([_scaled(actual, Prediction(c, spread)) for c in centers], len(origins))
     mixed = _mixed(centers, spread, weights)
-    kept = [k for k, weight in enumerate(weights) if weight > 0 or k == 0]
+    # The anchored models give the spread, even without a share in the mean.
+    kept = [k for k, model in enumerate(models) if weights[k] > 0 or isinstance(model, Anchored)]
     blend = Blend(tuple(models[k] for k in kept), weights[kept], _scaled(actual, mixed))
     return Trial(blend, is_late, origins, actual - mixed.center)
 
@@ -130,10 +131,18 @@ def _predictions(
     origins: Rows,
     steps: Steps,
 ) -> tuple[Float[np.ndarray, "models k h"], Matrix]:
-    """Each model's forecasts, with the first one's where it has none; and that one's spread."""
+    """Each model's forecasts, with the first one's where it has none, and a spread.
+
+    That is the geometric mean of the anchored models', so it follows a level that has grown.
+    """
     results = [model.predict(structure, panel, origins, steps) for model in models]
     centers = np.stack([result.center for result in results])
-    return np.where(np.isfinite(centers), centers, centers[0]), results[0].spread
+    spread = results[0].spread
+    for model, result in zip(models[1:], results[1:], strict=True):
+        if isinstance(model, Anchored):
+            is_usable = np.isfinite(result.center[:, :1] + result.spread)
+            spread = np.where(is_usable, np.sqrt(spread) * np.sqrt(result.spread), spread)
+    return np.where(np.isfinite(centers), centers, centers[0]), spread
 
 
 def _mixed(centers: np.ndarray, spread: Matrix, weights: np.ndarray) -> Prediction:
