@@ -21,6 +21,7 @@ from .._core import (
     compiled,
     is_traced,
     parameter,
+    platform,
     require_finite,
 )
 
@@ -136,7 +137,12 @@ _compiled_diagonal = compiled(kernel_diagonal)
 def sum_over_inputs(term: Any, *vectors: Point) -> Scalar:
     """Σ_k term(a[k], b[k], ...). Unrolled, it fuses with its neighbours; a reduction does not."""
     if len(vectors[0]) > _LONGEST_UNROLLED_SUM:
-        return jnp.sum(term(*vectors))
+        if platform().fuses_sums:
+            return jnp.sum(term(*vectors))
+        zero = jnp.zeros_like(term(*(vector[0] for vector in vectors)))
+        return jax.lax.scan(lambda total, at: (total + term(*at), None), zero, vectors, unroll=16)[
+            0
+        ]
     first, *others = (term(*entries) for entries in zip(*vectors, strict=True))
     return sum(others, first)
 
