@@ -62,8 +62,8 @@ def choose_model(history: History, settings: Settings, seasons: Periods | None =
     if has_rival:
         rival = fit_model(history, lags, log)
         is_favoured = not seasons and len(history) >= _LONG
-        loss = _log_error_ratio(rival, history, structure, panel, rows, trials[0])
-        if loss < (_MARGIN if is_favoured else -_MARGIN):
+        margin = _MARGIN if is_favoured else -_MARGIN * min(2 * _LONG / len(history), 1) ** 0.5
+        if _log_error_ratio(rival, history, structure, panel, rows, trials[0]) < margin:
             return rival
     if not is_table and (most := panel.counts().max()) < FEWEST_TO_LEARN:
         warn(
@@ -89,7 +89,7 @@ def _log_error_ratio(
     rows: Rows,
     trial: Trial,
 ) -> float:
-    """The autoregression's absolute error on the late rows over the blend's, averaged by step."""
+    """The autoregression's RMSE on the late rows over the blend's, averaged by step."""
     values, early = model.encode(history), history.targets(model.lags)
     early = early[~trial.is_late[rows[early]]]
     early = early[evenly(len(early), _MOST_WINDOWS)]
@@ -103,10 +103,10 @@ def _log_error_ratio(
         x = np.hstack([np.clip(predictor(x), -1e6, 1e6), x[:, : -values.shape[1]]])
         steps.append(model.scaling.undo(x[:, : values.shape[1]])[:, 0])
     errors = panel.at(trial.origins[is_whole], structure.steps) - np.column_stack(steps)
-    floor = 1e-9 * model.scaling.scale[0]
-    ratios = np.log(_sizes(errors, floor) / _sizes(trial.errors[is_whole], floor))
+    unit = model.scaling.scale[0]
+    ratios = np.log(_sizes(errors, unit) / _sizes(trial.errors[is_whole], unit))
     return float(np.average(ratios, weights=1 / structure.steps))
 
 
-def _sizes(errors: Matrix, floor: float) -> np.ndarray:
-    return present_mean(np.abs(errors), axis=0) + floor
+def _sizes(errors: Matrix, unit: float) -> np.ndarray:
+    return np.sqrt(present_mean((errors / unit) ** 2, axis=0)) + 1e-9

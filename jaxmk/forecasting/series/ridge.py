@@ -55,7 +55,7 @@ def _evaluate(terms: tuple[Gaussian, Array, Array], points: Array) -> Array:
 
 def _widened(lengthscale: np.ndarray, x: Matrix, z: Matrix) -> tuple[Gaussian, Matrix, Matrix]:
     """The kernel and two sets of points, with inputs of 0 up to one of a few dimensions."""
-    extra = (0, padded_size(len(lengthscale), 4, 1 + (len(lengthscale) > 16)) - len(lengthscale))
+    extra = (0, padded_size(len(lengthscale), 8, 1 + (len(lengthscale) > 16)) - len(lengthscale))
     kernel = Gaussian(np.pad(lengthscale, extra, constant_values=1))
     return kernel, np.pad(x, ((0, 0), extra)), np.pad(z, ((0, 0), extra))
 
