@@ -64,15 +64,14 @@ class OnHost:
 
     def totals(self, free: Mask, gains: Values, discount: ArrayLike) -> Values:
         """The u = gains + discount · Pu on the free states, with u = 0 on the others."""
-        rows, result, factor = np.flatnonzero(free), np.zeros(len(free)), np.float64(discount)
-        if len(rows):
-            rates, leaks = (
-                graphs.block(self.graph, rows),
-                1 - factor + factor * self.step_into(~free),
-            )
-            rates = rates if factor == 1 else graphs.with_weights(rates, factor * rates.data)
-            with np.errstate(over="ignore", invalid="ignore"):
-                result[rows] = censoring.totals(rates, leaks[rows], np.float64(gains[rows]))
+        rows, result = np.flatnonzero(free), np.zeros(len(free))
+        if not len(rows):
+            return result
+        factor, rates = float(np.asarray(discount)), graphs.block(self.graph, rows)
+        rates = rates if factor == 1 else graphs.with_weights(rates, factor * rates.data)
+        leaks = 1 - factor + factor * np.asarray(self.step_into(~free))
+        with np.errstate(over="ignore", invalid="ignore"):
+            result[rows] = censoring.totals(rates, leaks[rows], np.asarray(gains, float)[rows])
         return result
 
 

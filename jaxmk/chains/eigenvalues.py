@@ -145,14 +145,14 @@ class _Subspace:
 
     def arnoldi(
         self, apply: Map, number: int, restarts: int, tolerance: float, dtype: type = float
-    ) -> tuple[Values, np.ndarray, bool]:
-        """The map's largest eigenpairs on the complement, and whether all of them converged."""
+    ) -> tuple[Values, np.ndarray]:
+        """Those of the map's largest eigenpairs on the complement that converge."""
         operator = LinearOperator(self.matrix.shape, apply, dtype=dtype)
         options = {"ncv": 2 * number + 18, "maxiter": restarts, "tol": tolerance}
         try:
-            return *eigs(operator, number, v0=self.start().astype(dtype), **options), True
+            return eigs(operator, number, v0=self.start().astype(dtype), **options)
         except ArpackNoConvergence as stall:
-            return stall.eigenvalues, stall.eigenvectors, False
+            return stall.eigenvalues, stall.eigenvectors
 
     def number_to_seek(self) -> int:
         return max(self.count - self.basis.shape[1], 0) + 1

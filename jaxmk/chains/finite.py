@@ -380,7 +380,7 @@ class FiniteChain(AbstractChain):
     def pair_chain(self) -> "FiniteChain":
         """The chain of next-state samples (X_t, X_t+1). The pair of rows (i, j) is row i N + j."""
         size, xp = self.num_states, namespace(self)
-        dense = xp.asarray(self._matrix) if self._is_sparse else self.transition_matrix
+        dense = xp.asarray(self._matrix if self._is_sparse else self.transition_matrix)
         require_memory(25 * size**4, f"The chain of {size**2:,} pairs", "Use fewer states.")
         first, second = np.divmod(np.arange(size**2), size)
         follows = second[:, None] == first[None, :]

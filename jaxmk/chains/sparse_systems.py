@@ -72,12 +72,12 @@ def methods_for(layout: Layout) -> list[type["System"]]:
     if can_band and layout.bandwidth <= _WIDEST_QUICK_BAND:
         return [BandSystem]
     can_factorize = layout.cut <= _WIDEST_FACTORIZED and fits_in_memory(400 * layout.cut**2)
-    suits = {
-        KrylovSystem: not layout.is_thin,
-        FactorizedSystem: layout.is_thin or can_factorize,
-        BandSystem: can_band,
-    }
-    return [method for method in suits if suits[method]]
+    suits: list[tuple[type[System], bool]] = [
+        (KrylovSystem, not layout.is_thin),
+        (FactorizedSystem, layout.is_thin or can_factorize),
+        (BandSystem, can_band),
+    ]
+    return [method for method, is_suited in suits if is_suited]
 
 
 def factorized(matrix: sparse.sparray, pivoting: float = 0.0) -> SuperLU:
@@ -193,7 +193,7 @@ class KrylovSystem(FactorizedSystem):
     def _iterate(self, right: Vector, transposed: bool, shift: float, tolerance: float) -> Vector:
         jumps = self._jumps.T if transposed else self._jumps
         matrix = (1 + shift) * sparse.eye_array(len(right), format="csr") - jumps.tocsr()
-        solution = None
+        solution = np.zeros(len(right))
         if not self._needs_tree:
             solution, self._needs_tree = gcrotmk(matrix, right, rtol=tolerance, maxiter=40, k=10)
         if self._needs_tree:

@@ -9,6 +9,7 @@ from .._core import matmul
 
 Matrix = Float[Array, "n n"]
 Relation = Bool[Array, "n n"]
+_Equations = tuple[Array, Array, Array]  # rates, leaks and gains
 
 
 @jax.jit
@@ -100,7 +101,7 @@ def totals(rates: Matrix, leaks: Float[Array, " n"], gains: Float[Array, " n"]) 
     """The u with leaks_i u_i + Σ_j rates_ij (u_i − u_j) = gains_i, by the same elimination."""
     index = jnp.arange(len(rates), dtype=jnp.int32)
 
-    def censor(reduced: tuple[Array, ...], state: Array) -> tuple[tuple[Array, ...], tuple]:
+    def censor(reduced: _Equations, state: Array) -> tuple[_Equations, tuple[Array, Array]]:
         rates, leaks, gains = reduced
         exits = jnp.where(index < state, rates[state], 0)
         entries = jnp.where(index < state, rates[:, state], 0)

@@ -85,7 +85,7 @@ def _with_limits(summary: dict[str, Any], full: bool) -> dict[str, Any]:
 
     known = [summary["states"].index(label) for label in summary["absorbing"]]
     limits = summarize_limits(summary["counts"], known, summary["level"], full)
-    skipped = summary["skipped"] + ["limits"] * (limits is None and not full)
+    skipped = summary["skipped"] + ["limits"] * (limits is None)
     return summary | {"limits": limits, "skipped": skipped}
 
 
@@ -94,6 +94,6 @@ def _warn_of_skipped(summary: dict[str, Any]) -> None:
         warnings.warn(
             f"With {len(summary['states']):,} states, what is slow or large is left out: "
             f"{', '.join(summary['skipped'])}. --full gives it, in a time that grows as the cube "
-            "of the states.",
+            "of the states. Limits are for at most 2,000 states.",
             stacklevel=1,
         )

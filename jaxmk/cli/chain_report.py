@@ -139,7 +139,7 @@ def _print_limits(console: Console, summary: dict[str, Any]) -> None:
     _print_rows(console, ["state", "limits of the stationary probability"], shares)
     console.print(f"Limits of the spectral gap: {_between(*limits['spectral_gap'].values())}")
     time = limits["mixing_time"]
-    limit = "none, as the counts do not show that it mixes" if time is None else f"{time:.12g}"
+    limit = "none could be shown" if time is None else f"{time:.12g}"
     console.print(f"Upper limit of the mixing time: {limit}")
     if limits["cut_short"]:
         console.print("With so many states these stop early: --full is slower, and may be tighter.")

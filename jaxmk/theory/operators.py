@@ -9,7 +9,16 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from .._core import Square, as_float, as_rows, parameter, require_finite, safe_sqrt, solve_positive
+from .._core import (
+    Square,
+    as_float,
+    as_rows,
+    parameter,
+    require_finite,
+    require_memory,
+    safe_sqrt,
+    solve_positive,
+)
 from ..kernels import Kernel, kernel_table
 from ..solvers import Expansion
 from .arguments import require_scalar_kernel
@@ -123,6 +132,8 @@ class IntegralOperator(eqx.Module):
 def gram_matrix(kernel: Kernel, points: Array) -> Square:
     """The unchecked Gram matrix of points of shape (n,) or (n, d)."""
     rows = points.reshape(len(points), -1)
+    what = f"The dense Gram matrix of {len(rows):,} points"
+    require_memory(3 * rows.dtype.itemsize * len(rows) ** 2, what, "Use fewer states or points.")
     return kernel_table(kernel, rows, rows.T)
 
 

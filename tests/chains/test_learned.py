@@ -53,7 +53,7 @@ def test_the_noise_keeps_its_skew_and_correlation_and_finds_the_coordinate_that_
         )
         np.testing.assert_allclose(noise.std(axis=0), size, rtol=0.25)
         np.testing.assert_allclose(noise[:, 0], noise[:, 7], atol=1e-12)
-        assert np.mean(noise[:, 0] ** 3) > size**3
+        assert np.mean(noise[:, 0] ** 3) > noise[:, 0].std() ** 3  # the true skew is 2
 
 
 def test_equal_inputs_share_their_residuals():

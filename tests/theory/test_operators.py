@@ -87,6 +87,7 @@ def test_gradients_match_finite_differences(lengthscale):
         (lambda: IntegralOperator(GAUSSIAN, POINTS)(np.ones(4)), "each of 5 points"),
         (lambda: IntegralOperator(GAUSSIAN, POINTS).effective_dimension(0.0), "above 0"),
         (lambda: Problem(np.eye(2)), "mk.FiniteChain"),
+        (lambda: IntegralOperator(mk.kernels.Delta(), np.arange(1e6)).eigenpairs(), "dense Gram"),
         (lambda: Problem(FIVE, noise_scale=1.0), "needs a target"),
         (lambda: Problem(FIVE, jnp.sum), "jax.vmap"),
         (lambda: Problem(FIVE, jnp.sin, noise="cauchy"), "'gaussian' or 'uniform'"),
