@@ -5,6 +5,7 @@
 
 import sys
 import warnings
+from functools import partial
 
 import jax
 import numpy as np
@@ -99,7 +100,7 @@ def sparse_rows(name, matrix, repeats):
     )
     law = np.asarray(laws["jaxmk"].result)
     return [
-        compared(name, "stationary law", "deeptime", laws, lambda each: imbalance(matrix, each)),
+        compared(name, "stationary law", "deeptime", laws, partial(imbalance, matrix)),
         compared(name, "passage times", "deeptime", times, lambda t: kac_error(matrix, law, t)),
     ]
 
@@ -119,7 +120,7 @@ def compared(chain, task, peer, timings, error):
 
 def dense_rows():
     weights = np.random.default_rng(0).uniform(0.1, 1, (NUM_DENSE, NUM_DENSE))
-    matrix, name = weights / weights.sum(axis=1, keepdims=True), f"{NUM_DENSE:,} states"
+    matrix = weights / weights.sum(axis=1, keepdims=True)
     laws = race(
         {
             "jaxmk": lambda: mk.FiniteChain(matrix).stationary_distribution(),
@@ -127,6 +128,15 @@ def dense_rows():
         },
         repeats=2,
     )
+    return [
+        compared("all moves", "stationary law", "QuantEcon", laws, partial(imbalance, matrix)),
+        path_row("all moves", matrix),
+        path_row("near moves only", ring(NUM_DENSE, 3)[0].toarray()),
+    ]
+
+
+def path_row(name, matrix):
+    """QuantEcon keeps its cumulative sums from the first call, while ours are made in each."""
     ours, theirs, key = mk.FiniteChain(matrix), quantecon.MarkovChain(matrix), jax.random.key(0)
     paths = race(
         {
@@ -141,10 +151,7 @@ def dense_rows():
     def misfit(path):
         return abs(simulation.misfit(np.asarray(path), matrix) - 1)
 
-    return [
-        compared(name, "stationary law", "QuantEcon", laws, lambda law: imbalance(matrix, law)),
-        compared(name, f"{simulation.NUM_STEPS:,} steps", "QuantEcon", paths, misfit),
-    ]
+    return compared(name, f"{simulation.NUM_STEPS:,} steps", "QuantEcon", paths, misfit)
 
 
 def speed():
@@ -161,9 +168,9 @@ def speed():
     print_table("A random network of 4,000 states", sparse_rows("network", network(4000)[0], 1))
     worst = max(row["ratio"] for row in rows)
     print_target("sparse chains within 1.5x deeptime's time", f"{worst:.2f}x", worst <= 1.5)
-    print_table("A dense chain", rows := dense_rows())
+    print_table(f"Dense matrices of {NUM_DENSE:,} states", rows := dense_rows())
     for row in rows:
-        claim = f"{row['task']} no slower than QuantEcon"
+        claim = f"{row['task']}, {row['chain']}: no slower than QuantEcon"
         print_target(claim, f"{row['ratio']:.2f}x", row["ratio"] <= 1)
 
 

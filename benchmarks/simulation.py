@@ -17,7 +17,9 @@ def misfit(paths, matrix):
     moves = (paths[:, :-1] * size + paths[:, 1:]).ravel()
     counts = np.bincount(moves, minlength=size**2).reshape(size, size)
     expected = counts.sum(axis=1, keepdims=True) * matrix
-    return float(((counts - expected) ** 2 / expected).sum() / (size * (size - 1)))
+    possible = expected > 0
+    freedom = possible.sum() - possible.any(axis=1).sum()
+    return float(((counts - expected)[possible] ** 2 / expected[possible]).sum() / freedom)
 
 
 def compare(num_states, num_paths):
