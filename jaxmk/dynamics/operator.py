@@ -44,7 +44,7 @@ class TransferOperator(FitsPaths):
     the matrix (Σ ψ(x)ψ(x)ᵀ)⁻¹ Σ ψ(x)ψ(y)ᵀ over the pairs of frames (x, y) that are `lag` apart.
 
     Args:
-        kernel: By default a Gaussian, whose coordinates and lengthscale are chosen from the data.
+        kernel: By default a Gaussian, whose coordinates and lengthscales are chosen from the data.
             The coordinates themselves are then features too.
         lag: The frames between the two states of a pair.
         num_modes: How many eigenvalues to find after the constant's 1.
@@ -150,9 +150,9 @@ class TransferOperator(FitsPaths):
     def _chosen_gaussian(self, frames: Frames) -> tuple[Projection, Features]:
         judge = self._judge(frames)
         ranks = ranks_for(self.num_modes) if self.rank is None else (self.rank,)
-        projection, num_inputs = best_projection(judge, frames, self.lag, self.periods)
+        projection, widths = best_projection(judge, frames, self.lag, self.periods)
         points = projection(on_circles(judge.frames.states, self.periods))
-        return projection, best_gaussian(judge, points, num_inputs, ranks).chosen()
+        return projection, best_gaussian(judge, points, widths, ranks).chosen()
 
     def _features_of(self, kernel: Kernel, frames: Frames, points: Float[Data, "n e"]) -> Features:
         require_domain(kernel, points)

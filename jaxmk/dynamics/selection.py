@@ -80,22 +80,35 @@ def ranks_for(num_modes: int) -> tuple[int, ...]:
 
 
 def best_gaussian(
-    judge: Judge, points: Float[np.ndarray, "n z"], num_inputs: int, ranks: tuple[int, ...]
+    judge: Judge, points: Float[np.ndarray, "n z"], widths: list[int], ranks: tuple[int, ...]
 ) -> Trial:
-    """Halve or double the lengthscale for as long as the score rises."""
-    radius = _radius(points[:, :num_inputs], judge.frames)
+    """Halve or double the lengthscale while the score rises. Then try to stretch each input.
 
-    def trial(share: float) -> Trial:
-        return judge.trial(Gaussian(share * radius), points, num_inputs, ranks)
+    A barrier across one input needs fine features along it alone. Stretching the others reaches
+    them with fewer landmarks, and so with less bias at any rank.
+    """
+    size = sum(widths)
+    radius = _radius(points[:, :size], judge.frames)
 
-    share, best = 0.5, trial(0.5)
+    def trial(shares: Float[np.ndarray, " inputs"]) -> Trial:
+        return judge.trial(Gaussian(np.repeat(shares, widths) * radius), points, size, ranks)
+
+    shares = np.full(len(widths), 0.5)
+    best = trial(shares)
     for factor in (0.5, 2.0):
-        while _SHORTEST <= share * factor <= _LONGEST:
-            if (other := trial(share * factor)).score <= best.score:
+        while _SHORTEST <= shares[0] * factor <= _LONGEST:
+            if (other := trial(shares * factor)).score <= best.score:
                 break
-            share, best = share * factor, other
-        if share != 0.5:
+            shares, best = shares * factor, other
+        if shares[0] != 0.5:
             break
+    if len(widths) > 1:
+        # Later inputs tend to be faster.
+        for stretch in np.where(np.eye(len(widths))[::-1], 2, 0.5 ** (0.5 / (len(widths) - 1))):
+            if (other := trial(shares * stretch)).score > best.score:
+                shares, best = shares * stretch, other
+                if len(widths) == 2:  # the other stretch would undo this one
+                    break
     return best
 
 
@@ -105,15 +118,15 @@ def _radius(points: Float[np.ndarray, "n p"], frames: Frames) -> float:
 
 def best_projection(
     judge: Judge, frames: Frames, lag: int, periods: Periods
-) -> tuple[Projection, int]:
-    """The kernel's inputs and then the linear features, and how many the first are."""
+) -> tuple[Projection, list[int]]:
+    """The kernel's inputs and then the linear features, and each input's number of columns."""
     scaling = standardized(frames, periods)
     varies = scaling.matrix.any(axis=0)
     axes = np.eye(len(varies), dtype=scaling.matrix.dtype)
     groups = columns_by_input(frames.states.shape[1], periods)
     inputs = [axes[:, columns] for columns in groups if varies[columns].any()]
     if len(inputs) <= _FEW_INPUTS:
-        curved = linear = np.hstack(inputs)
+        linear = np.hstack(inputs)
     else:
 
         def scaled(most_pairs: int) -> Frames:
@@ -121,13 +134,12 @@ def best_projection(
             return few._replace(states=scaling(on_circles(few.states, periods)))
 
         linear = slow_directions(scaled(_LINEAR_PAIRS))[:, :_MOST_LINEAR].astype(axes.dtype)
-        curved = _slow_inputs(judge._replace(frames=scaled(_SEARCH_PAIRS)), inputs, linear)
-    return scaling._replace(matrix=scaling.matrix @ np.hstack([curved, linear])), curved.shape[1]
+        inputs = _slow_inputs(judge._replace(frames=scaled(_SEARCH_PAIRS)), inputs, linear)
+    matrix = scaling.matrix @ np.hstack([*inputs, linear])
+    return scaling._replace(matrix=matrix), [each.shape[1] for each in inputs]
 
 
-def _slow_inputs(
-    judge: Judge, inputs: list[np.ndarray], linear: np.ndarray
-) -> Float[np.ndarray, "e p"]:
+def _slow_inputs(judge: Judge, inputs: list[np.ndarray], linear: np.ndarray) -> list[np.ndarray]:
     """Add the slow direction or the input that raises the score most, while one clearly does.
 
     Each further one spreads the landmarks more thinly. What relaxes linearly needs none.
@@ -147,13 +159,14 @@ def _slow_inputs(
         rank = max(_SEARCH_RANK, 2 * judge.num_modes)
         return judge.trial(kernel, np.hstack([curved, straight]), width, (rank,))
 
-    chosen, best = linear[:, :0], None
-    while candidates and chosen.shape[1] < _MOST_INPUTS:
-        trials = [trial(np.hstack([chosen, candidate])) for candidate in candidates]
+    chosen: list[np.ndarray] = []
+    best = None
+    while candidates and sum(each.shape[1] for each in chosen) < _MOST_INPUTS:
+        trials = [trial(np.hstack([*chosen, candidate])) for candidate in candidates]
         index = int(np.argmax([each.score for each in trials]))
         if best is not None and not _is_clearly_better(trials[index], best):
             break
-        chosen, best = np.hstack([chosen, candidates.pop(index)]), trials[index]
+        chosen, best = [*chosen, candidates.pop(index)], trials[index]
     return chosen
 
 
