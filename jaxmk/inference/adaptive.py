@@ -60,8 +60,8 @@ def adaptive_intervals(
     """
     traced = results_are_traced(errors, widths, level, rate)
     columns = as_columns(traced, errors=errors, widths=widths)
-    sizes, given = abs(columns.arrays[0]), columns.arrays[1]
-    xp, dtype, size = jnp if traced else np, sizes.dtype, len(sizes)
+    xp, (signed, given) = jnp if traced else np, columns.arrays
+    sizes, dtype, size = xp.abs(signed), signed.dtype, len(signed)
     allowed = 1 - probability(level, "level", dtype)
     step = parameter(rate, "rate", above=0).astype(dtype)
     if not is_traced(given) and given.min() <= 0:

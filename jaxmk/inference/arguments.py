@@ -58,7 +58,8 @@ def noise_hypotheses(y: Float[Data, "n m"], ends: OutputRange | None) -> list[Hy
 
 def finiteness(*arrays: Data) -> Hypothesis:
     """Concrete data that are not finite are refused, so only traced ones can violate this."""
-    return check("the data are finite", [namespace(a).isfinite(a).all() for a in arrays])
+    xp = namespace(arrays)
+    return check("the data are finite", xp.stack([xp.isfinite(each).all() for each in arrays]))
 
 
 def probability(value: ArrayLike, name: str, dtype: DTypeLike) -> Float[Data, ""]:

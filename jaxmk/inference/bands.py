@@ -152,15 +152,23 @@ def _band(
         return errors, _largest_deviation(key, directions, counts.sum().astype(tail.dtype), tail)
 
     errors, multipliers = jax.lax.map(for_output, jnp.arange(num_outputs))
-    center, hypotheses = (
-        matmul(features, reference.coordinates),
-        reference_hypotheses(model, reference, samples),
-    )
+    center = matmul(features, reference.coordinates)
+    hypotheses = reference_hypotheses(model, reference, samples)
     is_finite, radius = is_inside & all_hold(hypotheses), multipliers[None] * errors.T
     lower = jnp.where(is_finite, center - radius, -jnp.inf)
     upper = jnp.where(is_finite, center + radius, jnp.inf)
-    arrays = (per_output(model, each) for each in (center, lower, upper, errors.T, multipliers))
-    return Band(points, *arrays, failure, simultaneous, hypotheses=hypotheses, asymptotic=True)
+    return Band(
+        at=points,
+        center=per_output(model, center),
+        lower=per_output(model, lower),
+        upper=per_output(model, upper),
+        standard_error=per_output(model, errors.T),
+        multiplier=per_output(model, multipliers),
+        failure_probability=failure,
+        simultaneous=simultaneous,
+        hypotheses=hypotheses,
+        asymptotic=True,
+    )
 
 
 def _is_inside(

@@ -102,7 +102,7 @@ def _in_basis(
 
 @compiled
 def _dense(model: PenalizedModel, ends: OutputRange, tail: Scalar, samples: Samples) -> Certificate:
-    x, y, weights = jnp.asarray(samples.x), samples.y, jnp.asarray(samples.weights)
+    x, y, weights = map(jnp.asarray, (samples.x, samples.y, samples.weights))
     scaled = ridge_matrix(model.kernel, x, weights / jnp.sqrt(model.penalty), jnp.ones((), x.dtype))
     whitening = inverse_cholesky(scaled)
     errors, leverages = innovations(whitening, y)

@@ -49,9 +49,8 @@ class Comparison(Guarantee):
         return "Advantage over the rival in mean squared error, after the last sample"
 
     def _figures(self) -> Iterable[tuple[str, ArrayLike]]:
-        batch = (slice(None),) * self.valid.ndim
         for name in "estimate", "lower", "upper":
-            yield name, np.asarray(getattr(self, name))[*batch, -1]
+            yield name, np.take(np.asarray(getattr(self, name)), -1, axis=self.valid.ndim)
 
 
 def compare(
@@ -148,11 +147,12 @@ def _betting_mixture(
         for start in range(0, size, length):
             totals, part = advance(totals, rows[start : start + length])
             parts.append(part)
-        sums = np.concatenate(parts)
+        sums: Data = np.concatenate(parts)
     else:
 
-        def step(before: Penalties, tile: Tile) -> tuple[Penalties, Data]:
-            return advance(before, tile.x)
+        def step(before: Penalties, tile: Tile) -> tuple[Penalties, Array]:
+            after, part = advance(before, tile.x)
+            return after, jnp.asarray(part)
 
         samples = Samples(rows, rows[:, : 2 * num_outputs], None, size)
         sums = scan_tiles(step, totals, samples, length)[1]

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from .._core import Scalar, compiled
+from .._core import Data, Scalar, compiled
 from ..bounds import Guarantee, all_hold
 from ..learners import PenalizedModel
 from ..solvers import Basis, Samples, in_spanning_basis
@@ -71,7 +71,7 @@ def error_estimate(
 
 
 def estimate_error(
-    model: PenalizedModel, samples: Samples, key: PRNGKeyArray, failure: Scalar
+    model: PenalizedModel, samples: Samples, key: PRNGKeyArray, failure: Float[Data, ""]
 ) -> ErrorEstimate:
     """`error_estimate` for checked samples."""
 

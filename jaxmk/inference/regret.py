@@ -179,9 +179,11 @@ def risk_in_basis(
     values, vectors = eigh(system.gram + jnp.diag(jnp.where(is_unused, trace, 0)))
     has_missed = basis.peaks[1] > exact_tolerance(dtype)
     lacking = matmul(weights, kernel_diagonal(kernel, x)) * (1 + 4 * precision) - trace
+    projected = matmul(vectors.T, system.right)
     regret = _Regret(
         jnp.maximum(values - 4 * precision * trace, 0),  # so that rounding can only raise Q
-        *jnp.split(matmul(vectors.T, system.right), 2, axis=1),
+        projected[:, : y.shape[1]],
+        projected[:, y.shape[1] :],
         jnp.stack([matmul(weights, each) for each in (errors**2, errors * made, made**2)]),
         jnp.where(has_missed, jnp.maximum(lacking, 0), 0),
         norm,

@@ -55,9 +55,8 @@ def method_for(learner: Learner, problem: Problem) -> Method | None:
         return Method("error_estimate") if is_plain else None
     points = np.asarray(problem.points).reshape(len(problem.points), -1)
     scale = np.max(np.square(problem.mean) + np.asarray(problem.variance))
-    norm = _GENEROUS * np.sqrt(
-        (scale or 1) / (np.max(kernel_diagonal(learner.kernel, points)) or 1)
-    )
+    peak = np.max(kernel_diagonal(learner.kernel, jnp.asarray(points)))
+    norm = _GENEROUS * np.sqrt((scale or 1) / (peak or 1))
     return Method("online_risk", _target_range(problem, points), np.asarray(norm, points.dtype))
 
 

@@ -19,7 +19,16 @@ from .. import sampling
 from .._core import Status, Tree, compiled, has_failed, with_fields
 from ..bounds import band_risk, dimension
 from ..kernels import MatrixKernel
-from ..learners import KernelRidge, KernelRLS, Learner, Model, OnlineLearner, Predictor, status_of
+from ..learners import (
+    KernelRidge,
+    KernelRLS,
+    Learner,
+    Model,
+    OnlineLearner,
+    PenalizedModel,
+    Predictor,
+    status_of,
+)
 from ..theory import Problem, excess_risk
 from .design import Scheme
 
@@ -110,6 +119,7 @@ def learn_chunk(
         risk = excess_risk(model, problem)
         band = jnp.full_like(risk, jnp.inf)
         if failure_probability is not None:
+            assert isinstance(model, PenalizedModel)
             band = band_risk(model, problem, failure_probability=failure_probability).value
         status = status_of(model)
         status = jnp.where(jnp.isfinite(risk) | has_failed(status), status, int(Status.DIVERGED))
