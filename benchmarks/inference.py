@@ -1,6 +1,6 @@
 """Guarantees from the data alone: how often they cover, how tight they are, and what they cost.
 
-`python -m benchmarks.inference [SECTION ...] [--runs 200] [--chains wells ...]`
+`python -m benchmarks.inference [SECTION ...] [--runs 200] [--chains wells ...] [--largest 10000]`
 """
 
 import argparse
@@ -102,7 +102,7 @@ def one_step(learner, x, y):
     return y - learner.prequential_errors(x, y)
 
 
-def one_run(system, path, at, norm, key):
+def one_run(system, path, sizes, at, norm, key):
     """For each result and size: whether it covered, its bound or half-width, and its error."""
     x, y, means = path[:-1], path[1:, 0], system.mean(path[:-1])[:, 0]
     kernel, ends = mk.kernels.Gaussian(system.lengthscale), (-system.reach, system.reach)
@@ -121,9 +121,9 @@ def one_run(system, path, at, norm, key):
         found = jax.device_get(compare(y, rls, linear, y_range=y_range))
         always = np.logical_and.accumulate((found.lower <= advantage) & (advantage <= found.upper))
         radius, error = (found.upper - found.lower) / 2, np.abs(found.estimate - advantage)
-        for n in SIZES:
+        for n in sizes:
             yield f"compare{kind}", n, always[n - 1], radius[n - 1], error[n - 1]
-    for n in SIZES:
+    for n in sizes:
         data, truth = (x[:n], y[:n]), means[:n]
         pairs, limits = jax.device_get(batch_results(solver, kernel, ends, *data, truth, at, key))
         for kind, y_range in kinds.items():
@@ -141,17 +141,17 @@ def one_run(system, path, at, norm, key):
         yield "band, share of finite limits", n, np.isfinite(limits.upper).mean(), np.nan, np.nan
 
 
-def measure(system, num_runs):
+def measure(system, sizes, num_runs):
     """The coverage of each result at each size, and its bound ÷ truth."""
-    paths, outcomes = system.paths(SIZES[-1], num_runs), defaultdict(list)
-    states = paths[:, : SIZES[0]].reshape(-1, system.dimension)
+    paths, outcomes = system.paths(sizes[-1], num_runs), defaultdict(list)
+    states = paths[:, : sizes[0]].reshape(-1, system.dimension)
     central = np.quantile(states, [0.025, 0.975], axis=0)
     is_central = ((states >= central[0]) & (states <= central[1])).all(axis=1)
     at = np.random.default_rng(1).choice(states[is_central], 100)
     ridge = mk.KernelRidge(mk.kernels.Gaussian(system.lengthscale), 1e-8)
     norm = float(ridge.fit(states, system.mean(states)[:, 0]).rkhs_norm())
     for seed, path in enumerate(paths):
-        for name, size, *outcome in one_run(system, path, at, norm, jax.random.key(seed)):
+        for name, size, *outcome in one_run(system, path, sizes, at, norm, jax.random.key(seed)):
             outcomes[name, size].append(outcome)
     results = defaultdict(list)
     for (name, _), runs in outcomes.items():
@@ -166,18 +166,19 @@ def listed(values, pattern):
     return "–" if np.isnan(values).all() else ", ".join(format(each, pattern) for each in values)
 
 
-def coverage(names, num_runs):
+def coverage(names, sizes, num_runs):
     found = {}
     for chain in names:
-        found[chain] = measure(SYSTEMS[chain], num_runs)
+        found[chain] = measure(SYSTEMS[chain], sizes, num_runs)
         rows = [
             {"result": name, "coverage": listed(shares, ".3f"), "÷ truth": listed(ratios, ".3g")}
             for name, (shares, ratios) in sorted(found[chain].items())
         ]
-        print_table(f"{chain}: {num_runs} runs at n = 10³, 10⁴, 10⁵", rows)
+        print_table(f"{chain}: {num_runs} runs at n = {listed(sizes, 'd')}", rows)
     least = min(results[name][0].min() for results in found.values() for name in FINITE)
     print_target("finite-sample results cover at least 0.95", f"{least:.3f}", least >= 0.95)
-    if not (both := [found[chain] for chain in ("wells", "hetero") if chain in found]):
+    both = [found[chain] for chain in ("wells", "hetero") if chain in found]
+    if not both or len(sizes) < 2:
         return
     late = {name: np.hstack([results[name][:, 1:] for results in both]) for name in both[0]}
     least, gap = late["band"][0].min(), np.abs(late["error_estimate"][1] - 1).max()
@@ -305,8 +306,12 @@ def main():
     )
     parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--chains", nargs="+", choices=list(SYSTEMS), default=list(SYSTEMS))
+    parser.add_argument(
+        "--largest", type=int, choices=SIZES, default=SIZES[-1], help="n, for coverage"
+    )
     options = parser.parse_args()
-    sections = {"speed": speed, "coverage": partial(coverage, options.chains, options.runs)}
+    sizes = SIZES[: SIZES.index(options.largest) + 1]
+    sections = {"speed": speed, "coverage": partial(coverage, options.chains, sizes, options.runs)}
     sections |= {each.__name__: partial(each, options.runs) for each in (counts, failures)}
     if unknown := set(options.sections) - set(sections):
         parser.error(f"no section is named {unknown.pop()}")
