@@ -151,13 +151,14 @@ def _print(summary: dict[str, Any], chart: Path | None) -> None:
     console.print(shown(summary["read"]))
     if periods := ", ".join(f"{name!r} {size:g}" for name, size in summary["periods"].items()):
         console.print(shown(f"Periods: {periods}."))
-    console.print(f"The slowest modes at lag {summary['lag']:,}, from {summary['rank']} landmarks:")
-    interval = f"{100 * summary['level']:g}% interval"
+    console.print(
+        f"The slowest modes at lag {summary['lag']:,}, from {summary['rank']} landmarks, with "
+        f"{100 * summary['level']:g}% intervals:"
+    )
     units = {"frames": 1.0}
     if isinstance(step, float) and step != 1:
         units[shown(repr(summary["time_column"]))] = step
-    header = ["mode", "eigenvalue"]
-    header += [name for unit in units for name in (f"timescale in {unit}", interval)]
+    header = ["mode", "eigenvalue", *(f"timescale in {unit}" for unit in units)]
     pairs = zip(summary["eigenvalues"], summary["timescales"], strict=True)
     rows = [
         (number, _eigenvalue(**eigenvalue), *_in_units(timescale, list(units.values())))
@@ -183,4 +184,4 @@ def _in_units(timescale: dict[str, float | None], units: Sequence[float]) -> lis
         return "infinite" if end is None else f"{float(f'{end * unit:.4g}'):,g}"
 
     ends = [[text(timescale[key], unit) for key in _ENDS] for unit in units]
-    return [cell for value, lower, upper in ends for cell in (value, f"{lower} to {upper}")]
+    return [f"{value} ({lower} to {upper})" for value, lower, upper in ends]

@@ -44,7 +44,7 @@ def test_the_report_and_the_chart_show_names_as_text(file, tmp_path, capsys):
     out, err = capsys.readouterr()
     assert "warning" not in err.lower()
     slowest = counted([STEPS])[0]
-    for text in (NAME, f"{slowest:.4g}", f"{slowest / 2:.4g}", "by 'time'", ": passed"):
+    for text in (NAME, f"{slowest:.4g}", f"{slowest / 2:.4g}", "timescale in 'time'", ": passed"):
         assert text in out
     assert ElementTree.parse(tmp_path / "chart.svg").getroot().tag.endswith("svg")
 
