@@ -100,6 +100,11 @@ def kooplearn_errors(case):
     return case.errors([timescales(case.for_peers(seed), *best) for seed in range(NUM_SEEDS)])
 
 
+def ideal_errors(case):
+    paths = (case.system.path(case.length, seed) for seed in range(NUM_SEEDS))
+    return case.errors([case.system.ideal_timescales(path) for path in paths])
+
+
 def pair(numbers, digits=1):
     return ", ".join(f"{number:.{digits}f}" for number in numbers)
 
@@ -116,6 +121,7 @@ def accuracy():
         rows.append(
             {
                 "system": name,
+                "exact eigenfunctions": pair(ideal_errors(case)),
                 "jaxmk": pair(ours),
                 "deeptime, lag 1": pair(theirs[0]),
                 "at its best lag": f"{pair(theirs[best])} (lag {LAGS[best]})",

@@ -6,7 +6,7 @@ from functools import cache
 
 import numba
 import numpy as np
-from scipy import signal, sparse
+from scipy import ndimage, signal, sparse
 from scipy.interpolate import RegularGridInterpolator
 from scipy.sparse.linalg import eigsh
 
@@ -106,6 +106,20 @@ class Diffusion:
     def timescales(self):
         """The two slowest, in frames."""
         return 1 / self.spectrum()[2][1:3] / self.frame
+
+    def ideal_timescales(self, path):
+        """Those that the exact eigenfunctions give on a path, whose only error is its noise."""
+        axes, roots, _, modes = self.spectrum()
+        places = [
+            (x - ticks[0]) / (ticks[1] - ticks[0]) for x, ticks in zip(path.T, axes, strict=True)
+        ]
+        edge, shape = "grid-wrap" if self.periodic else "nearest", [len(ticks) for ticks in axes]
+        # Where the law is below rounding, a mode's quotient by its root is noise.
+        grids = (modes[:, 1:3] / np.maximum(roots, 1e-12)[:, None]).T.reshape(2, *shape)
+        values = [ndimage.map_coordinates(grid, places, mode=edge) for grid in grids]
+        features = np.column_stack([np.ones(len(path)), *values])
+        matrix = np.linalg.solve(features[:-1].T @ features[:-1], features[:-1].T @ features[1:])
+        return -1 / np.log(np.sort(np.abs(np.linalg.eigvals(matrix)))[1::-1])
 
     @cache  # noqa: B019
     def committor(self, source, target):
