@@ -27,9 +27,9 @@ class _Skeleton(tuple[PyTreeDef, tuple[tuple[int, type, object], ...]]):
     """
 
 
-@cache
-def _is_array(kind: type) -> bool:
-    return issubclass(kind, np.generic | np.ndarray | jax.Array | _Tracer)
+_is_array: Callable[[type], bool] = cache(
+    lambda kind: issubclass(kind, np.generic | np.ndarray | jax.Array | _Tracer)
+)
 
 
 def _split(tree: object) -> tuple[_Skeleton, _Arrays]:

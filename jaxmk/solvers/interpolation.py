@@ -113,8 +113,8 @@ def interpolated_system(
 
     rows = Samples(points, sums[:, 1:], sums[:, 0], len(points))
     system, errors = _solved(kernel, basis, padded(rows, padded_size(len(points), 1024)), penalty)
-    size, errors = _NUM_NODES ** x.shape[1], np.asarray(errors)[: len(points)]
-    *at_nodes, alone = np.split(errors, size * np.arange(1, len(cells) + 1))
+    ends = _NUM_NODES ** x.shape[1] * np.arange(1, len(cells) + 1)
+    *at_nodes, alone = np.split(np.asarray(errors)[: len(points)], ends)
     at_samples = [cell.gather(x, each) for cell, each in zip(cells, at_nodes, strict=True)]
     error = np.abs(np.concatenate([alone, *at_samples])).max(keepdims=True)
     peaks = np.maximum(basis.peaks, peaks_of(error, np.asarray(basis.scale)[None]))
