@@ -158,14 +158,16 @@ def held_out(
         )
     if not len(training):
         raise ValueError(f"All {n_test} rows are held out, which leaves no training rows.")
-    seasons = find_seasons(training, settings.season)
+    seasons = find_seasons(training, settings.season, settings.num_known)
     model = choose_model(training, settings, seasons)
     panel, places = as_panel(history, settings.num_known)
     rows = _scored_rows(model, history, is_late, horizon)
     if not len(rows) and not may_be_empty:
+        past = f"an unbroken past of {model.lags} lag(s)"
         raise ValueError(
-            f"None of the {n_test} held-out rows has an unbroken past of {model.lags} lag(s), "
-            f"{horizon} step(s) before it. Hold out more rows, or use fewer lags or steps."
+            f"None of the {n_test} held-out rows has "
+            f"{past if isinstance(model, SeriesModel) else 'a value'} {horizon} step(s) before it "
+            "and no earlier than the split. Hold out more rows, or use fewer lags or steps."
         )
     origins, actual = places[rows] - horizon, history.values[rows, :own]
     paths, period = panel.path[origins], round(min(seasons, default=1))

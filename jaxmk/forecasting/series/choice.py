@@ -1,13 +1,12 @@
 """Which model a history gets: the autoregression or the direct one, by errors in time order."""
 
-from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from .direct.blend import Trial, try_blend
-from .direct.model import DirectModel
-from .direct.panel import Panel, Rows, as_panel, present_mean
+from .direct.model import DirectModel, model_panel
+from .direct.panel import Panel, Rows, present_mean
 from .direct.structure import Structure, plan_structure
 from .history import History, windows
 from .host import Matrix, evenly
@@ -15,7 +14,6 @@ from .model import SeriesModel, can_fit, fit_model, require_size
 from .notices import warn
 from .predictor import fit_predictor
 from .seasons import Periods, Season, find_seasons
-from .support import logged
 
 Model: TypeAlias = SeriesModel | DirectModel
 
@@ -49,13 +47,12 @@ def choose_model(history: History, settings: Settings, seasons: Periods | None =
         return fit_model(history, lags, log)
     require_size(history, lags or 1)
     _require_values(history)
-    seasons = find_seasons(history, season) if seasons is None else seasons
+    seasons = find_seasons(history, season, num_known) if seasons is None else seasons
     fewest = int(np.clip(12 * min(seasons, default=0), _FEWEST_FOR_AUTOREGRESSION, 1000))
     has_rival = is_free and len(history) >= fewest and can_fit(history, lags or 1, 2)
     if has_rival and not seasons and layout.num_series > 1:
         return fit_model(history, lags, log)
-    values = logged(history, layout.num_series * log)
-    panel, rows = as_panel(replace(history, values=values), num_known)
+    panel, rows = model_panel(history, log, num_known)
     structure = plan_structure(seasons, lags, num_known, int(np.diff(panel.edges).max()))
     panels = [panel.led_by(column) for column in range(layout.num_series)]
     trials = [try_blend(structure, each, not log, has_rival) for each in panels]

@@ -16,6 +16,7 @@ from .notices import warn
 Numbers = Int[np.ndarray, " k"]
 
 _RESULTS = ("step", "mean", "lower", "upper")
+_CLOCKS = ("date", "ds", "t", "time", "timestamp", "year")
 _MOST_NAMED = 10
 
 
@@ -123,10 +124,12 @@ def _resolved(
             )
     rest = [name for name in table.columns if name not in given]
     dated = [name for name in rest if _is_dated(pd.Index(table[name]))]
+    dated = dated or [name for name in rest if str(name).lower() in _CLOCKS]
     if time is None and len(dated) > 1:
-        raise ValueError(f"Several columns hold dates. Choose one with time=: {dated}.")
+        raise ValueError(f"Several columns hold times. Choose one with time=: {dated}.")
     if column is None:
         numeric = [name for name in rest if table[name].dtype.kind in "biuf"]
+        numeric = [name for name in numeric if time is not None or name not in dated]
         if len(numeric) != 1:
             raise ValueError(f"Name the column of values with column=. The others are {rest}.")
         column = numeric[0]
@@ -137,6 +140,8 @@ def _resolved(
 
 
 def _is_dated(index: pd.Index) -> bool:
+    if index.inferred_type == "string":
+        return bool(index[:100].str.match(r"\d{4}-\d\d(-\d\d|$)").all())
     return index.inferred_type in ("date", "datetime", "datetime64", "period")
 
 

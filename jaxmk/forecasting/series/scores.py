@@ -89,7 +89,7 @@ def adapted(
 
 def verdict(actual: Matrix, predictions: Matrix, rival: Matrix) -> str:
     """Whether `inference.compare` finds the predictions "better" or "worse" in every column."""
-    center, unit = actual[0], np.ptp(actual, axis=0) + 1e-300
+    center, unit = actual[0], np.ptp(np.vstack([actual, predictions, rival]), axis=0) + 1e-300
     result = compare(*((values - center) / unit for values in (actual, predictions, rival)))
     is_better: Bool[np.ndarray, " d"] = np.asarray(result.lower)[-1] > 1e-20
     is_worse = np.asarray(result.upper)[-1] < -1e-20

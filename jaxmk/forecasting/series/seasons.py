@@ -13,9 +13,9 @@ from jaxtyping import Float
 
 from ..._core import parameter
 from ...tables import calendar_periods
-from .direct.panel import as_panel
+from .direct.panel import as_panel, carried_forward
 from .history import History
-from .host import evenly
+from .host import Matrix, apply_linear, evenly, least_squares
 from .notices import warn
 
 Periods: TypeAlias = tuple[float, ...]
@@ -47,11 +47,11 @@ def checked_season(season: str | float | Sequence[float] | None) -> Season:
     return tuple(int(p) if p.is_integer() else p for p in sorted(periods)) or None
 
 
-def find_seasons(history: History, season: Season) -> Periods:
+def find_seasons(history: History, season: Season, num_known: int = 0) -> Periods:
     """The periods to model: those given, or else those found, of which two cycles are there."""
     if season is None:
         return ()
-    paths = _paths(history)
+    paths = _paths(history, num_known)
     longest = max(map(len, paths), default=0)
     if season != "auto":
         if unseen := [period for period in season if longest < 2 * period]:
@@ -65,22 +65,42 @@ def find_seasons(history: History, season: Season) -> Periods:
     if calendar is not None and calendar.is_yearly:
         # Months and quarters are seasonal too often, and too short, for a test to pay.
         return tuple(period for period in calendar.periods if longest >= 2 * period)
-    changes, found = [np.diff(path) for path in paths], list[float]()
-    for period in calendar.periods if calendar else ():
+    suggested = calendar.periods if calendar else ()
+    found = _confirmed([np.diff(path[:, 0]) for path in paths], suggested)
+    if found or not num_known:
+        return found
+    # The effects of inputs can drown a season.
+    changes = (np.diff(path, axis=0) for path in paths if len(path) > 2 * num_known + 2)
+    return _confirmed([_unexplained(each[:, 0], each[:, 1:]) for each in changes], suggested)
+
+
+def _unexplained(y: Path, x: Matrix) -> Path:
+    return y - apply_linear(least_squares(x, y[:, None]), x)[:, 0]
+
+
+def _confirmed(changes: list[Path], suggested: Periods) -> Periods:
+    """Those of the calendar's periods that the changes show, or else any that they do."""
+    found: list[float] = []
+    for period in suggested:
         if _evidence(changes, period, found) > _FOR_CALENDAR:
             found.append(period)
     return tuple(found) or _search(changes)
 
 
-def _paths(history: History) -> list[Path]:
-    """The latest stretch of some of the series, the longest among them, with gaps interpolated."""
-    panel, _ = as_panel(history, 0)
+def _paths(history: History, num_known: int) -> list[Matrix]:
+    """The latest stretch of some series, the longest among them, beside their known inputs.
+
+    Gaps are interpolated.
+    """
+    panel, _ = as_panel(history, num_known)
     spans, paths = panel.spans(), []
     for number in {*evenly(len(spans), _MOST_PATHS).tolist(), int(panel.counts().argmax())}:
-        for column in panel.values[spans[number], : history.layout.num_series].T:
+        values = panel.values[spans[number]]
+        known = np.nan_to_num(carried_forward(values[:, panel.known].T).T)
+        for column in values[:, : history.layout.num_series].T:
             if len(seen := np.flatnonzero(~np.isnan(column))):
                 times = np.arange(max(seen[0], seen[-1] - max(_MOST_ROWS, len(seen))), seen[-1] + 1)
-                paths.append(np.interp(times, seen, column[seen]))
+                paths.append(np.column_stack([np.interp(times, seen, column[seen]), known[times]]))
     return paths
 
 

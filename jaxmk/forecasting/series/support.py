@@ -9,6 +9,7 @@ from .host import Matrix
 _LARGEST_LOGARITHM = 300.0
 _ZERO_SHARE = 0.3
 _LATEST_CYCLES = 50
+_LAUNCH_RUN = 4
 
 
 def logged(history: History, num_logged: int) -> Matrix:
@@ -36,6 +37,21 @@ def floor_of(values: Matrix) -> Float[np.ndarray, " d"]:
     visits = (is_close[1:] & ~is_close[:-1]).sum(axis=0)
     is_floor = (visits >= 3) | ((values == 0).mean(axis=0) > 0.5)
     return np.where((np.nanmin(values, axis=0) >= 0) & is_floor, 0.0, -np.inf)
+
+
+def before_launch(
+    series: Float[np.ndarray, " n"], starts: Int[np.ndarray, " paths"]
+) -> Bool[np.ndarray, " n"]:
+    """The zeros that open a path, if a run of other values follows: a product not yet on sale.
+
+    As data they would pass for a trend, and for a far smaller scale.
+    """
+    is_early, nonzero = np.zeros(len(series), bool), np.flatnonzero(np.nan_to_num(series))
+    launches = np.append(nonzero, len(series))[np.searchsorted(nonzero, starts)]
+    for start, launch, stop in zip(starts, launches, [*starts[1:], len(series)], strict=True):
+        if start + 1 < launch <= stop - _LAUNCH_RUN:
+            is_early[start:launch] = series[launch : launch + _LAUNCH_RUN].all()
+    return is_early
 
 
 def is_often_zero(

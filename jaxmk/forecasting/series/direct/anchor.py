@@ -1,7 +1,8 @@
 """The anchor: a simple forecast from one window of a series, and the state that describes it.
 
 Seasonal indices are subtracted, and what is left goes on as in the Theta method: exponential
-smoothing plus half the drift. Windows are rows, oldest value first, with NaN before a path starts.
+smoothing plus half the drift. A window that keeps to a straight line goes on along it instead.
+Windows are rows, oldest value first, with NaN before a path starts.
 """
 
 from typing import NamedTuple
@@ -19,6 +20,7 @@ _FADING = 0.8  # of a cycle's weight in the seasonal indices, for each later cyc
 _MOST_INDICES = 24  # in a state
 _OLDEST_LAG = 0.4  # its size in a state, which penalises its coefficient more than the latest's
 _SHRINKAGE = 1.3  # of the seasonal indices, over James–Stein's
+_LINE_HANDICAP = 8.0  # in the logarithm of its odds
 _TEMPERING = 0.4  # of the likelihood, for each row; 0.5 would be none
 
 
@@ -26,6 +28,8 @@ class Anchor(NamedTuple):
     """What each of k windows says of the steps after it.
 
     Attributes:
+        drift: The slope of the forecast.
+        doubt: The likely error of that slope.
         indices: The seasonal indices of the next cycle's steps.
         weight: The smoothing weight.
         age: The number of values in the window.
@@ -37,6 +41,7 @@ class Anchor(NamedTuple):
 
     level: Column
     drift: Column
+    doubt: Column
     indices: Float[np.ndarray, "k period"]
     weight: Column
     age: Int[np.ndarray, " k"]
@@ -48,7 +53,7 @@ class Anchor(NamedTuple):
     def center(self, steps: Int[np.ndarray, " h"]) -> Float[np.ndarray, "k h"]:
         """The forecast so many steps ahead."""
         seasonal = self.indices[:, (steps - 1) % self.indices.shape[1]]
-        return self.level[:, None] + self.drift[:, None] / 2 * steps + seasonal
+        return self.level[:, None] + self.drift[:, None] * steps + seasonal
 
     def spread(self, steps: Int[np.ndarray, " h"]) -> Float[np.ndarray, "k h"]:
         """The likely size of its error.
@@ -58,7 +63,7 @@ class Anchor(NamedTuple):
         """
         weight, age = self.weight[:, None], self.age[:, None]
         variance = 1 + weight**2 * (steps - 1) + (8 + 2 * (weight * steps) ** 2) / age
-        return np.hypot(self.noise[:, None] * np.sqrt(variance), self.drift[:, None] / 3 * steps)
+        return np.hypot(self.noise[:, None] * np.sqrt(variance), self.doubt[:, None] * steps)
 
 
 def window_length(period: int) -> int:
@@ -81,6 +86,11 @@ def fit_anchor(windows: Matrix, period: int, lags: int) -> Anchor:
     centered = times - present_mean(times)[:, None]
     drift = present_mean(centered * adjusted) / np.maximum(present_mean(centered**2), 0.25)
     level, weight, noise = _smooth(adjusted - drift[:, None] / 2 * times, ages)
+    line = present_mean(adjusted - drift[:, None] * times)
+    scatter = present_mean((adjusted - line[:, None] - drift[:, None] * times) ** 2)
+    share = _share_of_line(scatter, noise, ages)
+    level, weight = level + share * (line - level), (1 - share) * weight
+    noise = np.sqrt(share * scatter + (1 - share) * noise**2)
     changes = np.diff(adjusted) - drift[:, None]
     power = present_mean(changes**2) + 1e-9
     recent = carried_forward(adjusted[:, -lags:])
@@ -100,7 +110,8 @@ def fit_anchor(windows: Matrix, period: int, lags: int) -> Anchor:
     ]
     return Anchor(
         latest + scale * level,
-        scale * drift,
+        scale * drift * (1 + share) / 2,
+        scale * (np.abs(drift) * (1 - share) / 3 + share * noise * np.sqrt(12 / ages**3)),
         scale[:, None] * indices,
         weight,
         ages,
@@ -111,7 +122,15 @@ def fit_anchor(windows: Matrix, period: int, lags: int) -> Anchor:
     )
 
 
-def residuals_of_moving_average(windows: Matrix, period: int) -> Matrix:
+def _share_of_line(scatter: Column, noise: Column, ages: Int[np.ndarray, " k"]) -> Column:
+    """The posterior weight of a line with that mean squared residual, beside the smoothing."""
+    # A line flatters itself on its own rows, and real trends bend: it must win by far.
+    ratios = np.log(noise**2 / (scatter + 1e-20)) - 6 / ages
+    odds = np.clip(_TEMPERING * (ages - 4).clip(0) * ratios - _LINE_HANDICAP, -50, 50)
+    return 1 / (1 + np.exp(-odds))
+
+
+def _residuals_of_moving_average(windows: Matrix, period: int) -> Matrix:
     """Each value less the centred mean over one period, or NaN where that is not whole."""
     half, sums = period // 2, np.cumsum(np.pad(np.nan_to_num(windows), ((0, 0), (1, 0))), axis=1)
     means = (sums[:, period:] - sums[:, :-period]) / period
@@ -128,7 +147,7 @@ def _seasonal_indices(windows: Matrix, period: int) -> tuple[Matrix, Column]:
     count, cycles = len(windows), windows.shape[1] // period
     if period == 1 or cycles < 2:
         return np.zeros((count, period)), np.zeros(count)
-    residuals = residuals_of_moving_average(windows, period).reshape(count, cycles, period)
+    residuals = _residuals_of_moving_average(windows, period).reshape(count, cycles, period)
     weights = np.where(np.isnan(residuals), 0, _FADING ** np.arange(cycles)[::-1, None])
     residuals, totals = np.nan_to_num(residuals), weights.sum(axis=1)
     is_whole, totals = (totals > 0).all(axis=1), np.where(totals > 0, totals, 1)

@@ -64,7 +64,9 @@ class Anchored(eqx.Module):
         center = self._corrected(anchor, structure.period, steps) + effects.at(origins, steps)
         if not self.is_logged:
             return Prediction(center, spread)
-        # A trend in the logarithm would grow without limit.
+        # A trend in the logarithm would explode, so past the reach it goes on linearly.
+        excess = np.outer(anchor.drift.clip(0), (steps - structure.reach).clip(0))
+        center += np.log1p(excess) - excess
         level = anchor.level[:, None] + effects.values[origins]
         center = np.exp(np.minimum(center, level + _LARGEST_GROWTH))
         is_positive = _is_positive(structure, panel, origins)[:, None]

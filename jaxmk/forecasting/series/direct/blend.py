@@ -15,6 +15,7 @@ from .structure import Prediction, Steps, Structure
 
 _MOST_ERRORS = 60_000  # origins × steps
 _LATE_SHARE = 0.25
+_FIRST_SPREAD = 0.2  # as a share of the value
 _SHORTEST_FOR_LAGGED = 200  # rows of a typical path
 
 
@@ -142,6 +143,9 @@ def _predictions(
         if isinstance(model, Anchored):
             is_usable = np.isfinite(result.center[:, :1] + result.spread)
             spread = np.where(is_usable, np.sqrt(spread) * np.sqrt(result.spread), spread)
+    # One value shows no spread, and an interval of no width would pass for certainty.
+    guess = np.abs(centers[0][:, :1]) * _FIRST_SPREAD * np.sqrt(structure.steps)
+    spread = np.where(panel.ages(origins)[:, None] == 1, guess, spread)
     return np.where(np.isfinite(centers), centers, centers[0]), spread
 
 

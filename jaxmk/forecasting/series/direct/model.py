@@ -9,7 +9,7 @@ from jaxtyping import Bool, Float
 
 from ..history import History
 from ..host import Matrix
-from ..support import exponential, floor_of, holding_zero, is_often_zero, logged
+from ..support import before_launch, exponential, floor_of, holding_zero, is_often_zero, logged
 from .blend import Blend
 from .calibration import ErrorLaw, fit_error_law
 from .panel import Panel, Rows, as_panel
@@ -40,6 +40,16 @@ class Outlook(NamedTuple):
         return holding_zero(self.value(self.law.ends(level)[:, None, None]), self.is_often_zero)
 
 
+def model_panel(
+    history: History, is_logged: bool, num_known: int, ahead: int = 0
+) -> tuple[Panel, Rows]:
+    """`as_panel` in the model's units, without the zeros before a series was launched."""
+    values = logged(history, history.layout.num_series * is_logged)
+    for column in range(0 if is_logged else history.layout.num_series):
+        values[before_launch(values[:, column], history.path_starts()), column] = np.nan
+    return as_panel(replace(history, values=values), num_known, ahead)
+
+
 class DirectModel(eqx.Module):
     """Forecasts each step from the origin at once, and draws paths from the law of the errors."""
 
@@ -53,9 +63,8 @@ class DirectModel(eqx.Module):
         return self.structure.lags
 
     def panel(self, history: History, ahead: int = 0) -> tuple[Panel, Rows]:
-        """`as_panel`, in the model's units."""
-        values = logged(history, len(self.blends) * self.is_logged)
-        return as_panel(replace(history, values=values), self.structure.num_known, ahead)
+        """`model_panel` for this model."""
+        return model_panel(history, self.is_logged, self.structure.num_known, ahead)
 
     def outlook(self, column: int, panel: Panel, origins: Rows, steps: Steps) -> Outlook:
         """From observed rows of a panel that the column leads."""
@@ -63,7 +72,8 @@ class DirectModel(eqx.Module):
         center, spread = blend.predict(self.structure, filled, origins, steps)
         law, floors = fit_error_law(blend.errors), np.full(len(panel.edges), -np.inf)
         for path, _, past in panel.pasts(origins):
-            floors[path] = floor_of(panel.values[past, :1])[0]
+            if panel.is_seen[past].any():
+                floors[path] = floor_of(panel.values[past, :1])[0]
         paths = panel.path[origins, None]
         place = panel.edges[paths], origins[:, None], steps, self.structure.period
         zeros = is_often_zero(panel.values[:, 0], *place) & (not self.is_logged)
