@@ -28,7 +28,6 @@ _FEWEST_FOR_CONTEXT = 1000  # rows
 _PENALTY, _CONTEXT_PENALTY = 60.0, 120.0  # times the states' mean square
 _POOL, _COMPONENTS = 128, 16
 _INPUT_LAGS = 6
-_REWEIGHTINGS = 2
 _LARGEST_STATE = 20.0  # in units of the scale
 _LARGEST_GROWTH = 5.0  # in the logarithm
 _TRUST = 0.8  # the share of the correction that is applied, given many rows
@@ -71,6 +70,10 @@ class Anchored(eqx.Module):
         center = np.exp(np.minimum(center, level + _LARGEST_GROWTH))
         is_positive = _is_positive(structure, panel, origins)[:, None]
         return Prediction(np.where(is_positive, center, np.nan), np.exp(level) * spread)
+
+    def refitted(self, structure: Structure, panel: Panel) -> "Anchored":
+        """The same kind of model, from other rows."""
+        return fit_anchored(structure, panel, self.is_logged)
 
     def _corrected(self, anchor: Anchor, period: int, steps: Steps) -> Matrix:
         reach = self.coordinates.shape[1]
@@ -119,19 +122,16 @@ def fit_anchored(structure: Structure, panel: Panel, is_logged: bool) -> Anchore
     context = _fit_context(anchor.context) if len(rows) >= _FEWEST_FOR_CONTEXT else None
     features = _features(anchor.state, anchor.context, context)
     penalty = _PENALTY * np.mean(features[:, : anchor.state.shape[1]] ** 2) + 1e-9
-    weights, starts = 1 / (1 + remaining / reach), np.searchsorted(remaining, steps)
-    coordinates = np.zeros((features.shape[1], reach))
-    for _ in each_step(f"Learning from {len(rows):,} origins", range(_REWEIGHTINGS)):
-        # Weights inverse to the errors turn squared error into absolute error.
-        sizes = present_mean(np.abs(errors - features @ coordinates))
-        shares = weights / (sizes + 0.3 * np.median(sizes) + 1e-9)
-        with jax.enable_x64(True):
-            coordinates = suffix_coordinates(
-                features, np.nan_to_num(errors), shares / shares.mean(), starts, penalty
-            )
-    return Anchored(
-        is_logged, context, coordinates * _TRUST * len(rows) / (len(rows) + _ROWS_PER_STEP * reach)
-    )
+    # Weights inverse to the errors turn squared error into absolute error.
+    sizes = present_mean(np.abs(errors))
+    weights = 1 / (1 + remaining / reach) / (sizes + 0.3 * np.median(sizes) + 1e-9)
+    starts = np.searchsorted(remaining, steps)
+    with jax.enable_x64(True):
+        coordinates = suffix_coordinates(
+            features, np.nan_to_num(errors), weights / weights.mean(), starts, penalty
+        )
+    trust = _TRUST * len(rows) / (len(rows) + _ROWS_PER_STEP * reach)
+    return Anchored(is_logged, context, trust * coordinates)
 
 
 def _adjusted(

@@ -45,15 +45,21 @@ class Blend(eqx.Module):
         """After the rows from `start` on, with the same weights."""
         filled, origins = panel.filled(structure.period), training_origins(structure, panel)
         origins = origins[origins >= start - structure.reach][-_MOST_ERRORS // structure.reach :]
-        errors, models = self.errors, self.models
+        errors = self.errors
         if len(origins):
             actual = panel.at(origins, structure.steps)
             actual[origins[:, None] + structure.steps < start] = np.nan
             new = _scaled(actual, self.predict(structure, filled, origins, structure.steps))
             errors = np.vstack([errors, new])[-_MOST_ERRORS // structure.reach :]
-        if refit:
-            models = _fitted_like(models, structure, filled)
-        return replace(self, models=models, errors=errors)
+        return replace(self.refitted(structure, filled) if refit else self, errors=errors)
+
+    def refitted(self, structure: Structure, panel: Panel) -> "Blend":
+        """With the models that have a share in the mean fitted to a filled panel."""
+        models = (
+            model.refitted(structure, panel) if weight else model
+            for model, weight in zip(self.models, self.weights, strict=True)
+        )
+        return replace(self, models=tuple(models))
 
 
 class Trial(NamedTuple):
@@ -72,8 +78,7 @@ class Trial(NamedTuple):
         """The blend, fitted to all rows."""
         if not self.is_late.any():
             return self.blend
-        models = _fitted_like(self.blend.models, structure, panel.filled(structure.period))
-        return replace(self.blend, models=models)
+        return self.blend.refitted(structure, panel.filled(structure.period))
 
 
 def try_blend(structure: Structure, panel: Panel, may_log: bool, hold_out: bool) -> Trial:
@@ -112,17 +117,6 @@ def try_blend(structure: Structure, panel: Panel, may_log: bool, hold_out: bool)
     kept = [k for k, model in enumerate(models) if weights[k] > 0 or isinstance(model, Anchored)]
     blend = Blend(tuple(models[k] for k in kept), weights[kept], _scaled(actual, mixed))
     return Trial(blend, is_late, origins, actual - mixed.center)
-
-
-def _fitted_like(
-    models: tuple[Anchored | Lagged, ...], structure: Structure, panel: Panel
-) -> tuple[Anchored | Lagged, ...]:
-    return tuple(
-        fit_anchored(structure, panel, model.is_logged)
-        if isinstance(model, Anchored)
-        else fit_lagged(structure, panel)
-        for model in models
-    )
 
 
 def _predictions(

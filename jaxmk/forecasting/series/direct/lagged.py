@@ -24,8 +24,9 @@ _MOST_KERNEL_ROWS = 24_000
 _LONGEST_LAG = 340  # of a season
 _CYCLES = 3  # seasonal lags of each season
 _KNOTS = np.array([-1.0, 0.0, 1.0, 2.0])  # of the known inputs, in standard deviations
-_ROWS_AT_ONCE = 16_384
-_LINEAR_PENALTY, _KERNEL_PENALTY = 3.0, 1.0
+_VALUES_AT_ONCE = 2**22
+_LINEAR_PENALTIES = (0.5, 3.0, 20.0, 150.0)
+_KERNEL_PENALTY = 1.0
 _LANDMARKS = 512
 
 
@@ -49,13 +50,18 @@ class Lagged(eqx.Module):
         spread = np.repeat(scale[:, None], structure.reach, axis=1)
         return Prediction(center[:, None] + scale[:, None] * values, spread)
 
+    def refitted(self, structure: Structure, panel: Panel) -> "Lagged":
+        """The same kind of model, from other rows."""
+        return fit_lagged(structure, panel)
+
     def _direct(
         self, structure: Structure, panel: Panel, times: Matrix, origins: Rows, steps: Steps
     ) -> Matrix:
         own, step = np.repeat(origins, len(steps)), np.tile(steps, len(origins))
         values = np.full(len(own), np.nan)
-        for start in range(0, len(own), _ROWS_AT_ONCE):
-            rows = slice(start, start + _ROWS_AT_ONCE)
+        length = _VALUES_AT_ONCE // self.linear.shape[1]
+        for start in range(0, len(own), length):
+            rows = slice(start, start + length)
             features, state = _describe(structure, panel, times, own[rows], step[rows])
             values[rows] = (features * self.linear[step[rows] - 1]).sum(axis=1)
             if self.correction is not None:
@@ -110,31 +116,47 @@ def fit_lagged(structure: Structure, panel: Panel) -> Lagged:
     times = _seasonal_times(structure, scaled, last[last >= 0])
     origins = usable_origins(structure, panel)
     origins = origins[evenly(len(origins), _MOST_ORIGINS)]
-    linear, states, residuals = [], [], []
-    for step in each_step(f"Fitting {structure.reach} steps ahead", structure.steps):
+
+    def rows_for(step: int) -> tuple[Matrix, Matrix, Matrix]:
         features, state = _describe(structure, scaled, times, origins, np.full(len(origins), step))
         y = scaled.at(origins, np.array([step]))
-        rows = np.flatnonzero(np.isfinite(features.sum(axis=1) + y[:, 0]))
-        features, y = features[rows], y[rows]
-        with jax.enable_x64(True):
-            fit = suffix_coordinates(
-                features, y, np.ones(len(y)), np.zeros(1, int), _LINEAR_PENALTY
-            )
+        is_whole = np.isfinite(features.sum(axis=1) + y[:, 0])
+        order = np.argsort(-panel.remaining(origins[is_whole]), kind="stable")
+        return features[is_whole][order], state[is_whole][order], y[is_whole][order]
+
+    features, _, y = rows_for(structure.reach // 2)
+    penalty, linear, states, residuals = _best_penalty(features, y), [], [], []
+    for step in each_step(f"Fitting {structure.reach} steps ahead", structure.steps):
+        features, state, y = rows_for(step)
+        fit = _ridge(features, y, penalty)
         linear.append(fit[:, 0])
         # Each step gives other origins, so that together they cover all.
-        share = np.random.default_rng(step).permutation(len(rows))
-        share = share[: min(_MOST_KERNEL_ROWS // structure.reach, 4 * len(rows) // structure.reach)]
-        states.append(state[rows[share]])
+        share = np.random.default_rng(step).permutation(len(y))
+        share = share[: min(_MOST_KERNEL_ROWS, 4 * len(y)) // structure.reach]
+        states.append(state[share])
         residuals.append(y[share] - features[share] @ fit)
     x, y = np.vstack(states), np.vstack(residuals)
     if len(x) < FEWEST_ORIGINS:
         return Lagged(scaling, np.array(linear), None)
     lengthscale = np.full(x.shape[1], np.sqrt(x.var(axis=0).sum()))
-    return Lagged(
-        scaling,
-        np.array(linear),
-        fit_correction(lengthscale, x, y, [(_KERNEL_PENALTY, 1)], 1e-4, _LANDMARKS),
-    )
+    correction = fit_correction(lengthscale, x, y, [(_KERNEL_PENALTY, 1)], 1e-4, _LANDMARKS)
+    return Lagged(scaling, np.array(linear), correction)
+
+
+@jax.enable_x64(True)
+def _ridge(features: Matrix, y: Matrix, penalty: float) -> Matrix:
+    return suffix_coordinates(features, y, np.ones(len(y)), np.zeros(1, int), penalty)
+
+
+def _best_penalty(features: Matrix, y: Matrix) -> float:
+    """The one whose fit to the early rows is best on the last quarter."""
+    split = 3 * len(y) // 4
+
+    def error(penalty: float) -> float:
+        fit = _ridge(features[:split], y[:split], penalty)
+        return float(np.abs(y[split:] - features[split:] @ fit).sum())
+
+    return min(_LINEAR_PENALTIES, key=error)
 
 
 def _standardised(
@@ -181,6 +203,7 @@ def _describe(
     features.append(panel.at(origins, -np.array(_periods(structure), int)))
     state = [ahead / structure.reach, panel.at(origins, nearest[:, 1:])]
     state.append(recent.mean(axis=1, keepdims=True))
+    varying = state[1:]  # those whose coefficients change along the shortest season
     targets = times.take(origins + steps, axis=0, mode="clip")
     for season, column in zip(structure.seasons, targets.T, strict=True):
         features.append(harmonics(column, season, 8 if season <= _LONGEST_LAG else 2))
@@ -196,4 +219,10 @@ def _describe(
         bends = np.maximum(values[:, :, None] - _KNOTS, 0).reshape(len(steps), -1)
         features += [before[:, :2], values, bends]
         state.append(values)
+        varying += [values, np.maximum(values - 0.5, 0)]
+    if structure.seasons:
+        # Heat, or a holiday, matters more at noon than at night.
+        season = structure.seasons[0]
+        waves = harmonics(targets[:, 0], season, 3 if season <= _LONGEST_LAG else 1) / 2
+        features.append((np.hstack(varying)[:, :, None] * waves[:, None]).reshape(len(steps), -1))
     return np.hstack(features), np.hstack(state)
