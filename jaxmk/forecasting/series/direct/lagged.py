@@ -214,10 +214,12 @@ def _describe(
         features.append(panel.at(origins, -np.arange(min(structure.lags, 6)), column))
         state.append(features[-1][:, :1])
     for column in panel.known:
-        before = panel.at(origins, ahead - np.arange(1, 7), column)
-        values = np.column_stack([panel.at(origins, nearest, column), before.mean(axis=1)])
+        # An input acts with a delay, on the target and on its latest seasonal lag alike.
+        ends = [ahead, *(offsets[:, :1] for offsets in like[:1])]
+        before = [panel.at(origins, end - np.arange(1, 7), column) for end in ends]
+        values = np.column_stack([panel.at(origins, nearest, column), *np.mean(before, axis=2)])
         bends = np.maximum(values[:, :, None] - _KNOTS, 0).reshape(len(steps), -1)
-        features += [before[:, :2], values, bends]
+        features += [before[0][:, :2], values, bends]
         state.append(values)
         varying += [values, np.maximum(values - 0.5, 0)]
     if structure.seasons:
