@@ -103,3 +103,13 @@ def test_tuning_sample_does_not_lock_on_to_a_period():
     rows = host.evenly(24 * 1200, 1200)
     assert (np.diff(rows) > 0).all()
     assert len(set(rows % 24)) == 24
+
+
+def test_verdicts_are_those_of_compare_and_intervals_adapt():
+    random = np.random.default_rng(0)
+    # Heavy tails set in after the split, which no estimate of the local spread foresees.
+    values = np.append(random.uniform(-1, 1, 500), random.standard_t(3, 500))
+    result = mk.Forecaster(1).backtest(values, holdout=0.5)
+    assert mk.inference.compare(values[500:], result.mean, values[499:-1]).lower[-1] > 0
+    assert result.verdict == {"linear": "undecided", "persistence": "better"}
+    assert result.coverage == pytest.approx(0.9, abs=0.02)

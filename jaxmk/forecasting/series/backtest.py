@@ -66,7 +66,7 @@ class Backtest:
         mase: The mean absolute error of all four, over that of the seasonal naive forecast one
             step ahead on the training rows. It is NaN if that makes no error there.
         verdict: For each rival, whether `inference.compare` finds the model "better", "worse" or
-            "undecided". It is empty unless one path is predicted one step ahead.
+            "undecided". It is empty for a table or a longer horizon, and takes 100 rows to decide.
         seasons: The periods found or given. The shortest is that of the seasonal naive forecast.
     """
 

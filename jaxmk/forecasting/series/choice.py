@@ -48,7 +48,8 @@ def choose_model(history: History, settings: Settings, seasons: Periods | None =
     require_size(history, lags or 1)
     _require_values(history)
     seasons = find_seasons(history, season, num_known) if seasons is None else seasons
-    fewest = int(np.clip(12 * min(seasons, default=0), _FEWEST_FOR_AUTOREGRESSION, 1000))
+    cycles = 12 if len(layout.names) == layout.num_series else 4  # it makes more of inputs
+    fewest = int(np.clip(cycles * min(seasons, default=0), _FEWEST_FOR_AUTOREGRESSION, 1000))
     has_rival = is_free and len(history) >= fewest and can_fit(history, lags or 1, 2)
     if has_rival and not seasons and layout.num_series > 1:
         return fit_model(history, lags, log)

@@ -1,4 +1,4 @@
-"""Forecasts many steps ahead, from simulated paths."""
+"""Forecasts many steps ahead, with their intervals and paths."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -30,7 +30,7 @@ class Forecast:
     (steps, d), a Series or a DataFrame.
 
     Attributes:
-        mean: The forecast: the mean of the law from which the paths are drawn.
+        mean: The forecast, around which the paths are drawn.
         lower: The lower end of the interval at each step.
         upper: Its upper end.
         level: The chance that an interval should hold its step's value.

@@ -1,13 +1,14 @@
 """The forecaster's settings."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import nullcontext
 from types import EllipsisType
 from typing import Any
 
 import equinox as eqx
 import pandas as pd
 
-from ..._core import count
+from ..._core import count, reporting_to
 from .backtest import Backtest, held_out, late_rows, scored
 from .choice import Settings, choose_model
 from .fitted import FittedForecaster
@@ -118,6 +119,7 @@ class Forecaster(eqx.Module):
         inputs: Sequence[Hashable] = (),
         known: Sequence[Hashable] = (),
         level: float = 0.9,
+        progress: Callable[[str, int, int], None] | None = None,
     ) -> pd.DataFrame:
         """Forecast every series of a long table, with one model that learns from them all.
 
@@ -135,13 +137,14 @@ class Forecaster(eqx.Module):
             known: Columns whose future is known. Each series then ends in `steps` or more rows
                 that hold them, and no value.
             level: The chance that an interval should hold its value.
+            progress: Called with the name of a stage, its parts that are done and all its parts.
 
         Returns:
             The columns `by`, "step", `time` (or "time"), "mean", "lower" and "upper".
         """
         steps, level = checked_steps(steps), checked_level(level)
-        long = read_long_table(table, Columns(by, time, column, inputs, known), self.log, steps)
-        with one_blas_thread():
+        with one_blas_thread(), nullcontext() if progress is None else reporting_to(progress):
+            long = read_long_table(table, Columns(by, time, column, inputs, known), self.log, steps)
             return forecast_groups(long, self._settings(long.num_known, True), steps, level)
 
     def backtest_many(

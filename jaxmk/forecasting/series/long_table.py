@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
+from ..._core import each_step
 from ...tables import continued, gaps_in, spacing
 from .history import LARGEST_VALUE, NEW_PATH, History, as_columns
 from .host import Matrix
@@ -85,7 +86,8 @@ def read_long_table(table: pd.DataFrame, columns: Columns, log: bool, steps: int
     codes, values = codes[~is_timeless], values[~is_timeless]
     order = np.lexsort([ticks, codes])
     calendars, groups = _Calendars(layout, ticks, codes, steps), dict[str, list[Series]]()
-    for number, rows in enumerate(np.split(order, np.cumsum(np.bincount(codes))[:-1])):
+    parts = np.split(order, np.cumsum(np.bincount(codes))[:-1])
+    for number, rows in enumerate(each_step("Checking the series", parts)):
         own = values[rows]
         if fault := skipped.get(number) or _fault(own, ticks[rows], num_known, log):
             skipped[number] = fault

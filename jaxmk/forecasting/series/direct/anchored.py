@@ -130,7 +130,8 @@ def fit_anchored(structure: Structure, panel: Panel, is_logged: bool) -> Anchore
         coordinates = suffix_coordinates(
             features, np.nan_to_num(errors), weights / weights.mean(), starts, penalty
         )
-    trust = _TRUST * len(rows) / (len(rows) + _ROWS_PER_STEP * reach)
+    # The anchor knows nothing of inputs, so with them the near steps need less evidence.
+    trust = _TRUST * len(rows) / (len(rows) + _ROWS_PER_STEP * (steps if panel.inputs else reach))
     return Anchored(is_logged, context, trust * coordinates)
 
 

@@ -1,0 +1,150 @@
+"""Long tables of series."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jaxmk as mk
+
+QUARTERS = pd.date_range("2001-01-01", periods=44, freq="QS")
+
+
+def make_table(count, size=40):
+    """Seasonal series of many sizes, whose changes persist."""
+    random = np.random.default_rng(0)
+    changes = random.normal(size=(count, size))
+    for step in range(1, size):
+        changes[:, step] += 0.7 * changes[:, step - 1]
+    values = 100 + changes.cumsum(axis=1) + np.tile(5 * random.normal(size=(count, 4)), size // 4)
+    values *= 10 ** random.uniform(-3, 6, (count, 1))
+    index = pd.MultiIndex.from_product([range(count), QUARTERS[:size]], names=["id", "date"])
+    return pd.Series(values.ravel(), index, name="y").reset_index()
+
+
+TABLE = make_table(3)
+
+
+def forecast(table, steps=2, **options):
+    return mk.Forecaster().forecast_many(table, steps, by="id", **options)
+
+
+def test_pooling_beats_one_series_at_a_time_and_covers():
+    table, stages = make_table(60, 44), []
+    past, future = (part for _, part in table.groupby(table["date"] >= QUARTERS[40]))
+    result = forecast(past, 4, time="date", column="y", progress=lambda *at: stages.append(at))
+    assert list(result) == ["id", "step", "date", "mean", "lower", "upper"]
+    np.testing.assert_array_equal(result[["id", "date"]], future[["id", "date"]])
+    series = (part.set_index("date")["y"] for _, part in past.groupby("id"))
+    alone = np.concatenate([mk.Forecaster().fit(s).forecast(4, num_paths=2).mean for s in series])
+    actual = future["y"].to_numpy()
+    assert np.abs(result["mean"] / actual - 1).mean() < np.abs(alone / actual - 1).mean()
+    assert 0.83 < ((result["lower"] < actual) & (actual < result["upper"])).mean() < 0.97
+    assert ("Checking the series", 59, 60) in stages
+
+
+def test_a_table_of_one_series_is_that_series():
+    one = TABLE[TABLE["id"] == 0]
+    expected = mk.Forecaster().fit(one.set_index("date")["y"]).forecast(2).to_frame()
+    np.testing.assert_allclose(forecast(one)[list(expected)], expected)
+
+
+@given(st.integers(0, 100), st.integers(-20, 20))
+def test_the_order_of_rows_and_the_unit_of_a_series_do_not_matter(seed, power):
+    units = np.array([1, 10.0**power, 1])
+    changed = TABLE.assign(y=TABLE["y"] * units[TABLE["id"]]).sample(frac=1, random_state=seed)
+    result = forecast(changed).sort_values(["id", "step"])
+    np.testing.assert_allclose(result["mean"] / units[result["id"]], forecast(TABLE)["mean"], 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("times", "first"),
+    [
+        (TABLE["date"].astype(str), pd.Timestamp("2011-01-01")),
+        (TABLE["date"].dt.to_period("Q"), pd.Period("2011Q1")),
+        (TABLE["date"].dt.tz_localize("Europe/Rome"), pd.Timestamp("2011", tz="Europe/Rome")),
+        (2001 + TABLE.groupby("id").cumcount() / 4, 2011),
+    ],
+)
+def test_times_are_found_and_continued(times, first):
+    result = forecast(TABLE.assign(date=times)[::-1]).sort_values(["id", "step"])
+    assert result["date"].iloc[0] == first
+    np.testing.assert_allclose(result["mean"], forecast(TABLE)["mean"])
+
+
+def test_without_times_rows_are_in_order():
+    result = forecast(TABLE.sort_values(["date", "id"])[["id", "y"]])
+    assert result["time"].tolist() == [41, 42] * 3
+    np.testing.assert_allclose(result["mean"], forecast(TABLE)["mean"])
+
+
+def test_series_that_cannot_be_forecast_are_named_and_stop_no_other():
+    good, start = TABLE.astype({"id": str}), TABLE[:5]
+    faults = {
+        "empty": start.assign(y=np.nan),
+        "endless": start.assign(y=np.inf),
+        "timeless": start.assign(date=start["date"].shift()),
+        "twice": start.assign(date=QUARTERS[0]),
+    }
+    table = pd.concat([*(rows.assign(id=name) for name, rows in faults.items()), good])
+    with pytest.warns(UserWarning, match="4 series cannot be forecast.*'twice': two rows"):
+        result = forecast(table)
+    assert list(result.attrs["skipped"]) == list(faults)
+    np.testing.assert_allclose(result["mean"], forecast(good)["mean"])
+
+
+def test_short_flat_broken_and_daily_series_share_a_table():
+    days = pd.date_range("2024-01-01", periods=40)
+    odd = [
+        TABLE[:1].assign(id="one", y=7.0),
+        TABLE[:40].assign(id="flat", y=0.0),
+        TABLE[:40].assign(id="gap", y=[3.0] * 39 + [np.nan]),
+    ]
+    with pytest.warns(UserWarning, match="fewer than 12.*'one'"), pytest.warns(match="'gap'"):
+        result = forecast(pd.concat([TABLE, *odd]), 1).set_index("id")
+    assert result["mean"][["one", "flat", "gap"]].tolist() == pytest.approx([7, 0, 3])
+    assert result["date"][["one", "gap"]].tolist() == QUARTERS[[1, 40]].tolist()
+    mixed = forecast(pd.concat([TABLE, TABLE[:40].assign(id="daily", date=days)]))
+    assert mixed["date"].iloc[-1] == pd.Timestamp("2024-02-11")
+    np.testing.assert_allclose(mixed["mean"][:6], forecast(TABLE)["mean"])
+
+
+def test_a_series_without_its_known_future_is_named():
+    table = TABLE.assign(x=np.arange(120) % 3, y=TABLE["y"].where(TABLE["date"] < QUARTERS[38]))
+    with pytest.warns(UserWarning, match="2: no known inputs"):
+        result = forecast(table[:-1], known=["x"])
+    assert result["date"].tolist() == QUARTERS[38:40].tolist() * 2
+
+
+@pytest.mark.parametrize("as_years", [False, True])
+def test_a_backtest_cuts_all_series_at_one_date(as_years):
+    # The first series ends early, and the others must not show it its future.
+    table = TABLE[(TABLE["id"] > 0) | (TABLE["date"] < QUARTERS[34])]
+    cut = QUARTERS[30]
+    later = table.assign(y=table["y"].mask((table["id"] > 0) & (table["date"] >= cut), 1.0))
+    if as_years:
+        years, cut = table["date"].dt.year + table["date"].dt.quarter / 4, 2008.75
+        table, later = table.assign(date=years), later.assign(date=years)
+    own, other = (mk.Forecaster().backtest_many(t, by="id", holdout=0.21) for t in (table, later))
+    assert own.index.get_level_values("date").min() == cut
+    assert own.n_train == 90
+    np.testing.assert_allclose(own.to_frame().loc[0], other.to_frame().loc[0])
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: forecast(TABLE[:0]), "one row for each"),
+        (lambda: forecast(TABLE, time="day"), "'day' must"),
+        (lambda: forecast(TABLE.assign(z=1.0)), "column="),
+        (lambda: forecast(TABLE.assign(end=TABLE["date"])), "time="),
+        (lambda: forecast(TABLE.assign(date="May"), time="date"), "pd.to_datetime"),
+        (lambda: forecast(TABLE.assign(id=TABLE["id"].shift())), "Row 0 has no value"),
+        (lambda: forecast(TABLE.assign(y=np.nan)), "No series can be forecast"),
+        (lambda: forecast(TABLE, known=TABLE), "name columns"),
+    ],
+)
+def test_mistakes_name_their_cause(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
