@@ -86,7 +86,7 @@ def slow_directions(frames: Frames) -> Float[np.ndarray, "e p"]:
     def whitening(centred: np.ndarray) -> np.ndarray:
         gram = np.pad(centred.T @ centred / len(rows), (1, 0))
         gram[0, 0] = 1
-        return whitening_of(gram, np.dtype(np.float32))[1:, 1:]
+        return np.asarray(whitening_of(gram, np.dtype(np.float32)))[1:, 1:]
 
     left = whitening(now)
     vectors = np.linalg.svd(left @ (now.T @ later / len(rows)) @ whitening(later).T)[0]

@@ -6,11 +6,12 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Bool, Float
 
+from .._core import Data
 from .frames import NUM_BLOCKS, Frames, block_edges
 from .spectrum import Modes, rates_of
 
 # Each mode's eigenfunction at every frame, computed only if a check needs it.
-OnFrames = Callable[[], np.ndarray]
+OnFrames = Callable[[], Data]
 
 _FEWEST_VISITS = 3
 _LARGEST_SHARE = 0.35  # of a mode in two blocks, where an even spread gives 0.1
@@ -85,7 +86,7 @@ def warn_of_sampling(
         warnings.warn(doubt, stacklevel=3)
 
 
-def _fall_apart(values: Float[np.ndarray, "n k"], stretches: np.ndarray) -> bool:
+def _fall_apart(values: Float[Data, "n k"], stretches: np.ndarray) -> bool:
     """Whether some mode has a level near its middle that no stretch crosses."""
     for mode in values.T:
         lows, highs = np.minimum.reduceat(mode, stretches), np.maximum.reduceat(mode, stretches)

@@ -58,11 +58,11 @@ def compare_decays(
         decays.append(np.add.reduceat(weights * changes, starts, dtype=complex))
         masses.append(np.add.reduceat(weights * values, starts, dtype=complex))
     powers, decay, mass = np.array(multiples)[:, None], np.array(decays), np.array(masses)
-    predicted = (1 - modes.gaps) ** powers
-    observed = 1 - ratio(decay.sum(axis=1), mass.sum(axis=1))
+    predicted = np.asarray(1 - modes.gaps) ** powers
+    observed = 1 - np.asarray(ratio(decay.sum(axis=1), mass.sum(axis=1)))
     others = 1 - ratio(left_out(joined(modes.decays)), left_out(joined(modes.masses)))
     errors = jackknife_error(1 - ratio(left_out(decay), left_out(mass)) - others ** powers[:, None])
-    margin = two_sided_quantile(1 - (1 - level) / errors.size) * errors
+    margin = two_sided_quantile(1 - (1 - level) / errors.size) * np.asarray(errors)
     margin += _TOLERATED_ERROR * np.abs(predicted * powers * rates_of(modes.gaps)) + 1e-6
     agrees = bool((np.abs(observed - predicted) <= margin).all())
     if not modes.gaps.imag.any():

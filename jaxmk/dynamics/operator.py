@@ -120,7 +120,7 @@ class TransferOperator(FitsPaths):
             frames = rest
         if dropped:
             diagnostics.warn_of_dropped(np.concatenate(dropped))
-        diagnostics.warn_of_sampling(model._modes, frames, self.lag, values, rare.any())
+        diagnostics.warn_of_sampling(model._modes, frames, self.lag, values, bool(rare.any()))
         return model
 
     def _frames(self, paths: Paths) -> Frames:

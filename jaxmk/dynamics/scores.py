@@ -77,5 +77,6 @@ def _information(test: Data, functions: Data, dtype: np.dtype) -> Data:
 
 def _log_determinant(matrix: Matrix, floor: Data) -> Data:
     if is_traced(matrix):
-        return log_determinant_of(inverse_cholesky(add_to_diagonal(matrix, jnp.asarray(floor))))
+        shifted = add_to_diagonal(jnp.asarray(matrix), jnp.asarray(floor))
+        return log_determinant_of(inverse_cholesky(shifted))
     return np.log(np.maximum(np.linalg.eigvalsh(matrix), 0) + floor).sum()

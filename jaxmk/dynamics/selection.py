@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from .._core import Data
 from ..kernels import Gaussian, Kernel
 from .coordinates import (
     Periods,
@@ -45,7 +46,7 @@ class Trial(NamedTuple):
     def chosen(self) -> Features:
         """The features of the best rank."""
         basis = self.features.basis.resized(self.rank)
-        return self.features._replace(basis=basis._replace(rank=np.minimum(basis.rank, self.rank)))
+        return self.features._replace(basis=basis._replace(rank=basis.rank.clip(max=self.rank)))
 
 
 class Judge(NamedTuple):
@@ -58,7 +59,7 @@ class Judge(NamedTuple):
     def trial(
         self,
         kernel: Kernel,
-        points: Float[np.ndarray, "n z"],
+        points: Float[Data, "n z"],
         num_inputs: int,
         ranks: tuple[int, ...],
     ) -> Trial:
@@ -68,7 +69,7 @@ class Judge(NamedTuple):
         sums = sum_over_pairs(moments_for_scores, features, points, runs_of(self.frames, 1))
         ranks = ranks[: 1 + sum(rank < int(features.basis.rank) for rank in ranks)]
         sizes = [1 + points.shape[1] - num_inputs + rank for rank in ranks]
-        scores = held_out_scores(sums, sizes, self.num_modes, points.dtype)
+        scores = np.asarray(held_out_scores(sums, sizes, self.num_modes, points.dtype))
         means = scores.mean(axis=0)
         best = int((means >= means.max() - _NEGLIGIBLE).argmax())
         return Trial(features, ranks[best], scores[:, best])
@@ -80,7 +81,7 @@ def ranks_for(num_modes: int) -> tuple[int, ...]:
 
 
 def best_gaussian(
-    judge: Judge, points: Float[np.ndarray, "n z"], widths: list[int], ranks: tuple[int, ...]
+    judge: Judge, points: Float[Data, "n z"], widths: list[int], ranks: tuple[int, ...]
 ) -> Trial:
     """Halve or double the lengthscale while the score rises. Then try to stretch each input.
 
@@ -112,7 +113,7 @@ def best_gaussian(
     return best
 
 
-def _radius(points: Float[np.ndarray, "n p"], frames: Frames) -> float:
+def _radius(points: Float[Data, "n p"], frames: Frames) -> float:
     return float(np.sqrt(frames.rows_of(points, 4096).var(axis=0).sum())) or 1.0
 
 
@@ -121,7 +122,7 @@ def best_projection(
 ) -> tuple[Projection, list[int]]:
     """The kernel's inputs and then the linear features, and each input's number of columns."""
     scaling = standardized(frames, periods)
-    varies = scaling.matrix.any(axis=0)
+    varies = np.count_nonzero(scaling.matrix, axis=0) > 0
     axes = np.eye(len(varies), dtype=scaling.matrix.dtype)
     groups = columns_by_input(frames.states.shape[1], periods)
     inputs = [axes[:, columns] for columns in groups if varies[columns].any()]
@@ -155,7 +156,7 @@ def _slow_inputs(judge: Judge, inputs: list[np.ndarray], linear: np.ndarray) -> 
         # Columns of zeros let nearby widths share their compiled code.
         width = 4 if directions.shape[1] <= 4 else 2 * _MOST_INPUTS
         curved = points @ np.pad(directions, ((0, 0), (0, width - directions.shape[1])))
-        kernel = Gaussian(0.5 * _radius(curved, judge.frames))
+        kernel = Gaussian(np.float64(0.5 * _radius(curved, judge.frames)))
         rank = max(_SEARCH_RANK, 2 * judge.num_modes)
         return judge.trial(kernel, np.hstack([curved, straight]), width, (rank,))
 

@@ -76,7 +76,11 @@ def sum_over_pairs(
     if results_are_traced(features, points, starts, values):
         points, values = jnp.asarray(points), jnp.asarray(values)
         blocks = points[rows], values[rows], jnp.asarray(starts, points.dtype)
-        return jax.lax.map(lambda block: _sum(term, features, Samples(*block, size)), blocks)
+
+        def traced_sum(block: tuple[Array, Array, Array]) -> Tree:
+            return _sum(term, features, Samples(*block, size))
+
+        return jax.lax.map(traced_sum, blocks)
     points, values, starts = jax.device_get((points, values, starts))
     features, padding = jax.device_put(features), (0, padded_size(size, least=8192) - size)
 

@@ -124,7 +124,8 @@ def _draw_mode(axes: Axes, states: np.ndarray, values: np.ndarray, color: str) -
         axes.set_ylabel("eigenfunction, over the frames' histogram")
         return
     limit = np.quantile(np.abs(values), 0.99) or 1.0
+    x, y = states.T
     points = axes.scatter(
-        *states.T, c=values, s=4, lw=0, cmap="coolwarm", vmin=-limit, vmax=limit, rasterized=True
+        x, y, c=values, s=4, lw=0, cmap="coolwarm", vmin=-limit, vmax=limit, rasterized=True
     )
     axes.figure.colorbar(points, ax=axes)
