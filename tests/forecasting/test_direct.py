@@ -183,3 +183,9 @@ def test_nothing_leaks_from_later_rows():
     changed = series.mask(series.index >= series.index[90], 3 * series)
     own, other = (mk.Forecaster().backtest(s).to_frame().iloc[:16, 1:] for s in (series, changed))
     np.testing.assert_allclose(own, other, rtol=1e-9)
+
+
+@pytest.mark.parametrize("lift", [0, 0.5])
+def test_deep_troughs_do_not_blow_up_the_fit_on_the_logarithm(lift):
+    result = mk.Forecaster(season=11).backtest(mk.tables.sunspots()[-200:] + lift, horizon=5)
+    assert result.rmse["model"] < 0.7 * result.rmse["persistence"]

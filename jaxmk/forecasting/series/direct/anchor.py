@@ -29,6 +29,7 @@ class Anchor(NamedTuple):
 
     Attributes:
         drift: The slope of the forecast.
+        peak: The largest value in the window.
         doubt: The likely error of that slope.
         indices: The seasonal indices of the next cycle's steps.
         weight: The smoothing weight.
@@ -41,6 +42,7 @@ class Anchor(NamedTuple):
 
     level: Column
     drift: Column
+    peak: Column
     doubt: Column
     indices: Float[np.ndarray, "k period"]
     weight: Column
@@ -111,6 +113,7 @@ def fit_anchor(windows: Matrix, period: int, lags: int) -> Anchor:
     return Anchor(
         latest + scale * level,
         scale * drift * (1 + share) / 2,
+        latest + scale * np.nanmax(windows, axis=1),
         scale * (np.abs(drift) * (1 - share) / 3 + share * noise * np.sqrt(12 / ages**3)),
         scale[:, None] * indices,
         weight,

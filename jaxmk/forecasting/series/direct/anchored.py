@@ -16,6 +16,7 @@ from ....solvers import suffix_coordinates
 from ..host import Matrix, evenly
 from ..predictor import fit_scaling
 from ..ridge import Correction, leading_components
+from ..support import exponential
 from .anchor import Anchor, fit_anchor, window_length
 from .effects import fit_effects
 from .panel import Panel, Rows, present_mean
@@ -29,7 +30,7 @@ _PENALTY, _CONTEXT_PENALTY = 60.0, 120.0  # times the states' mean square
 _POOL, _COMPONENTS = 128, 16
 _INPUT_LAGS = 6
 _LARGEST_STATE = 20.0  # in units of the scale
-_LARGEST_GROWTH = 5.0  # in the logarithm
+_PAST_THE_PEAK = 0.4  # in the logarithm
 _TRUST = 0.8  # the share of the correction that is applied, given many rows
 _ROWS_PER_STEP = 5  # of the reach, at which that share is halved
 _YOUNGEST = 4  # rows before an origin
@@ -60,14 +61,16 @@ class Anchored(eqx.Module):
         panel, effects = _adjusted(structure, panel, origins, self.is_logged)
         anchor = _anchors(structure, panel, origins)
         spread = anchor.spread(structure.steps)
-        center = self._corrected(anchor, structure.period, steps) + effects.at(origins, steps)
+        center, shift = self._corrected(anchor, structure.period, steps), effects.at(origins, steps)
         if not self.is_logged:
-            return Prediction(center, spread)
-        # A trend in the logarithm would explode, so past the reach it goes on linearly.
-        excess = np.outer(anchor.drift.clip(0), (steps - structure.reach).clip(0))
-        center += np.log1p(excess) - excess
+            return Prediction(center + shift, spread)
+        # Errors in a logarithm explode, so it stays near its past peak and that peak's trend,
+        # which past the reach goes on linearly.
+        rise = anchor.drift.clip(0)[:, None]
+        center = np.minimum(center, anchor.peak[:, None] + 2 * rise * steps + _PAST_THE_PEAK)
+        excess = rise * (steps - structure.reach).clip(0)
+        center = exponential(center + np.log1p(excess) - excess + shift)
         level = anchor.level[:, None] + effects.values[origins]
-        center = np.exp(np.minimum(center, level + _LARGEST_GROWTH))
         is_positive = _is_positive(structure, panel, origins)[:, None]
         return Prediction(np.where(is_positive, center, np.nan), np.exp(level) * spread)
 

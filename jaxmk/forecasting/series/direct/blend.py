@@ -1,5 +1,6 @@
 """The direct models of one column, weighed by their errors in time order."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -34,7 +35,9 @@ class Blend(eqx.Module):
         self, structure: Structure, panel: Panel, origins: Rows, steps: Steps
     ) -> Prediction:
         """From observed rows of a filled panel."""
-        return _mixed(*_predictions(self.models, structure, panel, origins, steps), self.weights)
+        results = [model.predict(structure, panel, origins, steps) for model in self.models]
+        spread = _spread(self.models, results, structure, panel.ages(origins))
+        return Prediction(_mean(results, self.weights), spread)
 
     def kernel_weight(self) -> float:
         """The share of the models that have a Gaussian kernel."""
@@ -110,41 +113,38 @@ def try_blend(structure: Structure, panel: Panel, may_log: bool, hold_out: bool)
     if not len(origins):
         return Trial(Blend(tuple(models), weights, actual), is_late, origins, actual)
     filled = replace(panel.filled(structure.period), has_hindsight=not is_late.any())
-    centers, spread = _predictions(tuple(models), structure, filled, origins, structure.steps)
-    weights = _weigh([_scaled(actual, Prediction(c, spread)) for c in centers], len(origins))
-    mixed = _mixed(centers, spread, weights)
+    results = [model.predict(structure, filled, origins, structure.steps) for model in models]
+    # A model that has no forecast from any of these origins cannot be judged.
+    judged = [k for k, each in enumerate(results) if k == 0 or np.isfinite(each.center).any()]
+    models, results = [models[k] for k in judged], [results[k] for k in judged]
+    spread = _spread(models, results, structure, panel.ages(origins))
+    weights = _weigh([_scaled(actual, Prediction(r.center, spread)) for r in results], len(origins))
+    mixed = Prediction(_mean(results, weights), spread)
     # The anchored models give the spread, even without a share in the mean.
     kept = [k for k, model in enumerate(models) if weights[k] > 0 or isinstance(model, Anchored)]
     blend = Blend(tuple(models[k] for k in kept), weights[kept], _scaled(actual, mixed))
     return Trial(blend, is_late, origins, actual - mixed.center)
 
 
-def _predictions(
-    models: tuple[Anchored | Lagged, ...],
-    structure: Structure,
-    panel: Panel,
-    origins: Rows,
-    steps: Steps,
-) -> tuple[Float[np.ndarray, "models k h"], Matrix]:
-    """Each model's forecasts, with the first one's where it has none, and a spread.
-
-    That is the geometric mean of the anchored models', so it follows a level that has grown.
-    """
-    results = [model.predict(structure, panel, origins, steps) for model in models]
+def _mean(results: list[Prediction], weights: Float[np.ndarray, " models"]) -> Matrix:
+    """Where a model has no forecast, the first one's stands in."""
     centers = np.stack([result.center for result in results])
+    changes = np.where(np.isfinite(centers), centers - centers[0], 0)
+    return centers[0] + np.tensordot(weights, changes, 1)
+
+
+def _spread(
+    models: Sequence[Anchored | Lagged], results: list[Prediction], structure: Structure, ages: Rows
+) -> Matrix:
+    """The geometric mean of the anchored models' spreads, which follows a level that has grown."""
     spread = results[0].spread
     for model, result in zip(models[1:], results[1:], strict=True):
         if isinstance(model, Anchored):
             is_usable = np.isfinite(result.center[:, :1] + result.spread)
             spread = np.where(is_usable, np.sqrt(spread) * np.sqrt(result.spread), spread)
     # One value shows no spread, and an interval of no width would pass for certainty.
-    guess = np.abs(centers[0][:, :1]) * _FIRST_SPREAD * np.sqrt(structure.steps)
-    spread = np.where(panel.ages(origins)[:, None] == 1, guess, spread)
-    return np.where(np.isfinite(centers), centers, centers[0]), spread
-
-
-def _mixed(centers: np.ndarray, spread: Matrix, weights: np.ndarray) -> Prediction:
-    return Prediction(centers[0] + np.tensordot(weights, centers - centers[0], 1), spread)
+    guess = np.abs(results[0].center[:, :1]) * _FIRST_SPREAD * np.sqrt(structure.steps)
+    return np.where(ages[:, None] == 1, guess, spread)
 
 
 def _scaled(actual: Matrix, prediction: Prediction) -> Matrix:
@@ -154,9 +154,9 @@ def _scaled(actual: Matrix, prediction: Prediction) -> Matrix:
 
 def _weigh(errors: list[Matrix], num_origins: int) -> Float[np.ndarray, " models"]:
     """A tempered likelihood of the absolute errors. Models that are close get equal shares."""
-    sizes = (
-        np.array([present_mean(np.minimum(np.abs(each), 10).ravel()) for each in errors]) + 1e-12
-    )
+    own = np.minimum(np.abs(errors), 10).reshape(len(errors), -1)
+    first = np.where(np.isnan(own), np.nan, own[0])  # wherever each model has a forecast
+    sizes = (present_mean(own) + 1e-12) / (present_mean(first) + 1e-12)
     weights = (sizes.min() / sizes) ** np.clip(num_origins / 20, 2, 10)
     weights[weights < 0.03] = 0
     return weights / weights.sum()
