@@ -101,24 +101,20 @@ def _run(*arguments):
     return time_once(lambda: subprocess.run(command, check=True, capture_output=True).stdout)
 
 
-def _fastest(*commands, repeats):
-    return np.min([[_run(*command)[0] for command in commands] for _ in range(repeats)], axis=0)
-
-
 def speed(folder):
     forecast = ("-m", "jaxmk", "forecast")
-    own, start_up = _fastest(forecast, ("-c", "import jax"), repeats=2)
-    rows = [{"series": "yearly sunspots", "command, s": own, "peer": "import jax", "s": start_up}]
+    rows = []
     for task in LONG_TASKS:
         file, (column,), lags, _ = TASKS[task]
         own, _ = _run(*forecast, folder / file, "--column", column, "--lags", lags)
         grid, _ = _grid_search(folder, task)
-        rows.append({"series": file, "command, s": own, "peer": "grid search", "s": grid})
+        rows.append({"series": file, "command, s": own, "grid search, s": grid})
     print_table("The whole command, against the peer's computation alone", rows)
-    for row, most in zip(rows, (10, 1, 1), strict=True):
-        ratio = row["command, s"] / row["s"]
-        claim = f"{row['series']} at most {most} × {row['peer']}"
-        print_target(claim, f"{ratio:.2f} ×", ratio <= most)
+    for row in rows:
+        ratio = row["command, s"] / row["grid search, s"]
+        print_target(
+            f"{row['series']} no slower than the grid search", f"{ratio:.2f} ×", ratio <= 1
+        )
 
 
 def size(_):

@@ -180,22 +180,19 @@ def _one_series(
 def _many_series(
     forecaster: "Forecaster", frame: "pd.DataFrame", request: Request, steps: int, progress: Stages
 ) -> _Outcome:
-    by, column, inputs, known = request.by, request.column, request.inputs, request.known
+    from .. import plot
+
     # A number, as a name, cannot clash with the names in a file.
     table, time = frame.reset_index(drop=True), len(frame.columns)
     table[time] = frame.index
     progress.show(f"Tuning and testing on {len(frame):,} rows")
     holdout, horizon, level = request.holdout, request.horizon, request.level
-    columns = {"by": by, "time": time, "column": column, "inputs": inputs, "known": known}
+    names = ("by", "column", "inputs", "known")
+    columns = {name: getattr(request, name) for name in names} | {"time": time}
     backtest = forecaster.backtest_many(
         table, holdout=holdout, horizon=horizon, level=level, **columns
     )
     progress.show("Fitting on all rows")
     rows = forecaster.forecast_many(table, steps, level=level, **columns)
-
-    def draw() -> "Figure":
-        from ..plot.fan import table_chart
-
-        return table_chart(rows.set_index(time), frame[[by, column]], level)
-
-    return _Outcome(backtest, rows.rename(columns={time: "time"}), rows.attrs["skipped"], draw)
+    named, skipped = rows.rename(columns={time: "time"}), rows.attrs["skipped"]
+    return _Outcome(backtest, named, skipped, lambda: plot.fan_chart(rows, table))

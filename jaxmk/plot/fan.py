@@ -20,10 +20,13 @@ def fan_chart(forecast: Any, series: Any = None, backtest: Any = None) -> Figure
     """A forecast's mean, its intervals and a few of its paths, one panel for each column.
 
     Args:
-        forecast: From `FittedForecaster.forecast`.
-        series: The path that the forecast continues. Its last rows are drawn.
+        forecast: From `FittedForecaster.forecast`; or from `Forecaster.forecast_many`, for one
+            panel for each of the first 12 series.
+        series: The path, or the long table, that the forecast continues. Its last rows are drawn.
         backtest: From `Forecaster.backtest` on that series. Its predictions are drawn over them.
     """
+    if isinstance(forecast, pd.DataFrame):
+        return _table_chart(forecast, series)
     steps, times = len(forecast.index), _times(forecast.index)
     mean, lower, upper = (_columns(v) for v in (forecast.mean, forecast.lower, forecast.upper))
     paths = forecast.paths.reshape(len(forecast.paths), *mean.shape)
@@ -49,9 +52,9 @@ def fan_chart(forecast: Any, series: Any = None, backtest: Any = None) -> Figure
     return _with_legend(figure)
 
 
-def table_chart(forecasts: pd.DataFrame, table: pd.DataFrame, level: float) -> Figure:
-    """A panel for each of the first series. Both tables start with their key, indexed by time."""
-    by, column = table.columns
+def _table_chart(forecasts: pd.DataFrame, table: pd.DataFrame | None) -> Figure:
+    (by, _, time), column = forecasts.columns[:3], forecasts.attrs["column"]
+    forecasts, level = forecasts.set_index(time), forecasts.attrs["level"]
     names = forecasts[by].unique()
     shown = names[:_MOST_PANELS]
     columns = 1 + (len(shown) > 3) + (len(shown) > 8)
@@ -59,8 +62,10 @@ def table_chart(forecasts: pd.DataFrame, table: pd.DataFrame, level: float) -> F
     figure = Figure(figsize=(7 + 2 * columns, 1 + 2.3 * rows), layout="constrained")
     for number, name in enumerate(shown, start=1):
         axes, own = figure.add_subplot(rows, columns, number), forecasts[forecasts[by] == name]
-        past, times = _last_rows(table[column][table[by] == name], len(own)), _times(own.index)
-        axes.plot(_times(past.index), past.to_numpy(), ".-", **_OBSERVED)
+        if table is not None:
+            past = _last_rows(_indexed_like(own.index, table[table[by] == name])[column], len(own))
+            axes.plot(_times(past.index), past.to_numpy(float, na_value=np.nan), ".-", **_OBSERVED)
+        times = _times(own.index)
         _band(axes, times, own["lower"], own["upper"], 0.2, f"{100 * level:g}% interval")
         axes.plot(times, own["mean"].to_numpy(), ".-", color=_FORECAST, lw=1.5, label="forecast")
         axes.set_title(printable(name)[:40], parse_math=False, loc="left", size="medium")
@@ -69,6 +74,15 @@ def table_chart(forecasts: pd.DataFrame, table: pd.DataFrame, level: float) -> F
     if len(names) > len(shown):
         figure.supxlabel(f"The first {len(shown)} of {len(names):,} series", size="medium")
     return _with_legend(figure)
+
+
+def _indexed_like(future: pd.Index, rows: pd.DataFrame) -> pd.DataFrame:
+    """One series' rows by their times, which are a column, the index or the rows' own numbers."""
+    times = pd.Index(rows[future.name]) if future.name in rows else rows.index
+    if isinstance(future, pd.DatetimeIndex):
+        return rows.set_axis(pd.DatetimeIndex(times))
+    is_counted = future.name not in rows and future.dtype.kind == "i"
+    return rows.set_axis(pd.RangeIndex(1, len(rows) + 1) if is_counted else times)
 
 
 def _style(axes: Axes, times: np.ndarray, most_ticks: int) -> None:

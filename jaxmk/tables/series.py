@@ -4,12 +4,15 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from .._core import warn_of_spellings
 from .cells import File
 from .columns import Options, numbers_table, series_labels, values_of
 from .groups import group_codes
 from .panels import times_within
 from .reading import describe
 from .table import counted, listed
+
+_MOST_CHECKED_KEYS = 10_000
 
 
 def load_long_table(
@@ -24,6 +27,7 @@ def load_long_table(
     labels, groups = series_labels(table, column, inputs, options, [key]), group_codes(table, key)
     if groups.max() + 1 == len(groups):
         raise ValueError(f"Every row has its own {key!r}, so --by leaves no series to forecast.")
+    warn_of_spellings(set(table.cells[key].unique()[:_MOST_CHECKED_KEYS]), "series")
     frame = values_of(table, labels, options)
     if (times := times_within(table, [key, *labels], groups, options)) is None:
         times = pd.Index(frame.groupby(groups).cumcount() + 1, name="row")

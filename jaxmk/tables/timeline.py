@@ -203,7 +203,7 @@ def calendar_periods(index: pd.Index) -> Calendar | None:
         unit = pd.Timedelta(int(step), index.unit) if isinstance(index, pd.DatetimeIndex) else step
         step = unit / _HOUR
         # An hour of few steps cannot be told from a harmonic of the day.
-        lengths = [1] * bool(step < 1 / 12) + [24, 168, 8766]
+        lengths = [1, 24, 168, 8766] if step < 1 / 12 else [24, 168, 8766]
     periods = [round(float(length / step), 6) for length in lengths if length >= 2 * step]
     whole = tuple(int(period) if period.is_integer() else period for period in periods)
     return Calendar(whole, ruler.unit in ("month", "half-month"))

@@ -190,3 +190,9 @@ def test_a_very_short_series_gets_a_forecast_and_a_note(tmp_path, capsys):
     result = json.loads(capsys.readouterr().out)
     assert "little to learn from" in result["warnings"][0]
     assert all(row["lower"] < 11.5 < row["upper"] for row in result["forecast"])
+
+
+def test_two_spellings_of_one_series_give_a_warning(shops, tmp_path, capsys):
+    table = shops[["day", "sales"]].assign(shop=["North"] * 77 + ["NORTH"] * 77 + ["South"] * 77)
+    assert run(saved(table, tmp_path), "--by", "shop") == 0
+    assert "'NORTH'" in capsys.readouterr().err

@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 import jaxmk as mk
-from jaxmk.plot.fan import table_chart
 
 
 @pytest.mark.parametrize("steps", [1, 5])
@@ -23,9 +22,10 @@ def test_one_panel_for_each_column_shows_its_mean(steps):
 
 def test_a_table_gets_a_panel_for_each_of_its_first_series():
     names = np.repeat([f"${k}^$" for k in range(14)], 12)
-    table = pd.DataFrame({"id": names, "y": np.sqrt(np.arange(168))}, np.tile(np.arange(12), 14))
-    forecasts = mk.Forecaster().forecast_many(table, 2, by="id").set_index("time")
-    figure = table_chart(forecasts, table, 0.9)
+    table = pd.DataFrame({"id": names, "y": np.sqrt(np.arange(168))})
+    forecasts = mk.Forecaster().forecast_many(table, 2, by="id")
+    figure = mk.plot.fan_chart(forecasts, table)
     figure.savefig(io.BytesIO(), format="svg")
     assert [axes.get_title("left") for axes in figure.axes] == names[:144:12].tolist()
     np.testing.assert_array_equal(figure.axes[1].lines[1].get_ydata(), forecasts["mean"][2:4])
+    np.testing.assert_array_equal(figure.axes[1].lines[0].get_xdata(), np.arange(1, 13))

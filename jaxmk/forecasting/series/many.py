@@ -35,6 +35,7 @@ def forecast_groups(table: LongTable, settings: Settings, steps: int, level: flo
     frame = pd.DataFrame(columns | {times.name: times} | dict(results))
     names = table.labels.tolist()
     frame.attrs["skipped"] = {names[k]: cause for k, cause in sorted(table.skipped.items())}
+    frame.attrs |= {"column": table.layout.names[0], "level": level}
     return frame
 
 

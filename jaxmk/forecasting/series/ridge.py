@@ -88,8 +88,9 @@ def fit_correction(
     basis = pivot_concrete(kernel, pool, MOST_LANDMARKS, tolerance, min(max_rank, MOST_LANDMARKS))
     rank = int(basis.rank)
     basis = basis.resized(padded_size(rank, least=256 if len(x) <= 4 * _PIECE else 64))
-    moments = np.zeros((basis.width, basis.width + y.shape[1]))
-    system = NormalEquations(basis, moments[:, basis.width :], moments, moments)
+    zeros = np.zeros((basis.width, basis.width + y.shape[1]))
+    moments = jax.device_put(zeros)
+    system = NormalEquations(basis, jax.device_put(zeros[:, basis.width :]), moments, moments)
     for start in range(0, len(x), _PIECE):
         piece = rows_between(Samples(x, y, None, len(x)), start, start + _PIECE)
         system = _with_samples(system, kernel, padded(piece, _PIECE))

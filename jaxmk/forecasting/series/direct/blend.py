@@ -15,6 +15,7 @@ from .panel import Panel, Rows, present_mean
 from .structure import Prediction, Steps, Structure
 
 _MOST_ERRORS = 60_000  # origins × steps
+_ENOUGH_ORIGINS = 1000
 _LATE_SHARE = 0.25
 _FIRST_SPREAD = 0.2  # as a share of the value
 _SHORTEST_FOR_LAGGED = 200  # rows of a typical path
@@ -108,6 +109,9 @@ def try_blend(structure: Structure, panel: Panel, may_log: bool, hold_out: bool)
         models.append(fit_anchored(structure, early, True))
     if is_long:
         models.append(fit_lagged(structure, early))
+    if len(origins) > _ENOUGH_ORIGINS:
+        # Errors from the first rows of a path are larger than a forecast from its end will make.
+        origins = origins[2 * panel.ages(origins) >= panel.remaining(origins)]
     origins = origins[evenly(len(origins), _MOST_ERRORS // structure.reach)]
     weights, actual = np.full(len(models), 1 / len(models)), panel.at(origins, structure.steps)
     if not len(origins):
