@@ -11,7 +11,7 @@ from .numbers import is_number
 # A spreadsheet's errors, such as #N/A and #DIV/0!, are cells.
 _MARK = re.compile(r"[ \t]*(?!#(N/A|[A-Z/0]+[!?])(\W|$))(#[#!]*|[@%&]+|//)")
 _REMARK = re.compile(r"[ \t]*#+(\s|!|$)")
-_FIELDS = re.compile(r"#! *FIELDS\s")  # PLUMED
+_FIELDS = re.compile(r"#!\s*FIELDS\s")  # PLUMED
 _GRACE_LABEL = re.compile(r'@\s*(?:s(\d+)\s+legend|([xy])axis\s+label)\s+"(.*)"')  # .xvg
 
 

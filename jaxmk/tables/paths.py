@@ -24,7 +24,7 @@ from .times import find_times, in_time_order, numbers_in, warn_of_order
 
 # What PLUMED prints of a bias, and how it declares a periodic column.
 _BIAS = re.compile(r"\.(bias|rbias|rct|work|force2|zed|neff|nker)$")
-_BOUND = re.compile(r"#! *SET\s+(min|max)_(\S+)\s+(\S+)")
+_BOUND = re.compile(r"#!\s*SET\s+(min|max)_(\S+)\s+(\S+)")
 _MULTIPLE_OF_PI = re.compile(r"([-+]?[\d.]*)\s*\*?\s*(?:pi|π)", re.IGNORECASE)
 
 
@@ -211,7 +211,7 @@ def _split_at_gaps(run: pd.DataFrame) -> list[np.ndarray]:
 
 def _split_at_empty_rows(frame: pd.DataFrame, table: Table) -> list[np.ndarray]:
     """Without times, an empty row or a further header may stand between paths, so none spans it."""
-    headers = [line for line, text in table.comments.items() if re.match("&|#! *FIELDS", text)]
+    headers = [line for line, text in table.comments.items() if re.match(r"&|#!\s*FIELDS", text)]
     marks = np.union1d(np.asarray(table.empty_lines, int), headers)
     breaks = np.flatnonzero(np.diff(np.searchsorted(marks, frame.index))) + 1
     # Some programs leave a row empty after every one.

@@ -28,7 +28,7 @@ def read(tmp_path):
     def read(*contents, columns=(), by=None, suffix=".dat"):
         files = [tmp_path / f"{k}{suffix}" for k in range(len(contents))]
         for file, content in zip(files, contents, strict=True):
-            np.save(file, content) if suffix == ".npy" else file.write_text(content)
+            np.save(file, content) if suffix == ".npy" else file.write_text(content, "utf-8")
         return load_paths(files, columns, by, DEFAULTS)
 
     return read
@@ -39,8 +39,9 @@ def assert_paths(recording, *expected):
         np.testing.assert_array_equal(path, wanted)
 
 
-def test_plumed_gives_names_periods_and_the_step(read):
-    recording = read(PLUMED + rows(TIMES, VALUES, 0 * TIMES))
+@pytest.mark.parametrize("space", [" ", "\t", "\N{NO-BREAK SPACE}"])
+def test_plumed_gives_names_periods_and_the_step(read, space):
+    recording = read(PLUMED.replace(" ", space) + rows(TIMES, VALUES, 0 * TIMES))
     assert_paths(recording, VALUES)
     assert (recording.names, float(recording.time_step)) == (["phi", "psi"], 0.2)
     assert recording.periods_by_column([]) == {0: 2 * np.pi}
