@@ -27,7 +27,7 @@ _MOST_WINDOW_VALUES = 6 * 10**6
 _VALUES_AT_ONCE = 2**17
 _FEWEST_FOR_CONTEXT = 1000  # rows
 _PENALTY, _CONTEXT_PENALTY = 60.0, 120.0  # times the states' mean square
-_POOL, _COMPONENTS = 128, 16
+_POOL, _COMPONENTS = 128, 12
 _INPUT_LAGS = 6
 _LARGEST_STATE = 20.0  # in units of the scale
 _PAST_THE_PEAK = 0.4  # in the logarithm
@@ -125,14 +125,18 @@ def fit_anchored(structure: Structure, panel: Panel, is_logged: bool) -> Anchore
     context = _fit_context(anchor.context) if len(rows) >= _FEWEST_FOR_CONTEXT else None
     features = _features(anchor.state, anchor.context, context)
     penalty = _PENALTY * np.mean(features[:, : anchor.state.shape[1]] ** 2) + 1e-9
-    # Weights inverse to the errors turn squared error into absolute error.
-    sizes = present_mean(np.abs(errors))
-    weights = 1 / (1 + remaining / reach) / (sizes + 0.3 * np.median(sizes) + 1e-9)
     starts = np.searchsorted(remaining, steps)
-    with jax.enable_x64(True):
-        coordinates = suffix_coordinates(
-            features, np.nan_to_num(errors), weights / weights.mean(), starts, penalty
-        )
+
+    @jax.enable_x64(True)
+    def reweighted(residuals: Matrix) -> Matrix:
+        # Weights inverse to the residuals turn squared error into absolute error.
+        sizes = present_mean(np.abs(residuals))
+        weights = 1 / (1 + remaining / reach) / (sizes + 0.3 * np.median(sizes) + 1e-9)
+        targets = np.nan_to_num(errors)
+        return suffix_coordinates(features, targets, weights / weights.mean(), starts, penalty)
+
+    first = reweighted(errors)
+    coordinates = (first + reweighted(errors - features @ first)) / 2
     # The anchor knows nothing of inputs, so with them the near steps need less evidence.
     trust = _TRUST * len(rows) / (len(rows) + _ROWS_PER_STEP * (steps if panel.inputs else reach))
     return Anchored(is_logged, context, trust * coordinates)
@@ -196,7 +200,7 @@ def _fit_context(context: Matrix) -> Context:
     return Context(
         scaling.center,
         scaling.scale,
-        leading_components(np.full(size, size**0.5), pool, _COMPONENTS),
+        leading_components(np.full(size, 1.5 * size**0.5), pool, _COMPONENTS),
     )
 
 
