@@ -85,6 +85,12 @@ def test_a_stored_transfer_operator_keeps_its_settings(tmp_path):
     assert mk.load(extracted(2, "transfer_operator.jaxmk", tmp_path)) == expected
 
 
+def test_a_stored_direct_forecaster_forecasts_as_it_did(tmp_path):
+    fitted = mk.load(extracted(2, "direct_forecaster.jaxmk", tmp_path))
+    expected = np.load(extracted(2, "direct_forecaster.npy", tmp_path))
+    np.testing.assert_allclose(fitted.forecast(10, known=np.arange(10) % 2).to_frame(), expected)
+
+
 def test_the_manual_lists_every_kind_and_entry():
     manual = set(
         re.findall("`([^`]+)`", (HERE.parents[1] / "docs" / "format.md").read_text("utf-8"))
