@@ -148,3 +148,11 @@ def test_a_backtest_cuts_all_series_at_one_date(as_years):
 def test_mistakes_name_their_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_intervals_keep_their_level_after_three_cycles():
+    noise = np.random.default_rng(0).normal(size=(30, 48))
+    values = 100 + 30 * np.sin(np.pi * np.arange(48) / 6) + 5 * noise
+    table = pd.DataFrame({"id": np.repeat(np.arange(30), 48), "y": values.ravel()})
+    result = mk.Forecaster(season=12).backtest_many(table, by="id", horizon=3)
+    assert 0.85 < result.coverage < 0.96

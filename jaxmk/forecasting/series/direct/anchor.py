@@ -93,6 +93,9 @@ def fit_anchor(windows: Matrix, period: int, lags: int) -> Anchor:
     share = _share_of_line(scatter, noise, ages)
     level, weight = level + share * (line - level), (1 - share) * weight
     noise = np.sqrt(share * scatter + (1 - share) * noise**2)
+    # The indices were fitted to these very rows, so errors ahead are larger.
+    fitted = strength * (period - 1)
+    noise *= np.sqrt((ages + fitted) / (ages - fitted))
     changes = np.diff(adjusted) - drift[:, None]
     power = present_mean(changes**2) + 1e-9
     recent = carried_forward(adjusted[:, -lags:])

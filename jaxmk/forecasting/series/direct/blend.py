@@ -109,6 +109,8 @@ def try_blend(structure: Structure, panel: Panel, may_log: bool, hold_out: bool)
         models.append(fit_anchored(structure, early, True))
     if is_long:
         models.append(fit_lagged(structure, early))
+    if (has_indices := panel.ages(origins) >= 2 * structure.period).any():
+        origins = origins[has_indices]
     if len(origins) > _ENOUGH_ORIGINS:
         # Errors from the first rows of a path are larger than a forecast from its end will make.
         origins = origins[2 * panel.ages(origins) >= panel.remaining(origins)]
