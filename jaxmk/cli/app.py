@@ -1,6 +1,7 @@
 """The list of commands, and how their errors and warnings reach the terminal."""
 
 import contextlib
+import gc
 import io
 import os
 import platform
@@ -58,6 +59,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command in float64. Bad input ends it with one line on standard error."""
     if arguments is None:
         _keep_compiled_code()
+        # Imports and tracing make many lasting objects, which the collector would keep scanning.
+        gc.freeze()
+        gc.set_threshold(50_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings(), jax.enable_x64(True):
