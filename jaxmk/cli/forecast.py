@@ -188,11 +188,11 @@ def _many_series(
     progress.show(f"Tuning and testing on {len(frame):,} rows")
     holdout, horizon, level = request.holdout, request.horizon, request.level
     names = ("by", "column", "inputs", "known")
-    columns = {name: getattr(request, name) for name in names} | {"time": time}
+    columns = {name: getattr(request, name) for name in names}
     backtest = forecaster.backtest_many(
-        table, holdout=holdout, horizon=horizon, level=level, **columns
+        table, time=time, holdout=holdout, horizon=horizon, level=level, **columns
     )
     progress.show("Fitting on all rows")
-    rows = forecaster.forecast_many(table, steps, level=level, **columns)
+    rows = forecaster.forecast_many(table, steps, time=time, level=level, **columns)
     named, skipped = rows.rename(columns={time: "time"}), rows.attrs["skipped"]
     return _Outcome(backtest, named, skipped, lambda: plot.fan_chart(rows, table))
