@@ -189,7 +189,9 @@ def _rls_state(state: dict[str, Node], learner: Node, arrays: Arrays) -> Node:
     else:
         forgetting = learner["items"][-1] if forgets else None
     rate = np.ones(()) if forgetting is None else arrays[forgetting["array"]]
-    weights = np.where(ages >= 0, rate[..., None] ** np.maximum(ages, 0), 0).astype(whitening.dtype)
+    # In float64, the last digit of NumPy's power depends on the processor.
+    powers = rate.astype(np.longdouble)[..., None] ** np.maximum(ages, 0)
+    weights = np.where(ages >= 0, powers, 0).astype(whitening.dtype)
     return _record(
         "exact rls",
         **_in_space(state, arrays),
