@@ -125,8 +125,8 @@ class Auto(Solver):
 
     def _aim(self, method: Method) -> float | None:
         # RLS cannot look at its samples again, and what their features left out shows in new
-        # territory, at the square root of the kernel error.
-        return 5e-15 if method == "RLS" else None
+        # territory, at the square root of the kernel error. So it goes down to rounding.
+        return 2e-15 if method == "RLS" else None
 
     def _in_use(self, solution: Solution) -> Solver:
         if solution.space.estimates is not None:

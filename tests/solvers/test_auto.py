@@ -124,9 +124,11 @@ def test_landmarks_from_a_grid_are_exact_on_many_samples_with_tails(dimension, l
     assert_allclose(model.predict(states), expected, atol=1e-6)
 
 
-def test_an_rls_stream_in_new_territory_keeps_its_promise():
-    x = np.append(noisy_path(1000)[0], [1.3, 1.6, 2, 2.5])
-    y = np.sin(3 * x) + np.random.default_rng(0).normal(0, 0.5, 1004)
+@pytest.mark.parametrize("seed", range(12))
+def test_an_rls_stream_in_new_territory_keeps_its_promise(seed):
+    random = np.random.default_rng(seed)
+    x = np.append(random.random(1000) if seed else noisy_path(1000)[0], [1.3, 1.6, 2, 2.5])
+    y = np.sin(3 * x) + random.normal(0, 0.5, 1004)
     model = mk.KernelRLS(KERNEL, 1e-3).fit(x[:1000], y[:1000]).update(x[1000:], y[1000:])
     assert_allclose(model.predict(x), ridge_solve(x, y, 1e-3, x, 0.5), atol=1e-6)
 
