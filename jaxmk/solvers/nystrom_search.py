@@ -34,6 +34,7 @@ from .task import Task
 _LEAST_RANK = 32
 _FIRST_WIDTH = 256
 _POOL_PER_LANDMARK = 8
+_LARGE_POOL = 16_384
 _WIDEST_DIRECT = 64
 _MANY = 2**17
 
@@ -78,7 +79,9 @@ def random_landmarks(
     kernel: Kernel, samples: Samples, width: int, seed: int, tolerance: float
 ) -> Basis:
     """By randomly pivoted Cholesky on a pool. Every leading part of them is a basis too."""
-    size, dtype = max(_POOL_PER_LANDMARK * width, 1024), samples.x.dtype
+    # The features of the pool are the most memory that a wide fit holds.
+    size = max(min(_POOL_PER_LANDMARK * width, _LARGE_POOL), 4 * width, 1024)
+    dtype = samples.x.dtype
     require_memory(
         3 * width * (size + width) * dtype.itemsize,
         f"Choosing {width:,} landmarks",
@@ -138,7 +141,8 @@ def _pilots(
     memory = effective_size(task)
     while True:
         width = min(max(rank, _FIRST_WIDTH), most)
-        rows = min(32 * width, max(32_768, 16 * width))
+        # Many samples ask for more digits, and a better preconditioner costs less than a pass.
+        rows = max(min(32 * width, max(32_768, 16 * width)), 2 * size // width)
         part = _on(
             task, task.samples if size <= 2 * rows else subsample(task.samples, rows, seed + 1)
         )
