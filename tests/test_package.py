@@ -15,6 +15,11 @@ def test_every_public_name_has_a_docstring():
     assert [line for line, value in named.items() if not value.__doc__] == []
 
 
+def test_the_command_line_is_built_without_jax():
+    program = "import sys, jaxmk.cli; assert 'jax' not in sys.modules"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
 def test_using_the_core_changes_no_setting_and_loads_no_heavy_library():
     program = """
 import sys, jax

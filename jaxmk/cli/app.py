@@ -10,22 +10,31 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import platformdirs
 import typer
 
-from .._core import printable
 from .chain import chain
 from .dynamics import dynamics
 from .forecast import forecast
 from .study import study
 
+_OWN_PROCESS = "own process"
+
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 
 @app.callback()
-def _overview() -> None:
+def _start(context: typer.Context) -> None:
     """Learn from Markov chain samples with kernels."""
+    # Here and in the commands, JAX is imported late, so that --help need not wait for it.
+    import jax
+
+    context.with_resource(jax.enable_x64(True))
+    if context.obj == _OWN_PROCESS:
+        _keep_compiled_code()
+        # Imports and tracing make many lasting objects, which the collector would keep scanning.
+        gc.freeze()
+        gc.set_threshold(50_000)
 
 
 app.command()(study)
@@ -35,6 +44,8 @@ app.command()(forecast)
 
 
 def _report(kind: str, message: object) -> None:
+    from .._core import printable
+
     print(f"{kind}: {printable(' '.join(str(message).split()))}", file=sys.stderr)
 
 
@@ -44,6 +55,8 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def _keep_compiled_code() -> None:
     """Use JAX's persistent cache, unless the user has set one up or has no folder for it."""
+    import jax
+
     if jax.config.values["jax_compilation_cache_dir"] is None:
         with contextlib.suppress(OSError):
             # Code is compiled for one processor, and a cluster's machines share a home folder.
@@ -57,17 +70,12 @@ def _keep_compiled_code() -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command in float64. Bad input ends it with one line on standard error."""
-    if arguments is None:
-        _keep_compiled_code()
-        # Imports and tracing make many lasting objects, which the collector would keep scanning.
-        gc.freeze()
-        gc.set_threshold(50_000)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    with warnings.catch_warnings(), jax.enable_x64(True):
+    with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
-            app(arguments, prog_name="jaxmk")
+            app(arguments, prog_name="jaxmk", obj=_OWN_PROCESS if arguments is None else None)
         except (ValueError, OSError) as error:
             _report("error", error)
             sys.exit(1)

@@ -4,8 +4,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .._core import atomic_write
-
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
@@ -29,5 +27,7 @@ def check_outputs(inputs: Iterable[Path], chart: Path | None, csv: Path | None =
 
 def save_chart(path: Path, figure: "Figure") -> None:
     """Write the figure in the format that the path's suffix names."""
+    from .._core import atomic_write
+
     with atomic_write(path) as target:
         figure.savefig(target, format=path.suffix[1:].lower(), dpi=150)

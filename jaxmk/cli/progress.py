@@ -7,7 +7,6 @@ from contextlib import contextmanager
 
 from rich import progress
 
-from .._core import reporting_to
 from .terminal import plain_console
 
 _FIRST_LINE_SECONDS = 10.0
@@ -37,6 +36,8 @@ class Stages:
 @contextmanager
 def stages(first: str, quiet: bool = False) -> Iterator[Stages]:
     """Report on standard error while the block runs. Quick work leaves no trace."""
+    from .._core import reporting_to
+
     console, finished = plain_console(stderr=True), threading.Event()
     columns = ("{task.description}", progress.BarColumn(), progress.TimeElapsedColumn())
     is_drawn = console.is_interactive and not quiet

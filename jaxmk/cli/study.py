@@ -5,10 +5,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import jax
 import typer
 
-from .._core import limited_count
 from .progress import stages
 from .terminal import plain_console, plain_table, shown
 
@@ -60,6 +58,10 @@ def study(
 
 def _split_cpu(num_devices: int | None) -> None:
     """JAX runs a loop on one core of a device, so each core becomes a device of its own."""
+    import jax
+
+    from .._core import limited_count
+
     if num_devices is not None:
         limited_count(num_devices, "--cpu-devices", _MOST_CPU_DEVICES)
     else:

@@ -8,8 +8,6 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from .._core import printable
-
 
 def plain_console(stderr: bool = False) -> Console:
     """A console that reads no markup and no emoji codes in what it prints."""
@@ -26,5 +24,7 @@ def plain_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> Table:
 
 def shown(value: object) -> str:
     """Text with escapes for control characters, and for those that the terminal cannot encode."""
+    from .._core import printable
+
     encoding = sys.stdout.encoding or "utf-8"
     return printable(value).encode(encoding, "backslashreplace").decode(encoding)
