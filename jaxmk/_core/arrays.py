@@ -125,3 +125,16 @@ def on_host(tree: Tree) -> Tree:
     return jax.tree.map(
         lambda leaf: np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf, tree
     )
+
+
+def spread_fractions(count: int) -> Float[np.ndarray, " count"]:
+    """Evenly spread positions in [0, 1): the multiples of the golden ratio, modulo 1.
+
+    Unlike a stride they cannot fall in step with a cycle, and every leading part is even too.
+    """
+    return np.arange(count) * (np.sqrt(5) - 1) / 2 % 1
+
+
+def spread_rows(size: int, count: int) -> Int[np.ndarray, " count"]:
+    """`count` evenly spread rows out of `size`. If that is all of them, they repeat in order."""
+    return (spread_fractions(count) * size).astype(int) if count < size else np.arange(count) % size

@@ -7,13 +7,13 @@ matrix products.
 
 import itertools
 from collections.abc import Callable
-from functools import partial, reduce, wraps
+from functools import partial, wraps
 from typing import ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.custom_batching import sequential_vmap
-from jax.custom_derivatives import SymbolicZero
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
@@ -27,40 +27,15 @@ Scalar = Float[Array, ""]
 Square = Float[Array, "n n"]
 
 
-def _fence(array: Array) -> Array:
-    """The identity, as an operation that the CPU compiler's library fusions cannot absorb."""
-    if not jnp.issubdtype(array.dtype, jnp.floating):
-        return array
-    precision = jnp.finfo(array.dtype)
-    return jax.lax.reduce_precision(array, precision.nexp, precision.nmant)
-
-
-def _fenced_product(left: Data, right: Data) -> Array:
-    return _fence(jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST))
-
-
-@jax.custom_jvp
 def matmul(left: Data, right: Data) -> Array:
-    """`left @ right`, for every matrix product in compiled code. The plain one fails in two ways.
-
-    GPUs round float32 factors to 10 bits by default. And on CPUs, some releases of jaxlib return
-    wrong numbers for some products that they fuse with a later sum, so none is left to fuse.
-    """
-    return _fenced_product(left, right)
+    """`left @ right` in full precision. By default, GPUs round float32 factors to 10 bits."""
+    return jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
 
 
-@partial(matmul.defjvp, symbolic_zeros=True)
-def _matmul_jvp(
-    primals: tuple[Array, Array], tangents: tuple[Array | SymbolicZero, ...]
-) -> tuple[Array, Array]:
-    # Fences on the tangents end up behind the products of the backward pass.
-    (left, right), (left_tangent, right_tangent) = primals, tangents
-    terms = []
-    if not isinstance(left_tangent, SymbolicZero):
-        terms.append(_fenced_product(_fence(left_tangent), right))
-    if not isinstance(right_tangent, SymbolicZero):
-        terms.append(_fenced_product(left, _fence(right_tangent)))
-    return matmul(left, right), reduce(jnp.add, terms)
+def largest(values: Array, axis: int | None = None) -> Array:
+    """The maximum with NaN counted as inf, so that it fails a later comparison with a limit."""
+    xp = np if isinstance(values, np.ndarray) else jnp
+    return xp.where(xp.isnan(values), np.inf, values).max(axis)
 
 
 def strips(size: int, least: int, most: int = 4) -> list[tuple[int, int]]:

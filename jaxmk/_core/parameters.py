@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .arrays import default_float
+from .memory import require_memory
 from .tracing import is_traced
 
 Parameter: TypeAlias = jax.Array | np.ndarray | np.float64
@@ -48,6 +50,11 @@ def parameter(
     return array[()]
 
 
+def confidence_level(value: float, name: str = "level") -> float:
+    """The probability with which an interval is to cover, strictly between 0 and 1."""
+    return float(parameter(value, f"{name} (0.9 for a 90% interval)", above=0, below=1))
+
+
 def count(value: Any, name: str, *, at_least: int = 1) -> int:
     """A whole number that fixes a shape, so it cannot be traced."""
     if is_traced(value):
@@ -66,3 +73,23 @@ def as_pytree_function(function: Any, name: str) -> Callable[..., Any]:
     if not callable(function):
         raise ValueError(f"{name} must be a function, but is {function!r}.")
     return jax.tree_util.Partial(function) if jax.tree_util.all_leaves([function]) else function
+
+
+MAX_SAMPLES = 10**9
+
+
+def limited_count(value: object, name: str, limit: int, *, at_least: int = 1) -> int:
+    """A whole number that fixes a shape, and is refused past its limit."""
+    number = count(value, name, at_least=at_least)
+    if number > limit:
+        raise ValueError(f"{name} must be at most {limit:,}, but is {number:,}, past that limit.")
+    return number
+
+
+def sample_count(value: object, width: int = 1) -> int:
+    """A `num_samples` within its limit, for which `width` numbers each fit in memory."""
+    size = limited_count(value, "num_samples", MAX_SAMPLES)
+    require_memory(
+        default_float().itemsize * size * width, f"Drawing {size:,} samples", "Draw fewer."
+    )
+    return size

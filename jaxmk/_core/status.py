@@ -2,12 +2,14 @@
 
 import enum
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Int32
 
 from .arrays import namespace
+from .tracing import Tree
 
 
 class Status(enum.IntEnum):
@@ -63,3 +65,12 @@ def has_missed(status: Int32[Array, ""]) -> ArrayLike:
 def has_failed(status: ArrayLike) -> ArrayLike:
     """Whether the status is worse than an approximation."""
     return namespace(status).asarray(status) > int(Status.RANK_EXHAUSTED)
+
+
+def raise_if(tree: Tree, index: Int32[Array, ""], messages: list[str | None]) -> Tree:
+    """Raise `messages[index]` from compiled code, unless it is None. The tree waits for that check.
+
+    The check is a callback into Python, so JAX's persistent cache does not keep the program.
+    """
+    fails = jnp.array([message is not None for message in messages])[index]
+    return eqx.branched_error_if(tree, fails, index, [message or "" for message in messages])

@@ -1,9 +1,10 @@
-"""Compiling functions of pytrees, and control flow that serves concrete and traced values alike."""
+"""Pytrees, compiled functions of them, and control flow for concrete and traced values alike."""
 
 from collections.abc import Callable, Iterable
 from functools import cache, partial, wraps
 from typing import Any, TypeVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -135,3 +136,24 @@ def first_success(
 def without_gradient(tree: Tree) -> Tree:
     """`stop_gradient` for a pytree that may hold other things than arrays."""
     return jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf) if is_traced(leaf) else leaf, tree)
+
+
+AnyModule = TypeVar("AnyModule", bound=eqx.Module)
+
+
+class Module(eqx.Module):
+    """An Equinox module with Python's own bound methods.
+
+    Equinox's are pytrees: slow to hand out, and `jax.jit(learner.fit)` cannot hash them.
+    """
+
+    __getattribute__ = object.__getattribute__
+
+
+def with_fields(module: AnyModule, **changes: object) -> AnyModule:
+    """A copy with some fields changed, by the pytree's own rule and so at little cost."""
+    fields, structure = jax.tree.flatten_with_path(module, is_leaf=lambda node: node is not module)
+    values = [changes.pop(path[0].name, value) for path, value in fields]
+    if changes:
+        raise TypeError(f"{type(module).__name__} has no dynamic field {', '.join(changes)}.")
+    return jax.tree.unflatten(structure, values)

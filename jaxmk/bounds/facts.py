@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from .._core import largest, max_or_nan, min_or_nan, safe_sqrt
+from .._core import largest, safe_sqrt
 from ..chains import FiniteChain
 from ..kernels import Kernel, kernel_diagonal
 from ..theory import (
@@ -89,7 +89,7 @@ def diagonal_is_constant(kernel: Kernel, problem: Problem) -> Array:
 def noise_scale(problem: Problem) -> Array:
     """The sub-Gaussian scale of one output's noise. Uniform noise has its standard deviation."""
     scale = problem.chain.noise_scale() if problem.target is None else problem.noise_scale
-    return max_or_nan(jnp.asarray(scale, problem.mean.dtype))
+    return jnp.max(jnp.asarray(scale, problem.mean.dtype))
 
 
 def noise_bound(problem: Problem) -> Array:
@@ -97,8 +97,8 @@ def noise_bound(problem: Problem) -> Array:
     scale = noise_scale(problem)
     if problem.target is None:
         points, bounded = _extreme_points(problem)
-        widths = max_or_nan(points, axis=0) - min_or_nan(points, axis=0)
-        return jnp.where(bounded, max_or_nan(widths), jnp.inf)
+        widths = jnp.max(points, axis=0) - jnp.min(points, axis=0)
+        return jnp.where(bounded, jnp.max(widths), jnp.inf)
     return math.sqrt(3) * scale if problem.noise == "uniform" else jnp.where(scale > 0, jnp.inf, 0)
 
 

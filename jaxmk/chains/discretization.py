@@ -1,6 +1,5 @@
 """A finite chain that approximates a chain on an interval."""
 
-import warnings
 from typing import Any
 
 import jax
@@ -18,6 +17,7 @@ from .._core import (
     limited_count,
     namespace,
     require_memory,
+    warn,
 )
 from .base import AbstractChain
 from .finite import FiniteChain
@@ -72,10 +72,7 @@ def discretize(
     if not is_traced(matrix):
         escape = float(np.dot(estimate.stationary_distribution(throw=False), escapes))
         if escape > _LARGEST_ESCAPE:
-            warnings.warn(
-                f"{escape:.1%} of the steps leave the interval [{low:g}, {high:g}]. Widen it.",
-                stacklevel=2,
-            )
+            warn(f"{escape:.1%} of the steps leave the interval [{low:g}, {high:g}]. Widen it.")
     return estimate
 
 

@@ -1,6 +1,5 @@
 """Estimating a finite chain from sequences of labels."""
 
-import warnings
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ from jaxtyping import Bool, Float, Int
 from scipy import sparse
 from scipy.special import betaincinv
 
-from .._core import parameter
+from .._core import parameter, warn
 from .finite import FiniteChain
 from .labels import Labels, as_members, encode_labels, listed
 
@@ -113,21 +112,19 @@ def count_transitions(
     origins, ends = codes[:-1][is_move], codes[1:][is_move]
     leaves = is_absorbing[origins] & (origins != ends)
     if leaves.any():
-        warnings.warn(
+        warn(
             f"{leaves.sum():,} transition(s) leave an absorbing state, such as "
-            f"{labels[origins[leaves][0]]!r} to {labels[ends[leaves][0]]!r}, and are not counted.",
-            stacklevel=3,
+            f"{labels[origins[leaves][0]]!r} to {labels[ends[leaves][0]]!r}, and are not counted."
         )
     moves = (origins[~leaves], ends[~leaves])
     counts = sparse.csr_array((np.ones(len(moves[0]), np.int64), moves), (size, size))
     occurrences = np.bincount(codes[codes >= 0], minlength=size)
     tally = Tally(labels, counts, occurrences / occurrences.sum(), is_absorbing)
     if unobserved := tally.named(tally.is_unobserved):
-        warnings.warn(
+        warn(
             f"Nothing ever follows {listed(unobserved)}, so {len(unobserved)} of {size} rows are "
             "unobserved. They are filled with the labels' overall frequencies. If a state is never "
-            "left, name it in absorbing= or --absorbing.",
-            stacklevel=3,
+            "left, name it in absorbing= or --absorbing."
         )
     return tally
 

@@ -18,8 +18,6 @@ from .._core import (
     is_traced,
     limited_count,
     matmul,
-    max_or_nan,
-    min_or_nan,
     namespace,
     parameter,
     require_memory,
@@ -98,7 +96,7 @@ class FiniteChain(AbstractChain):
         if values.ndim > 1:
             return None
         if is_traced(values):
-            return min_or_nan(jnp.asarray(values)), max_or_nan(jnp.asarray(values))
+            return jnp.min(jnp.asarray(values)), jnp.max(jnp.asarray(values))
         return values.min(), values.max()
 
     @property
@@ -177,7 +175,7 @@ class FiniteChain(AbstractChain):
         return self._at(self._moments()[1], x)
 
     def noise_scale(self) -> Scalar:
-        return max_or_nan(self._moments()[2]) / 2
+        return jnp.max(self._moments()[2]) / 2
 
     def stationary_quadrature(self, num_points: int = 64) -> tuple[Array, Array]:
         return self._values, self.stationary_distribution()
@@ -395,8 +393,8 @@ def _row_moments(matrix: Array, values: Float[Array, "N d"]) -> tuple[Array, Arr
     """As `row_moments`, from deviations: E[X²] - E[X]² cancels when the states are far from 0."""
     means, possible = matmul(matrix, values), matrix[:, :, None] > 0
     variances = jnp.sum(matrix[:, :, None] * (values[None] - means[:, None]) ** 2, axis=1)
-    highest = max_or_nan(jnp.where(possible, values[None], -jnp.inf), axis=1)
-    lowest = min_or_nan(jnp.where(possible, values[None], jnp.inf), axis=1)
+    highest = jnp.max(jnp.where(possible, values[None], -jnp.inf), axis=1)
+    lowest = jnp.min(jnp.where(possible, values[None], jnp.inf), axis=1)
     return means, variances, highest - lowest
 
 
@@ -406,4 +404,4 @@ def _wasserstein_contraction(matrix: Array, values: Array) -> Scalar:
     order = jnp.argsort(values)
     spacing = jnp.diff(values[order])
     cumulative = jnp.cumsum(matrix[order][:, order], axis=1)[:, :-1]
-    return max_or_nan(matmul(jnp.abs(jnp.diff(cumulative, axis=0)), spacing) / spacing, initial=0)
+    return jnp.max(matmul(jnp.abs(jnp.diff(cumulative, axis=0)), spacing) / spacing, initial=0)

@@ -2,7 +2,6 @@
 
 import numbers
 import re
-import warnings
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, MappingView
 from collections.abc import Set as AbstractSet
@@ -11,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from jaxtyping import Int
 
-from .._core import warn_of_spellings
+from .._core import warn, warn_of_spellings
 
 Labels: TypeAlias = tuple[Hashable, ...]
 
@@ -69,10 +68,7 @@ def encode_labels(
     index = {label: row for row, label in enumerate(labels)}
     codes = np.array([index.get(item, -1) for run in runs for item in (*run, None)], np.int64)
     if num_missing := np.count_nonzero(codes < 0) - len(runs):
-        warnings.warn(
-            f"{num_missing} labels are missing; transitions to and from them are not counted.",
-            stacklevel=3,
-        )
+        warn(f"{num_missing} labels are missing; transitions to and from them are not counted.")
     return labels, codes
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from .._core import Data, Scalar, compiled, is_traced, matmul, max_or_nan, min_or_nan, namespace
+from .._core import Data, Scalar, compiled, is_traced, matmul, namespace
 from .base import GeometricRate, as_steps
 from .graphs import Graph
 from .structure import Matrix
@@ -28,7 +28,7 @@ _MOST_SPARSE_WORK = 10**11  # steps times transitions
 
 
 def worst_distance(deviation: Matrix, law: Law) -> Scalar:
-    return jnp.minimum(max_or_nan(jnp.abs(deviation).sum(axis=1)) / 2, 1)
+    return jnp.minimum(jnp.max(jnp.abs(deviation).sum(axis=1)) / 2, 1)
 
 
 def distance_from(deviation: Matrix, law: Law, start: Law) -> Scalar:
@@ -52,7 +52,7 @@ def _row_diameter(rows: Matrix) -> Scalar:
 
 
 def doeblin_mass(deviation: Matrix, law: Law) -> Scalar:
-    return jnp.maximum(min_or_nan(deviation, axis=0) + law, 0).sum()
+    return jnp.maximum(jnp.min(deviation, axis=0) + law, 0).sum()
 
 
 def beta_mixing(deviation: Matrix, law: Law) -> Scalar:
@@ -70,7 +70,7 @@ def alpha_mixing(deviation: Matrix, law: Law) -> Scalar:
     codes = jnp.arange(2 ** (size - 1), dtype=jnp.int32)
     subsets = (codes[:, None] >> jnp.arange(size, dtype=jnp.int32)[None, :]) & 1
     excess = matmul(subsets.astype(law.dtype), law[:, None] * deviation)
-    return max_or_nan(jnp.maximum(excess, 0).sum(axis=1))
+    return jnp.max(jnp.maximum(excess, 0).sum(axis=1))
 
 
 MIXING_COEFFICIENTS: dict[str, Measure] = {

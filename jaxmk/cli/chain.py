@@ -1,12 +1,12 @@
 """`jaxmk chain`: the structure of a finite chain, and how fast it mixes."""
 
 import json
-import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from .._core import warn
 from . import file_options as flags
 from .chain_report import print_report
 from .notes import each_warning_once
@@ -91,9 +91,8 @@ def _with_limits(summary: dict[str, Any], full: bool) -> dict[str, Any]:
 
 def _warn_of_skipped(summary: dict[str, Any]) -> None:
     if summary["skipped"]:
-        warnings.warn(
+        warn(
             f"With {len(summary['states']):,} states, what is slow or large is left out: "
             f"{', '.join(summary['skipped'])}. --full gives it, in a time that grows as the cube "
-            "of the states. Limits are for at most 2,000 states.",
-            stacklevel=1,
+            "of the states. Limits are for at most 2,000 states."
         )

@@ -2,13 +2,13 @@
 
 import json
 import math
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from .._core import warn
 from . import file_options as flags
 from .notes import each_warning_once
 from .outputs import check_outputs, save_chart
@@ -135,11 +135,10 @@ def _markov_test(model: "TransferModel", level: float) -> dict[str, Any] | None:
         return None
     test = model.chapman_kolmogorov(multiples, level)
     if not test.agrees:
-        warnings.warn(
+        warn(
             f"The modes do not decay over longer lags as lag {model.lag:,} predicts, so the paths "
             "are not Markov at this lag and the timescales are in doubt. Add a coordinate that is "
-            "missing, or raise --lag: --chart shows where the timescales level off.",
-            stacklevel=1,
+            "missing, or raise --lag: --chart shows where the timescales level off."
         )
     parts = {"lags": test.lags, "predicted": test.predicted.real, "observed": test.observed.real}
     parts["margin"] = test.margin

@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from .._core import warn
+
 
 @contextmanager
 def each_warning_once() -> Iterator[list[str]]:
@@ -14,4 +16,4 @@ def each_warning_once() -> Iterator[list[str]]:
         yield notes
     notes.extend(dict.fromkeys(str(warning.message) for warning in caught))
     for note in notes:
-        warnings.warn(note, stacklevel=1)
+        warn(note)

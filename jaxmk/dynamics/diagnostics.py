@@ -1,12 +1,11 @@
 """What concrete paths show to be wrong with a fit: glitches, missing links and too few frames."""
 
-import warnings
 from collections.abc import Callable
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from .._core import Data
+from .._core import Data, warn
 from .frames import NUM_BLOCKS, Frames, block_edges
 from .spectrum import Modes, rates_of
 
@@ -45,11 +44,10 @@ def rarely_visited(
 def warn_of_dropped(states: Float[np.ndarray, "m d"]) -> None:
     """Say which frames were left out as glitches."""
     typical = np.array2string(states[len(states) // 2], precision=4, separator=", ", threshold=8)
-    warnings.warn(
+    warn(
         f"{len(states):,} frames, such as {' '.join(typical.split())}, are left out: they lie in a "
         "region that the paths visit only once or twice, which would pose as a slow mode. If it is "
-        "a real state and no glitch, it needs more visits.",
-        stacklevel=3,
+        "a real state and no glitch, it needs more visits."
     )
 
 
@@ -83,7 +81,7 @@ def warn_of_sampling(
             "eigenvalues and eigenfunctions are 0. Lower num_modes, or use a richer kernel."
         )
     for doubt in doubts:
-        warnings.warn(doubt, stacklevel=3)
+        warn(doubt)
 
 
 def _fall_apart(values: Float[Data, "n k"], stretches: np.ndarray) -> bool:

@@ -3,7 +3,6 @@
 Galerkin's method solves it in the span of the features, on the pairs that start in a free set.
 """
 
-import warnings
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
@@ -12,7 +11,16 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float
 
-from .._core import Data, Parameter, gram_of_rows, is_traced, matmul, namespace, require_finite
+from .._core import (
+    Data,
+    Parameter,
+    gram_of_rows,
+    is_traced,
+    matmul,
+    namespace,
+    require_finite,
+    warn,
+)
 from .algebra import product, whitening_of
 from .features import Features
 from .frames import Frames, runs_of, steps_until
@@ -141,13 +149,9 @@ def warn_of_few_passages(times: Float[Data, " m"], num_frames: int) -> None:
     if is_traced(times):
         return
     if not -0.01 * np.abs(times).max() <= np.quantile(times, 0.02):
-        warnings.warn(
-            "From some region the paths never reach target, so the passage times are wrong.",
-            stacklevel=3,
-        )
+        warn("From some region the paths never reach target, so the passage times are wrong.")
     elif (longest := np.quantile(times, 0.98)) > num_frames / _FEWEST_PASSAGES:
-        warnings.warn(
+        warn(
             f"Passage times reach {longest:.3g} frames, and the paths have {num_frames:,}: they "
-            "hold too few passages to trust these times.",
-            stacklevel=3,
+            "hold too few passages to trust these times."
         )

@@ -1,6 +1,5 @@
 """Paths as one array of frames, and the pairs of frames that are a lag apart."""
 
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, ValuesView
 from typing import NamedTuple, TypeAlias
 
@@ -10,8 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int
 
-from .._core import Data, as_float, is_traced, namespace
-from ..solvers import spread_rows
+from .._core import Data, as_float, is_traced, namespace, spread_rows, warn
 
 Paths: TypeAlias = ArrayLike | Iterable[ArrayLike]
 
@@ -145,10 +143,9 @@ def _warn_of_rows(arrays: list[Data]) -> None:
     """Many plain lists of one short length are more often the frames of one path."""
     length = len(arrays[0])
     if len(arrays) > 10 * length and all(array.shape == (length,) for array in arrays):
-        warnings.warn(
+        warn(
             f"The list is read as {len(arrays):,} paths of {length} frame(s). If it is one path "
-            "with a frame in each row, pass np.array of it.",
-            stacklevel=6,
+            "with a frame in each row, pass np.array of it."
         )
 
 
@@ -201,4 +198,4 @@ def _warn_of_unused(num_missing: int, num_stranded: int, lag: int) -> None:
             f"{num_stranded:,} frame(s) are left out, in stretches too short for a lag of {lag:,}."
         )
     if notes:
-        warnings.warn(" ".join(notes), stacklevel=4)
+        warn(" ".join(notes))

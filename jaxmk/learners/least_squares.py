@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Bool
 
-from .._core import compiled, eigh
+from .._core import compiled, eigh, spread_rows
 from ..kernels import Kernel, kernel_diagonal, kernel_table
-from ..solvers import Samples, Solution, spread_rows
+from ..solvers import Samples, Solution
 
 _MOST_ROWS = 256
 

@@ -1,6 +1,5 @@
 """What fitted kernel models have in common, and how their status reaches the user."""
 
-import warnings
 from typing import Self
 
 import equinox as eqx
@@ -20,6 +19,7 @@ from .._core import (
     is_traced,
     raise_if,
     read_status,
+    warn,
     with_fields,
 )
 from ..kernels import Kernel
@@ -168,7 +168,7 @@ class Model(Module):
             if throw and status >= least:
                 raise FitError(self.learner._explain(status, dtype))
             if doubt := self._doubt(throw and status == Status.RANK_EXHAUSTED, before):
-                warnings.warn(doubt, stacklevel=3)
+                warn(doubt)
         elif throw:
             messages = [
                 self.learner._explain(each, dtype) if each >= least else None for each in Status

@@ -5,10 +5,9 @@ from jax.typing import ArrayLike
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from .._core import as_float, printable
+from .._core import as_float, printable, spread_rows
 from ..inference import Band
 from ..learners import Predictor
-from ..solvers import spread_rows
 
 _BAND, _MODEL, _DATA = "#1f5fa8", "#c8641b", "#777777"
 _MOST_SAMPLES = 2000

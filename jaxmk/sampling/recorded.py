@@ -52,7 +52,7 @@ def _in_rotation(paths: list[Data], num_samples: int) -> Samples:
         xp.concatenate([path[at + shift] for path, at in zip(paths, times, strict=False)])[order]
         for shift in (0, 1)
     )
-    return without_missing(x, y, stacklevel=4)
+    return without_missing(x, y)
 
 
 def skeleton_from_path(path: Any, stride: int | None = None, offset: int = 0) -> Samples:
@@ -103,4 +103,4 @@ def _automatic_lag(path: Data) -> int:
 def _pairs_at(path: Data, times: np.ndarray) -> Samples:
     if not len(times):
         raise ValueError(f"No pairs remain: the path has only {len(path)} states.")
-    return without_missing(path[times], path[times + 1], stacklevel=4)
+    return without_missing(path[times], path[times + 1])

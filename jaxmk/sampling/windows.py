@@ -1,12 +1,11 @@
 """Consecutive transitions of recorded paths, with lags and a horizon."""
 
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from .._core import Data, as_float, count, is_traced, namespace, require_memory
+from .._core import Data, as_float, count, is_traced, namespace, require_memory, warn
 
 Samples: TypeAlias = tuple[Data, Data]
 
@@ -33,11 +32,10 @@ def transitions(path: Any, lags: int = 1, horizon: int = 1) -> Samples:
     """
     values = as_path(path, "path")
     if values.ndim == 2 and values.shape[1] > len(values) > 1:
-        warnings.warn(
+        warn(
             f"This path has more coordinates ({values.shape[1]:,}) than steps ({len(values):,}), "
             "so its rows may be several paths. If so, use pooled_transitions; if each column is a "
-            "time, transpose it.",
-            stacklevel=2,
+            "time, transpose it."
         )
     return _pooled([values], lags, horizon)
 
@@ -66,7 +64,7 @@ def _pooled(paths: list[Data], lags: int, horizon: int) -> Samples:
     xp = namespace(paths)
     x = xp.concatenate([_lagged(path[:-horizon], lags) for path in long_enough])
     y = xp.concatenate([path[lags + horizon - 1 :] for path in long_enough])
-    return without_missing(x, y, stacklevel=4)
+    return without_missing(x, y)
 
 
 def _lagged(path: Data, lags: int) -> Data:
@@ -108,7 +106,7 @@ def as_paths(paths: Any) -> list[Data]:
     return [array.astype(dtype, copy=False) for array in arrays]
 
 
-def without_missing(x: Data, y: Data, stacklevel: int = 3) -> Samples:
+def without_missing(x: Data, y: Data) -> Samples:
     if is_traced(x, y):
         return x, y
     missing = np.isnan(x.reshape(len(x), -1)).any(axis=1)
@@ -117,8 +115,5 @@ def without_missing(x: Data, y: Data, stacklevel: int = 3) -> Samples:
         return x, y
     if missing.all():
         raise ValueError(f"No pairs remain: each of the {len(x)} has a missing value.")
-    warnings.warn(
-        f"Dropped {missing.sum()} of {len(x)} pairs, which have missing values.",
-        stacklevel=stacklevel,
-    )
+    warn(f"Dropped {missing.sum()} of {len(x)} pairs, which have missing values.")
     return x[~missing], y[~missing]

@@ -20,7 +20,6 @@ from .factor import PenalizedSolution as PenalizedSolution
 from .landmarks import count_outside as count_outside
 from .landmarks import cover as cover
 from .landmarks import padded_rank as padded_rank
-from .landmarks import spread_rows as spread_rows
 from .low_rank import LowRank
 from .nested import prefix_predictions as prefix_predictions
 from .nested import suffix_coordinates as suffix_coordinates

@@ -1,13 +1,12 @@
 """The planner: the one place that chooses among the solvers."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from typing import ClassVar
 
 import numpy as np
 
-from .._core import Parameter, Scalar, fits_in_memory, is_traced
+from .._core import Parameter, Scalar, fits_in_memory, is_traced, warn
 from ..kernels import Kernel, MatrixKernel
 from .base import Solver
 from .cascade import DenseFallback, IterativeFallback, ThroughLandmarks, least_regularization
@@ -207,20 +206,18 @@ def warn_of_small_regularization(
     basis: Basis, num_samples: int, regularization: Parameter | float
 ) -> None:
     """Say that `Auto`'s landmarks are used where their errors show."""
-    warnings.warn(
+    warn(
         f"With {num_samples:,} samples the model lives on landmarks, and in {basis.centers.dtype} "
         f"those are approximate below a regularization of {float(least_regularization(basis)):.1g} "
         f"per sample (this one is {regularization:.1g}). Raise it, or accept that with "
-        "solver=mk.solvers.LowRank(...).",
-        stacklevel=2,
+        "solver=mk.solvers.LowRank(...)."
     )
 
 
 def _warn_of_approximation(task: Task) -> None:
-    warnings.warn(
+    warn(
         f"No exact solver is practical on these {task.num_samples:,} samples, so Auto stands for "
-        "mk.solvers.Nystrom(), an approximation.",
-        stacklevel=3,
+        "mk.solvers.Nystrom(), an approximation."
     )
 
 

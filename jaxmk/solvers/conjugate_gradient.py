@@ -21,6 +21,7 @@ from .._core import (
     matmul,
     only_if,
     require_memory,
+    spread_rows,
     without_gradient,
 )
 from ..kernels import Kernel
@@ -28,7 +29,7 @@ from .base import Fit, Solver, checked_tolerance
 from .exact import DenseFactor, DenseSolution, dense_fit
 from .factor import Factor
 from .krylov import Iteration, conjugate_gradients
-from .landmarks import pool_size, spread_rows
+from .landmarks import pool_size
 from .pivoting import pivot
 from .products import apply_kernel, map_rows
 from .samples import Samples, without_repeats

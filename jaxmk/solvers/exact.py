@@ -24,12 +24,12 @@ from .._core import (
     require_memory,
     safe_sqrt,
     solve_positive,
+    spread_rows,
 )
 from ..kernels import Kernel, kernel_diagonal, kernel_table
 from . import dense_scores, paths
 from .base import Fit, Solver
 from .factor import OwnFactor, Path, PenalizedSolution
-from .landmarks import spread_rows
 from .posterior import Posterior
 from .products import map_rows
 from .refinement import solve_by_refinement

@@ -14,7 +14,16 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int
 
-from .._core import Count, Data, compiled, is_traced, while_loop, without_gradient
+from .._core import (
+    Count,
+    Data,
+    compiled,
+    is_traced,
+    spread_fractions,
+    spread_rows,
+    while_loop,
+    without_gradient,
+)
 from ..kernels import Kernel
 from .pivoting import pivot, pivot_concrete
 from .samples import Samples, Tile, fold_tiles, inputs_only, padded, skipped_if, take
@@ -43,16 +52,6 @@ class Round(NamedTuple):
 def pool_size(width: int) -> int:
     """How many points to pivot on, for at most `width` landmarks."""
     return max(3 * _NUM_VIOLATORS, 2 * width)
-
-
-def spread_fractions(count: int) -> Float[np.ndarray, " count"]:
-    """Evenly spread positions in [0, 1). Unlike a stride, they cannot fall in step with a cycle."""
-    return np.arange(count) * (np.sqrt(5) - 1) / 2 % 1
-
-
-def spread_rows(size: int, count: int) -> Int[np.ndarray, " count"]:
-    """`count` evenly spread rows out of `size`. If that is all of them, they repeat in order."""
-    return (spread_fractions(count) * size).astype(int) if count < size else np.arange(count) % size
 
 
 def padded_rank(rank: int) -> int:

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._core import Data, Scalar, compiled, namespace, platform, require_memory
+from .._core import Data, Scalar, compiled, namespace, platform, require_memory, spread_fractions
 from ..kernels import Kernel
 from .factor import PenalizedSolution
-from .landmarks import exact_basis, outermost, spread_fractions, survey
+from .landmarks import exact_basis, outermost, survey
 from .normal_equations import NormalEquations
 from .nystrom_errors import (
     Pilot,

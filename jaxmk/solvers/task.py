@@ -1,13 +1,12 @@
 """What a learner tells a solver, so that it can plan."""
 
-import warnings
 from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from jaxtyping import Float
 
-from .._core import Data, Parameter, Scalar, platform, results_are_traced
+from .._core import Data, Parameter, Scalar, platform, results_are_traced, warn
 from ..kernels import Kernel
 from .samples import Samples
 
@@ -61,9 +60,8 @@ def warn_if_slow(work: str, x: Data, kernel_values: float, flops: float = 0) -> 
         kernel_values * (1 + (x.shape[1] - 1) / 8) / rates.kernel_rate + flops / rates.flop_rate
     )
     if seconds > _LONG:
-        warnings.warn(
+        warn(
             f"{work} on {len(x):,} samples runs exactly, which is slow at this size: about "
             f"{seconds / 60:,.0f} min on {rates.reference}. solver=mk.solvers.Nystrom() is a fast "
-            "approximation whose error stays below the noise's.",
-            stacklevel=2,
+            "approximation whose error stays below the noise's."
         )

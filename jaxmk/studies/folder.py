@@ -4,14 +4,13 @@ import hashlib
 import io
 import json
 import os
-import warnings
 import zipfile
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .._core import atomic_write
+from .._core import atomic_write, warn
 from .description import first_difference
 
 FORMAT_VERSION = 2
@@ -85,7 +84,7 @@ class Folder:
             self.record, record
         ):
             notice += ", so it cannot be checked that your own functions are still the same"
-        warnings.warn(f"{notice}. Its finished runs are kept as they are.", stacklevel=2)
+        warn(f"{notice}. Its finished runs are kept as they are.")
         later = self.record.get("resumed_with", [])
         if not is_finished and record["versions"] not in later:
             self._write_record(self.record | {"resumed_with": [*later, record["versions"]]})

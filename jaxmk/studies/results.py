@@ -1,13 +1,12 @@
 """The outcomes of a study as tables."""
 
-import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .._core import Status
+from .._core import Status, warn
 from .description import describe, numbers_in
 from .design import Study
 from .folder import Arrays
@@ -111,10 +110,7 @@ def _warn_of_failures(runs: pd.DataFrame) -> None:
         if status == Status.RANK_EXHAUSTED.name:
             error = rows["kernel_error"].max()
             consequence = f"they are approximate (kernel error {error:.1e}), so raise max_rank"
-        warnings.warn(
-            f"{len(rows)} runs of {learner!r} have the status {status}: {consequence}.",
-            stacklevel=5,
-        )
+        warn(f"{len(rows)} runs of {learner!r} have the status {status}: {consequence}.")
 
 
 def _trivial(cell: Cell) -> float:
@@ -134,7 +130,7 @@ def _bounds(
             try:
                 found = list(bound_rows(study, learner, cell.dataset))
             except ValueError as error:  # the errors are still worth having
-                warnings.warn(f"No bounds for {name!r} on {cell.chain!r}: {error}", stacklevel=5)
+                warn(f"No bounds for {name!r} on {cell.chain!r}: {error}")
             else:
                 rows += [(cell.chain, str(cell.dataset.scheme), name, *row) for row in found]
     holds = f"{with_probability(study.failure_probability)}, for each seed"

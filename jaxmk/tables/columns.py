@@ -1,14 +1,13 @@
 """Reading series of numbers, or a sequence of labels, from a user's file."""
 
 import unicodedata
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from .._core import warn_of_spellings
+from .._core import warn, warn_of_spellings
 from .cells import File, read_cells
 from .groups import refuse_several_series, selected
 from .header import with_header, without_footer, without_subheaders
@@ -178,10 +177,9 @@ def _ordered(frame: pd.DataFrame, table: Table, options: Options) -> tuple[pd.Da
         frame = in_time_order(frame.set_axis(times), lines)
         return frame, describe_rows(frame, times[0] > times[-1], left_out)
     if empty:
-        warnings.warn(
+        warn(
             f"{empty} empty row(s) between the data are skipped. If they stand for missing "
-            "values, write NA in them.",
-            stacklevel=4,
+            "values, write NA in them."
         )
     frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
     return frame, describe_rows(frame, False, left_out)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
+from .._core import warn
 from .numbers import is_number
 
 REMEDY = "or give --time none to take the rows as they stand."
@@ -249,10 +250,9 @@ def _in_century(dates: pd.DatetimeIndex, cells: pd.Series) -> pd.DatetimeIndex:
     else:
         years = given + (latest - given) // 100 * 100
     if (years != given).any():
-        warnings.warn(
+        warn(
             f"Column {cells.name!r} does not give the century. Its years are taken as "
-            f"{years.min()} to {years.max()}; write four digits if they are not.",
-            stacklevel=2,
+            f"{years.min()} to {years.max()}; write four digits if they are not."
         )
     moved = dates
     for shift in set((years - given).tolist()) - {0}:

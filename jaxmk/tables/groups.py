@@ -3,13 +3,12 @@
 import calendar
 import re
 import shlex
-import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from .._core import warn_of_spellings
+from .._core import warn, warn_of_spellings
 from .layout import name_key
 from .limits import MOST_CHECKED_LABELS
 from .numbers import MISSING, is_number
@@ -60,9 +59,7 @@ def refuse_several_series(
         if is_key is not False:
             doubtful = doubtful or label
     if doubtful is not None:
-        warnings.warn(
-            _message(table, doubtful, "is read as one series, but may hold"), stacklevel=4
-        )
+        warn(_message(table, doubtful, "is read as one series, but may hold"))
 
 
 def _message(table: Table, label: str, verb: str) -> str:

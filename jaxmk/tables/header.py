@@ -1,12 +1,12 @@
 """Giving the columns their names, and leaving out the rows that are not data."""
 
 import re
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
 import pandas as pd
 
+from .._core import warn
 from .comments import commented_header, names_in, refuse_other_header
 from .dates import is_date
 from .layout import SAMPLE_ROWS, find_header, has_repeats, is_words, name_key, starts_as_number
@@ -36,7 +36,7 @@ def with_header(table: Table, wanted: Sequence[str], header_line: int | None) ->
     if line in table.comments:
         refuse_other_header(table.comments, line)
     elif len(names) == 1 and not wanted and re.search(r"(^| )\W?\d\S*$", names[0]):
-        warnings.warn(f"{names[0]!r} is taken for the column's name.", stacklevel=4)
+        warn(f"{names[0]!r} is taken for the column's name.")
     # In a single column of labels, one may well be spelt as the column's name.
     candidates = body[body[0] == names[0]] if len(names) > 1 else body[:0]
     again = candidates.index[(candidates == names).all(axis=1)]

@@ -1,7 +1,6 @@
 """Reading a transition matrix as it is published: labelled, rounded, perhaps in per cent."""
 
 import re
-import warnings
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from .._core import warn
 from .cells import File, read_cells
 from .comments import commented_header
 from .header import is_total
@@ -75,7 +75,7 @@ def _trimmed(table: Table) -> Table:
     if len(cells) > 2 and is_total(cells.iloc[-1, 0]):
         table = table.without(cells.index[-1:], "a row of totals")
     if cells.shape[1] > 2 and is_total(cells.iloc[0, -1]):
-        warnings.warn("The last column is left out as a column of totals.", stacklevel=4)
+        warn("The last column is left out as a column of totals.")
         table = table.keeping(table.cells.iloc[:, :-1], "a column of totals")
     return table
 
@@ -187,8 +187,5 @@ def _scaled(values: Matrix, divisors: Matrix, lines: pd.Index) -> tuple[Matrix, 
         )
     unit = "in per cent" if total == 100 else "rounded"
     worst = sums[np.abs(sums - total).argmax()]
-    warnings.warn(
-        f"The matrix is {unit}: a row sums to {worst:.6g}. Each is scaled to sum to 1.",
-        stacklevel=4,
-    )
+    warn(f"The matrix is {unit}: a row sums to {worst:.6g}. Each is scaled to sum to 1.")
     return matrix / sums[:, None], f", {unit} and scaled to sum to 1"

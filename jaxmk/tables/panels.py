@@ -1,11 +1,10 @@
 """Reading a panel: a column of labels, with one sequence for each value of another column."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Int
 
+from .._core import warn
 from .cells import File
 from .columns import Options, labels_in, labels_table
 from .dates import REMEDY
@@ -77,10 +76,9 @@ def times_within(table: Table, data: list[str], groups: Codes, options: Options)
             return find_times(table, data, label, None)
         doubtful += [label] * (is_clock or (falls and len(steps) > 3))
     if doubtful:
-        warnings.warn(
+        warn(
             f"Column {doubtful[0]!r} may put the rows in another order, but they are taken as they "
-            "stand. --time and --date-format say how to read the times.",
-            stacklevel=3,
+            "stand. --time and --date-format say how to read the times."
         )
     return None
 
@@ -101,7 +99,7 @@ def _by_time(
         )
     moves = _steps_within(ranks, groups)
     if moves.min() < 0 < moves.max():
-        warnings.warn("The rows are out of order, and have been sorted by time.", stacklevel=3)
+        warn("The rows are out of order, and have been sorted by time.")
     # All the sequences share one step, as a short one with a gap would not show its own.
     steps = np.diff(ticks_of(distinct)[ranks[order]])
     usual = np.quantile(steps[goes_on], 0.5, method="lower")

@@ -1,7 +1,6 @@
 """Reading paths of a chain: from tables, from PLUMED's and GROMACS's files, and from .npy."""
 
 import re
-import warnings
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from .._core import warn
 from .arrays import read_array
 from .cells import File
 from .columns import Options, data_columns, numbers_table, values_of
@@ -194,10 +194,9 @@ def _runs(frame: pd.DataFrame, times: pd.Index) -> list[pd.DataFrame]:
     restarts = np.flatnonzero(times[1:] <= times[:-1]) + 1
     if not times.has_duplicates or len(restarts) > len(times) / 10:
         return [in_time_order(frame, lines)]
-    warnings.warn(
+    warn(
         f"The time goes back or stands still at {counted(len(restarts), 'line')}, first at line "
-        f"{lines[restarts[0]]}, as after a restart. A new path starts there.",
-        stacklevel=4,
+        f"{lines[restarts[0]]}, as after a restart. A new path starts there."
     )
     return [frame.iloc[start:stop] for start, stop in pairwise([0, *restarts, len(frame)])]
 
@@ -205,7 +204,7 @@ def _runs(frame: pd.DataFrame, times: pd.Index) -> list[pd.DataFrame]:
 def _split_at_gaps(run: pd.DataFrame) -> list[np.ndarray]:
     gaps = np.flatnonzero(absent_before(run.index)) if len(run) > 1 else ()
     if len(gaps):
-        warnings.warn("Some times are absent. A new path starts after each gap.", stacklevel=4)
+        warn("Some times are absent. A new path starts after each gap.")
     return np.split(run.to_numpy(), gaps) if len(gaps) else [run.to_numpy()]
 
 
@@ -217,10 +216,9 @@ def _split_at_empty_rows(frame: pd.DataFrame, table: Table) -> list[np.ndarray]:
     # Some programs leave a row empty after every one.
     if not 0 < len(breaks) < len(frame) - 1:
         return [frame.to_numpy()]
-    warnings.warn(
+    warn(
         f"A new path starts after each empty row or further header, first at line "
-        f"{frame.index[breaks[0]]}.",
-        stacklevel=4,
+        f"{frame.index[breaks[0]]}."
     )
     return np.split(frame.to_numpy(), breaks)
 
@@ -238,9 +236,8 @@ def _declared_periods(table: Table, labels: list[str]) -> dict[str, float]:
 def _warn_of_bias(table: Table) -> None:
     for label in table.others([]):
         if label.endswith(".bias") and table.cells[label].nunique() > 1:
-            warnings.warn(
+            warn(
                 f"Column {label!r} shows a biased run. The timescales are those of the biased "
-                "motion, and may be far shorter than the system's own.",
-                stacklevel=4,
+                "motion, and may be far shorter than the system's own."
             )
             return

@@ -1,7 +1,6 @@
 """A file's cells, with their line numbers and a record of what was left out."""
 
 import re
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,6 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from .._core import warn
 from .layout import SAMPLE_ROWS, name_key
 from .numbers import decimal_mark, is_number, parse_numbers
 
@@ -84,7 +84,7 @@ class Table:
             return self
         shown = ", ".join(map(str, lines[:5])) + (", ..." if len(lines) > 5 else "")
         place = f"Lines {shown} are" if len(lines) > 1 else f"Line {shown} is"
-        warnings.warn(f"{place} left out as {kind}.", stacklevel=5)
+        warn(f"{place} left out as {kind}.")
         return self.keeping(self.cells.drop(index=lines), f"{kind} (line {shown})")
 
 

@@ -1,7 +1,6 @@
 """The step of a time index: where it has gaps, and how it goes on."""
 
 import calendar
-import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,6 +8,8 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 from pandas import offsets
+
+from .._core import warn
 
 _DAY, _HOUR = np.timedelta64(1, "D"), np.timedelta64(1, "h")
 _DAYS_IN_MONTH = 365.25 / 12
@@ -136,10 +137,9 @@ def absent_before(index: pd.Index) -> Int[np.ndarray, " n"]:
     """
     absent, uneven = gaps_in(index)
     if uneven:
-        warnings.warn(
+        warn(
             f"The times are unevenly spaced at {uneven} of {len(index)} rows, but each row counts "
-            "as one step. Resample the series if that matters.",
-            stacklevel=3,
+            "as one step. Resample the series if that matters."
         )
     return absent
 

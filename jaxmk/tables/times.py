@@ -2,7 +2,6 @@
 
 import calendar
 import re
-import warnings
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -10,6 +9,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
+from .._core import warn
 from .dates import (
     REMEDY,
     is_clock,
@@ -117,16 +117,14 @@ def warn_of_order(table: Table, data: Sequence[str], times: pd.Index | None) -> 
         return
     remedy = "--time and --date-format say how to read the times."
     if falling := [label for label in labels if _falls(table, label, times is None)]:
-        warnings.warn(
+        warn(
             f"Column {falling[0]!r} falls steadily, so the newest row may be first, but the rows "
-            f"are taken as they stand. {remedy}",
-            stacklevel=4,
+            f"are taken as they stand. {remedy}"
         )
     elif times is None and (unused := list(filter(has_time_name, labels))):
-        warnings.warn(
+        warn(
             f"Column {unused[0]!r} does not put the rows in order, so they are taken as they "
-            f"stand. {remedy}",
-            stacklevel=4,
+            f"stand. {remedy}"
         )
 
 
@@ -276,5 +274,5 @@ def in_time_order(frame: pd.DataFrame, lines: pd.Index) -> pd.DataFrame:
             f"another column with --time, {REMEDY}"
         )
     if not _is_steady(times):
-        warnings.warn("The rows are out of order, and have been sorted by time.", stacklevel=4)
+        warn("The rows are out of order, and have been sorted by time.")
     return frame.sort_index()

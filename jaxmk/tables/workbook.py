@@ -1,7 +1,6 @@
 """One sheet of an .xlsx workbook, whose numbers and dates keep their types."""
 
 import datetime
-import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from .._core import warn
 from . import limits
 from .dates import TypedDate
 from .layout import SAMPLE_ROWS, name_key
@@ -43,15 +43,10 @@ def read_workbook(path: Path, wanted: Sequence[str]) -> Table:
     left_out = []
     if num_others:
         hidden = "" if sheet.sheet_state == "visible" else " It is hidden."
-        warnings.warn(
-            f"Of {num_others + 1} sheets, only {sheet.title!r} is read.{hidden}", stacklevel=5
-        )
+        warn(f"Of {num_others + 1} sheets, only {sheet.title!r} is read.{hidden}")
         left_out.append(f"{counted(num_others, 'sheet')} beside {sheet.title!r}")
     if strays := _stray_lines(rows):
-        warnings.warn(
-            f"The cells from row {strays[0]} on lie far below the table, and are left out.",
-            stacklevel=5,
-        )
+        warn(f"The cells from row {strays[0]} on lie far below the table, and are left out.")
         left_out.append(f"stray cells from row {strays[0]} on")
         rows = {line: row for line, row in rows.items() if line < strays[0]}
     width = max((max(row) + 1 for row in rows.values()), default=0)

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from .._core import Square, eigh, matmul, max_or_nan
+from .._core import Square, eigh, matmul
 
 Values = Float[Array, " n"]
 Columns = Float[Array, "n m"]
@@ -74,4 +74,4 @@ def _apply_power_jvp(primals: tuple, tangents: tuple) -> tuple[Columns, Columns]
 def negligible(residual: Array, reference: Array) -> Bool[Array, ""]:
     """Whether a residual is within what rounding leaves after a solve with a singular matrix."""
     tolerance = 10 * jnp.finfo(reference.dtype).eps ** 0.5
-    return jnp.all(jnp.abs(residual) <= tolerance * max_or_nan(jnp.abs(reference)))
+    return jnp.all(jnp.abs(residual) <= tolerance * jnp.max(jnp.abs(reference)))

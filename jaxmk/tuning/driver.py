@@ -1,7 +1,6 @@
 """`tune`: from a learner and an objective to a better learner."""
 
 import inspect
-import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import cast
@@ -23,6 +22,7 @@ from .._core import (
     parameter,
     require_finite,
     results_are_traced,
+    warn,
     with_fields,
 )
 from ..learners import KernelLearner, KernelRidge, Learner, OnlineLearner, training_samples
@@ -293,4 +293,4 @@ def _warn_of_doubts(result: TuningResult, x: np.ndarray | None) -> None:
         else:
             warn_if_approximate(result.learner, x)
     for doubt in doubts:
-        warnings.warn(doubt, stacklevel=3)
+        warn(doubt)

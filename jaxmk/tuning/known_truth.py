@@ -1,6 +1,5 @@
 """Objectives that need no data, because the chain that would give them is known."""
 
-import warnings
 from functools import partial
 from typing import Any, Literal
 
@@ -20,6 +19,7 @@ from .._core import (
     is_traced,
     limited_count,
     require_memory,
+    warn,
     with_fields,
 )
 from ..chains import AbstractChain, FiniteChain
@@ -79,10 +79,9 @@ def simulated_risk(
     data = jax.vmap(data_set)(jnp.arange(num_seeds))
     risk, is_approximate = _mean_risk(learner, problem, *data)
     if not is_traced(is_approximate) and is_approximate:
-        warnings.warn(
+        warn(
             "The landmarks do not reproduce this kernel, so the risk is that of approximate "
-            "models. Raise the solver's max_rank.",
-            stacklevel=2,
+            "models. Raise the solver's max_rank."
         )
     return risk
 

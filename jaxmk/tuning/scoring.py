@@ -1,7 +1,6 @@
 """What the objectives share: checked arguments, and inf for a failed fit."""
 
 import abc
-import warnings
 from collections.abc import Callable, Sequence
 
 import jax.numpy as jnp
@@ -9,7 +8,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from .._core import Data, Module, Scalar, results_are_traced
+from .._core import Data, Module, Scalar, results_are_traced, warn
 from ..kernels import Kernel
 from ..learners import (
     KernelLearner,
@@ -72,11 +71,10 @@ def warn_if_approximate(learner: Learner, x: Float[np.ndarray, "n d"]) -> None:
     if isinstance(learner, KernelLearner) and learner.solver._falls_short(
         learner._task(inputs_only(x), len(x))
     ):
-        warnings.warn(
+        warn(
             f"With max_rank={learner.solver._width} the landmarks do not reproduce this kernel, "
             "so the score is that of an approximate model. Raise max_rank, or use "
-            "solver=mk.solvers.Auto().",
-            stacklevel=4,
+            "solver=mk.solvers.Auto()."
         )
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from jaxmk._core.cgroups import room_in_groups
+from jaxmk._core.memory import room_in_groups
 
 VERSIONS = {
     "cgroup2": ("0::", "memory.max", "memory.current", "inactive_file", "max"),

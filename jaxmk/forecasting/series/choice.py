@@ -4,6 +4,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from ..._core import warn
 from .direct.blend import Trial, try_blend
 from .direct.model import DirectModel, model_panel
 from .direct.panel import Panel, Rows, present_mean
@@ -11,7 +12,6 @@ from .direct.structure import Structure, plan_structure
 from .history import History, windows
 from .host import Matrix, evenly
 from .model import SeriesModel, can_fit, fit_model, require_size
-from .notices import warn
 from .predictor import fit_predictor
 from .seasons import Periods, Season, find_seasons
 

@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from ..._core import each_step, limited_count, parameter
+from ..._core import each_step, limited_count, parameter, warn
 from .direct.model import DirectModel
 from .history import History, windows
 from .host import Matrix
 from .layout import Layout, as_table
 from .model import SeriesModel
-from .notices import warn
 from .spread import as_shocks, running_sizes, tail_share
 from .support import holding_zero, is_often_zero
 

@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 from jaxtyping import ArrayLike, Bool, Float, Int
 
-from ..._core import as_rows
+from ..._core import as_rows, warn
 from ...tables import absent_before, continued
 from .layout import Layout, index_ticks, plain_name
-from .notices import warn
 
 Table: TypeAlias = pd.Series | pd.DataFrame | ArrayLike | Sequence
 

@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Int
 
-from ..._core import each_step
+from ..._core import each_step, warn
 from ...tables import continued, gaps_in, spacing
 from .history import LARGEST_VALUE, NEW_PATH, History, as_columns
 from .host import Matrix
 from .layout import Layout, index_ticks, plain_name
-from .notices import warn
 
 Numbers = Int[np.ndarray, " k"]
 

@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
+from ..._core import warn
 from .backtest import Backtest, HeldOut, held_out, late_rows, scored
 from .choice import FEWEST_TO_LEARN, Settings, choose_model
 from .direct.model import DirectModel
 from .forecast import MAX_PATH_VALUES
 from .long_table import LongTable, Series
-from .notices import warn
 
 _MOST_ROWS = MAX_PATH_VALUES // 10  # series × steps
 

@@ -11,12 +11,11 @@ from typing import Literal, TypeAlias
 import numpy as np
 from jaxtyping import Float
 
-from ..._core import parameter
+from ..._core import parameter, warn
 from ...tables import calendar_periods
 from .direct.panel import as_panel, carried_forward
 from .history import History
 from .host import Matrix, apply_linear, evenly, least_squares
-from .notices import warn
 
 Periods: TypeAlias = tuple[float, ...]
 Season: TypeAlias = Periods | Literal["auto"] | None
