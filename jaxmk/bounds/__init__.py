@@ -1,8 +1,31 @@
 """Guarantees, each with its hypotheses. Start with `applicable`."""
 
+from .band import Certificate as Certificate
 from .band import band_risk, confidence_band
-from .covering import (
+from .band import exactness_hypotheses as exactness_hypotheses
+from .band import fit_hypotheses as fit_hypotheses
+from .band import negligible_kernel_error as negligible_kernel_error
+from .band import require_ridge_model as require_ridge_model
+from .dependence import dependence_factor, geometric_dependence
+from .facts import dimension as dimension
+from .inverses import radius, samples_needed
+from .means import (
+    bernstein_tail,
+    compare_mean_deviations,
+    doeblin_tail,
+    hoeffding_tail,
+    mean_deviation,
+    pseudo_spectral_tail,
+    spectral_tail,
+)
+from .result import Bound, Hypothesis
+from .result import Guarantee as Guarantee
+from .result import all_hold as all_hold
+from .result import assume as assume
+from .result import check as check
+from .ridge import (
     finite_covering_constant,
+    independent_ridge_risk,
     interval_covering_constant,
     large_sample_ridge_risk,
     power_root_bound,
@@ -10,35 +33,24 @@ from .covering import (
     ridge_risk,
     uniform_deviation_tail,
 )
-from .dependence import dependence_factor, geometric_dependence
-from .facts import dimension as dimension
-from .fitted import Certificate as Certificate
-from .fitted import exactness_hypotheses as exactness_hypotheses
-from .fitted import fit_hypotheses as fit_hypotheses
-from .fitted import negligible_kernel_error as negligible_kernel_error
-from .fitted import require_ridge_model as require_ridge_model
-from .independent import independent_online_error, independent_ridge_risk
-from .inverses import radius, samples_needed
-from .means import compare_mean_deviations, mean_deviation
-from .online import online_error
-from .pieces import approximation_error, drift_error, regularization_shift, target_increment
-from .printed import printed_online_error
-from .result import Bound, Hypothesis
-from .result import Guarantee as Guarantee
-from .result import all_hold as all_hold
-from .result import assume as assume
-from .result import check as check
-from .schedules import delayed_sgd, fixed_regularization_sgd, rate_exponent, rate_optimal_sgd
+from .schedules import (
+    delayed_sgd,
+    fixed_regularization_sgd,
+    independent_online_error,
+    printed_online_error,
+    rate_exponent,
+    rate_optimal_sgd,
+)
 from .schedules import has_power_laws as has_power_laws
 from .selection import applicable
-from .tails import (
-    bernstein_tail,
-    doeblin_tail,
-    hoeffding_tail,
-    pseudo_spectral_tail,
-    spectral_tail,
+from .sgd import (
+    approximation_error,
+    drift_error,
+    online_error,
+    regularization_shift,
+    target_increment,
+    trajectory_sgd_risk,
 )
-from .trajectory import trajectory_sgd_risk
 
 # Names outside __all__ serve jaxmk's other packages, and are not public.
 __all__ = [

@@ -1,36 +1,126 @@
-"""Confidence bands around a ridge fit, which need no mixing."""
+"""Confidence bands around a ridge or RLS fit, and what any guarantee needs of such a fit.
+
+The bands rest on self-normalised martingales, so they need no mixing.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
 
 import jax.numpy as jnp
 from jax.typing import ArrayLike
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
-from .._core import safe_sqrt
+from .._core import Scalar, has_failed, safe_sqrt
 from ..chains import AbstractChain
-from ..learners import PenalizedModel
-from ..theory import Problem, as_problem, eigenpairs, mean_square
+from ..learners import KernelRidge, KernelRLS, PenalizedModel, RidgeModel
+from ..theory import Problem, as_problem, eigenpairs, mean_square, require_uncoupled
 from . import facts
-from .constants import IN_RKHS, NOISE, Number, constant, formula
-from .covering import EXCESS_RISK
-from .fitted import Certificate, exactness_hypotheses, fit_hypotheses, require_ridge_model
+from .constants import IN_RKHS, NOISE, Number, assume_finite, constant, formula
 from .result import Bound, Hypothesis, assume, check, settle
+from .ridge import EXCESS_RISK
 
-SOURCE = "Abbasi-Yadkori 2012; Whitehouse, Wu and Ramdas 2023"
+# n times the kernel error bounds the change in the Gram matrix, to be set against the penalty.
+_NEGLIGIBLE = 0.01
+_SOURCE = "Abbasi-Yadkori 2012; Whitehouse, Wu and Ramdas 2023"
+
+
+def require_ridge_model(model: object) -> None:
+    """Refuse all but a fitted ridge or RLS model whose outputs do not inform each other."""
+    learner = getattr(model, "learner", None)
+    if not isinstance(learner, KernelRidge | KernelRLS):
+        raise ValueError(
+            "This guarantee needs a model fitted by mk.KernelRidge or mk.KernelRLS, but got a "
+            f"{type(model).__name__}. For other learners see mk.inference.online_risk and compare."
+        )
+    require_uncoupled(learner)
+
+
+def never_forgets(learner: KernelRLS) -> Hypothesis:
+    """The hypothesis that every sample counts once."""
+    forgetting = 1.0 if learner.forgetting is None else learner.forgetting
+    return check("the learner forgets nothing", forgetting == 1)
+
+
+def fit_hypotheses(model: PenalizedModel) -> list[Hypothesis]:
+    """That every sample counts once, and that the fit succeeded, if only approximately."""
+    succeeded = check("the fit succeeded", jnp.logical_not(has_failed(model.status)))
+    if isinstance(model.learner, KernelRLS):
+        return [never_forgets(model.learner), succeeded]
+    assert isinstance(model, RidgeModel)
+    samples = jnp.asarray(model.num_samples, model._dtype)
+    unweighted = samples * jnp.asarray(model.learner.regularization, samples.dtype)
+    weighted = ~jnp.isclose(model.penalty, unweighted, atol=0)
+    if model._effective_size is not None:
+        # Unequal weights are worth fewer samples, whatever their sum.
+        weighted |= jnp.asarray(model._effective_size, samples.dtype) < (1 - 1e-5) * samples
+    return [assume("the fit has no sample weights", unless=weighted), succeeded]
+
+
+def negligible_kernel_error(model: PenalizedModel) -> Scalar:
+    """The largest kernel error with which landmarks still stand for the exact fit."""
+    return _NEGLIGIBLE * model.penalty / jnp.asarray(model.num_samples, model._dtype)
+
+
+def exactness_hypotheses(model: PenalizedModel, kernel_error: Scalar) -> list[Hypothesis]:
+    """That the model solves a system which was fixed before the data came."""
+    return [
+        assume("the kernel and the penalty were chosen before seeing the data"),
+        check("the kernel error is negligible", kernel_error <= negligible_kernel_error(model)),
+    ]
+
+
+class Certificate(Bound):
+    """The bound β/n of `mk.inference.certificate`, which can tell its own model from others."""
+
+    _fingerprint: Float[Array, " 3"]
+
+    def __init__(
+        self,
+        model: PenalizedModel,
+        terms: Mapping[str, Array],
+        hypotheses: Iterable[Hypothesis],
+        *,
+        asymptotic: bool,
+    ) -> None:
+        super().__init__(
+            "the fit's path error, beyond that of any function of no greater norm",
+            "ridge certificate",
+            terms["beta"] / jnp.asarray(model.num_samples, model._dtype),
+            terms,
+            hypotheses,
+            asymptotic=asymptotic,
+        )
+        self._fingerprint = _fingerprint(model)
+
+    def is_for(self, model: PenalizedModel) -> Hypothesis:
+        """The hypothesis that it was made for this model."""
+        own = _fingerprint(model)
+        close = jnp.isclose(self._fingerprint.astype(own.dtype), own, atol=0)
+        return assume("the certificate is this model's", unless=~close)
+
+
+def _fingerprint(model: PenalizedModel) -> Float[Array, " 3"]:
+    """A few numbers in which two different fits almost surely differ."""
+    size = jnp.asarray(model.num_samples, model._dtype)
+    return jnp.stack([size, model.penalty, jnp.abs(model._state.coordinates).sum()])
 
 
 def _radius(
-    model: PenalizedModel, target_norm: Array, noise_scale: Array, failure_probability: Array
+    model: PenalizedModel, target_norm: Array, noise: Certificate | Array, failure: Array
 ) -> tuple[dict[str, Array], list[Hypothesis]]:
-    """The terms of w, with the confidence shared among the outputs, and its hypotheses."""
-    penalty, information = (
-        jnp.asarray(each, target_norm.dtype) for each in (model.penalty, model.log_determinant())
-    )
-    (num_outputs,) = model.target_shape or (1,)
-    level = 2 * jnp.log(num_outputs / failure_probability)
-    noise = noise_scale * jnp.sqrt((information + level) / penalty)
-    terms = {"radius": target_norm + noise, "noise": noise, "log_determinant": information}
-    chosen_before, is_exact = exactness_hypotheses(model, model.kernel_error)
-    in_rkhs = assume(IN_RKHS, unless=jnp.isinf(target_norm))
-    return terms, [in_rkhs, assume(NOISE), chosen_before, *fit_hypotheses(model), is_exact]
+    """The terms of w in `confidence_band`, from a certificate or a noise scale, and hypotheses."""
+    penalty, terms = jnp.asarray(model.penalty, target_norm.dtype), {}
+    if isinstance(noise, Certificate):
+        spread = jnp.sqrt(noise.terms["beta"].astype(penalty.dtype) / penalty)
+        hypotheses = [noise.is_for(model), *noise.hypotheses]
+    else:
+        terms["log_determinant"] = jnp.asarray(model.log_determinant(), penalty.dtype)
+        level = 2 * jnp.log(math.prod(model.target_shape) / failure)
+        spread = noise * jnp.sqrt((terms["log_determinant"] + level) / penalty)
+        chosen_before, is_exact = exactness_hypotheses(model, model.kernel_error)
+        hypotheses = [assume(NOISE), chosen_before, *fit_hypotheses(model), is_exact]
+    terms = {"radius": target_norm + spread, "noise": spread, **terms}
+    return terms, assume_finite(target_norm=target_norm) + hypotheses
 
 
 def confidence_band(
@@ -84,15 +174,6 @@ def confidence_band(
     return _band(model, variance, model.kernel.diagonal(x_query), norm, noise, failure)
 
 
-def _certified_radius(
-    model: PenalizedModel, target_norm: Array, certificate: Certificate
-) -> tuple[dict[str, Array], list[Hypothesis]]:
-    noise = jnp.sqrt(certificate.terms["beta"] / model.penalty).astype(target_norm.dtype)
-    in_rkhs = assume(IN_RKHS, unless=jnp.isinf(target_norm))
-    hypotheses = [in_rkhs, certificate.is_for(model), *certificate.hypotheses]
-    return {"radius": target_norm + noise, "noise": noise}, hypotheses
-
-
 @formula
 def _band(
     model: PenalizedModel,
@@ -102,10 +183,7 @@ def _band(
     noise: Certificate | Array,
     failure: Array,
 ) -> Bound:
-    if isinstance(noise, Certificate):
-        terms, hypotheses = _certified_radius(model, norm, noise)
-    else:
-        terms, hypotheses = _radius(model, norm, noise, failure)
+    terms, hypotheses = _radius(model, norm, noise, failure)
 
     def scaled(radius: Array, squares: Array) -> Array:
         radii = jnp.broadcast_to(radius, model.target_shape).astype(variance.dtype)
@@ -114,7 +192,7 @@ def _band(
 
     return Bound(
         "|f(x) − f_ρ(x)| at all inputs at once",
-        noise.source if isinstance(noise, Certificate) else SOURCE,
+        noise.source if isinstance(noise, Certificate) else _SOURCE,
         scaled(terms["radius"], variance),
         terms | {"standard_deviation": safe_sqrt(variance)},
         hypotheses,
@@ -150,7 +228,7 @@ def band_risk(
 def _band_risk(
     model: PenalizedModel, problem: Problem, failure_probability: Number, target_norm: Number = None
 ) -> Bound:
-    (num_outputs,) = model.target_shape or (1,)
+    num_outputs = math.prod(model.target_shape)
     if problem.mean.size != num_outputs * len(problem.points):
         raise ValueError(
             f"The model has {num_outputs} outputs, but the target has shape {problem.mean.shape}."
@@ -161,6 +239,6 @@ def _band_risk(
     weighted = roots * model.posterior_covariance(problem.points).astype(roots.dtype) * roots.T
     terms |= {"largest_variance": eigenpairs(weighted)[0][0], "mean_variance": jnp.trace(weighted)}
     value = num_outputs * terms["radius"] ** 2 * terms["largest_variance"]
-    known = {IN_RKHS: norm.hypothesis(IN_RKHS), NOISE: check(NOISE, True)}
-    bound = Bound(EXCESS_RISK, SOURCE, value, terms, hypotheses)
+    known = [norm.hypothesis(IN_RKHS), check(NOISE, True)]
+    bound = Bound(EXCESS_RISK, _SOURCE, value, terms, hypotheses)
     return settle(bound, known, mean_square(problem.mean, problem.weights), facts.caveats(problem))

@@ -7,10 +7,13 @@ from collections.abc import Callable
 from typing import Annotated, Any, ParamSpec, TypeAlias, TypeVar
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from .._core import default_float, is_traced, parameter
 from ..chains import AbstractChain, FiniteChain, require_chain
+from .result import Hypothesis, assume
 
 # A Python, NumPy or JAX number on the way in, and a JAX scalar inside a `formula`.
 Number: TypeAlias = Annotated[Any, "a number"]
@@ -29,6 +32,8 @@ SOURCE = "the target is Tʳg with ‖g‖ at most source_norm"
 CONVERGENCE = "the inputs' laws approach the stationary law as fast as stated"
 HOLDER_KERNEL = "the kernel meets the Hölder condition with these constants"
 NOISE = "given the past, the noise is centred and sub-Gaussian with noise_scale"
+BOUNDED_NOISE = "|y − f_ρ(x)| is at most noise_bound"
+BIASES = "the target is in the RKHS, with at most these biases"
 
 _POSITIVE = {"above": 0.0}
 _SHARE = {"at_least": 0.0, "at_most": 1.0}
@@ -54,15 +59,15 @@ _RANGES: dict[str, dict[str, Any]] = {
     "source_order": _POSITIVE,
 }
 # Infinity says that a hypothesis fails, which is a result and not a mistake.
-_MAY_BE_INFINITE = {
-    "dependence",
-    "kernel_bound",
-    "noise_bound",
-    "output_bound",
-    "source_norm",
-    "squared_rkhs_bias",
-    "start_density",
-    "target_norm",
+_FAILS_IF_INFINITE = {
+    "dependence": ERGODIC,
+    "kernel_bound": BOUNDED_KERNEL,
+    "noise_bound": BOUNDED_NOISE,
+    "output_bound": BOUNDED_OUTPUT,
+    "source_norm": SOURCE,
+    "squared_rkhs_bias": BIASES,
+    "start_density": START,
+    "target_norm": IN_RKHS,
 }
 
 Arguments = ParamSpec("Arguments")
@@ -71,10 +76,15 @@ Result = TypeVar("Result")
 
 def constant(value: Any, name: str) -> Any:
     """A number in the range that its name allows, by default [0, ∞), in the default dtype."""
-    if name in _MAY_BE_INFINITE and not is_traced(value) and np.array_equal(value, math.inf):
+    if name in _FAILS_IF_INFINITE and not is_traced(value) and np.array_equal(value, math.inf):
         return np.asarray(value, default_float())
     number = parameter(value, name, **_RANGES.get(name, {"at_least": 0.0}))
     return number.astype(default_float())
+
+
+def assume_finite(**constants: Array) -> list[Hypothesis]:
+    """The hypothesis behind each named constant: assumed, or violated if the constant is inf."""
+    return [assume(_FAILS_IF_INFINITE[name], jnp.isinf(value)) for name, value in constants.items()]
 
 
 def checked_start(chain: AbstractChain, start: Any) -> Any:

@@ -1,10 +1,11 @@
 """What dependence between samples costs: sums of a chain's mixing coefficients.
 
 The coefficients never rise with the lag, so their values on a grid give upper values of their sums
-over any number of samples, which may then be real and traced.
+over any number of samples, which may then be real and traced. A `Scheme` says at which lags a
+sampling scheme reads them.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from jaxtyping import Array, Bool, Float
 
 from .._core import default_float
 from ..chains import AbstractChain, FiniteChain, UnknownQuantity
+from ..theory import require_scheme
 from .constants import ERGODIC, Number, formula
 from .result import Hypothesis, assume, check
 
@@ -74,7 +76,7 @@ def mixing_profile(chain: AbstractChain, start: ArrayLike | None) -> MixingProfi
     return MixingProfile(*values.reshape(-1, 2).T)
 
 
-def is_uniformly_ergodic(chain: AbstractChain) -> Bool[Array, ""]:
+def _is_uniformly_ergodic(chain: AbstractChain) -> Bool[Array, ""]:
     """Whether d(n) ≤ γρⁿ for some ρ < 1."""
     return jnp.asarray(
         chain.is_ergodic() if isinstance(chain, FiniteChain) else chain.tv_rate().rate < 1
@@ -83,7 +85,7 @@ def is_uniformly_ergodic(chain: AbstractChain) -> Bool[Array, ""]:
 
 def ergodicity(chain: AbstractChain) -> Hypothesis:
     """Uniform ergodicity, as the chain reports it."""
-    return check(ERGODIC, is_uniformly_ergodic(chain))
+    return check(ERGODIC, _is_uniformly_ergodic(chain))
 
 
 def estimate_caveats(chain: AbstractChain) -> list[Hypothesis]:
@@ -110,7 +112,7 @@ def dependence_factor(
         2.249809
     """
     factor = mixing_profile(chain, None).dependence(num_samples, pairs)
-    return jnp.where(is_uniformly_ergodic(chain), factor, jnp.inf)
+    return jnp.where(_is_uniformly_ergodic(chain), factor, jnp.inf)
 
 
 @formula
@@ -127,3 +129,47 @@ def geometric_dependence(
     series = jnp.expm1(num_samples * jnp.log(regular)) / jnp.expm1(jnp.log(regular))
     special = [convergence_rate >= 1, ratio == 0, ratio == 1]
     return jnp.select(special, [jnp.inf, 1 + ratio, num_samples], series)
+
+
+class Scheme(NamedTuple):
+    """A sampling scheme as numbers, so that all schemes share one compilation.
+
+    Blocks skip steps of a trajectory, which only weakens dependence, so they count as one.
+
+    Attributes:
+        independent: Whether each sample has a path of its own.
+        spacing: The steps between two samples of one path.
+        stride: Sample j has the law of the chain after at least j · stride steps.
+        num_paths: How many paths the samples come from, unless they are independent.
+        pairs: Whether a sample holds the next state too.
+    """
+
+    independent: Any
+    spacing: Any
+    stride: Any
+    num_paths: Any
+    pairs: bool
+
+    @classmethod
+    def named(cls, sampling: str, spacing: int, pairs: bool) -> "Scheme":
+        """The scheme of `mk.sampling` that has this name, and this stride or number of paths."""
+        choices = ("trajectory", "diagonal", "skeleton", "capped", "blocks")
+        spacing = require_scheme(sampling, spacing, choices)
+        stride, num_paths = (1, spacing) if sampling == "capped" else (spacing, 1)
+        numbers = np.array([spacing, stride, num_paths], default_float())
+        return cls(np.bool_(sampling == "diagonal"), numbers[0], numbers[1], numbers[2], pairs)
+
+    def dependence(self, profile: MixingProfile, num_samples: Array) -> Array:
+        """Δ. Under a cap only the samples of one path depend on each other, as in a skeleton."""
+        along_a_path = profile.dependence(num_samples, self.pairs, self.spacing)
+        return jnp.where(self.independent, 1, along_a_path)
+
+    def mixing(self, chain: AbstractChain) -> Hypothesis:
+        """Uniform ergodicity, which independent samples do without."""
+        mixes = self.independent | _is_uniformly_ergodic(chain)
+        return check(f"{ERGODIC}, or the samples are independent", mixes)
+
+    def distance_to_independence(self, profile: MixingProfile, num_samples: Array) -> Array:
+        """An upper value of the tv distance to independent samples with the same laws."""
+        links = jnp.where(self.independent, 0, jnp.maximum(num_samples - self.num_paths, 0))
+        return links * at_lags(profile.dobrushin, self.spacing - int(self.pairs))

@@ -28,6 +28,7 @@ class Known(NamedTuple):
     derived: bool
 
     def hypothesis(self, statement: str) -> Hypothesis:
+        """The hypothesis that the constant is finite."""
         finite = jnp.isfinite(self.value)
         return check(statement, finite) if self.derived else assume(statement, unless=~finite)
 
@@ -66,7 +67,7 @@ def _row_sums(values: Array) -> Array:
     return values.reshape(len(values), -1).sum(axis=1)
 
 
-def _peaks(kernel: Kernel, points: Array) -> Array:
+def _diagonal(kernel: Kernel, points: Array) -> Array:
     return kernel_diagonal(kernel, points.reshape(len(points), -1))
 
 
@@ -74,13 +75,13 @@ def kernel_bound(kernel: Kernel, problem: Problem) -> Known:
     """k = sup √K(x, x), which a built-in kernel attains at an end of the support."""
     points, bounded = _extreme_points(problem)
     constant = has_constant_diagonal(kernel)
-    value = jnp.where(bounded | constant, jnp.sqrt(largest(_peaks(kernel, points))), jnp.inf)
+    value = jnp.where(bounded | constant, jnp.sqrt(largest(_diagonal(kernel, points))), jnp.inf)
     return Known(value, is_finite(problem) or constant or holder_exponent(kernel) is not None)
 
 
 def diagonal_is_constant(kernel: Kernel, problem: Problem) -> Array:
     """Whether K(x, x) is the same at all states."""
-    peaks = _peaks(kernel, problem.points)
+    peaks = _diagonal(kernel, problem.points)
     return (negligible(peaks - peaks[0], peaks) & is_finite(problem)) | has_constant_diagonal(
         kernel
     )
@@ -146,7 +147,7 @@ def target_norm(kernel: Kernel, problem: Problem, claimed: Array | None) -> Know
 
 
 def source_norm(kernel: Kernel, problem: Problem, order: Array, claimed: Array | None) -> Known:
-    """‖g‖ in f_ρ = Tʳg, likewise. The equation must hold at transient states too."""
+    """‖g‖ in f_ρ = Tʳg, or the caller's value unless it is refuted. Transient states count too."""
     operator = problem.operator(kernel)
     extended = operator.power(problem.mean, 0.0)(problem.points)
     covered = negligible(extended - problem.mean, problem.mean) | jnp.all(problem.weights > 0)
@@ -155,6 +156,7 @@ def source_norm(kernel: Kernel, problem: Problem, order: Array, claimed: Array |
 
 
 def _resolve(least: Array, decidable: bool, claimed: Array | None) -> Known:
+    """A norm, from the least that fits the target at the points and from the caller's claim."""
     if claimed is None:
         return Known(least if decidable else jnp.full_like(least, jnp.inf), True)
     # Where the points cannot decide, an infinite `least` may only be rounding.

@@ -1,7 +1,12 @@
-"""How far the mean of a function along a given chain can be from its stationary mean."""
+"""How far the mean of a function along a chain can be from its stationary mean.
+
+The `*_tail` functions are concentration inequalities in terms of stated constants.
+`mean_deviation` and `compare_mean_deviations` take those constants from a given chain.
+"""
 
 import functools
 from collections import OrderedDict
+from collections.abc import Iterable, Mapping
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +15,7 @@ from jaxtyping import Array
 
 from .._core import default_float
 from ..chains import AbstractChain, FiniteChain
-from . import tails
-from .constants import ERGODIC, START, WIDTH, Number, formula
+from .constants import ERGODIC, START, WIDTH, Number, assume_finite, formula
 from .dependence import (
     ergodicity,
     estimate_caveats,
@@ -19,13 +23,184 @@ from .dependence import (
     mixing_profile,
 )
 from .inverses import radius
-from .result import Bound, assume, check, settle
+from .result import Bound, Hypothesis, assume, check, settle
 
+_MEAN_TAIL = "P(|sample mean − stationary mean| ≥ deviation)"
+_MOMENTS = "the averaged values have at most this variance and reach"
 _DOEBLIN_STEPS = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64, 128, 256, 1024, 4096)
 
 
-def _radius(dependence: Array, num_samples: Array, failure_probability: Array) -> Array:
-    return dependence * jnp.sqrt(jnp.log(2 / failure_probability) / (2 * num_samples))
+def tail_bound(
+    source: str,
+    log_half: Array,
+    terms: Mapping[str, Array],
+    hypotheses: Iterable[Hypothesis],
+    quantity: str = _MEAN_TAIL,
+) -> Bound:
+    """The two-sided tail 2 exp(log_half). Its logarithm is kept, since the tail may underflow."""
+    log_value = jnp.log(2.0) + log_half
+    terms = {"log_value": log_value, **terms}
+    return Bound(quantity, source, jnp.exp(log_value), terms, hypotheses, trivial=1.0)
+
+
+@formula
+def hoeffding_tail(
+    num_samples: Number,
+    deviation: Number,
+    *,
+    width: Number = 1.0,
+    dependence: Number,
+    start_bias: Number = 0.0,
+) -> Bound:
+    """2 exp(−2m (ε − c b/m)₊² / (c A)²): Theorem 1 of Zou, Li and Xu (2012), from any start.
+
+    Args:
+        num_samples: m.
+        deviation: ε.
+        width: c, the length of an interval that holds the averaged values; 2B if |ξ| ≤ B.
+        dependence: A, from `dependence_factor` or `geometric_dependence`; 1 if independent.
+        start_bias: b = Σ_j tv(μ_j, π) over the samples. It is 0 from a stationary start, which
+            the paper's proof needs, and at most `dependence` from any other.
+
+    Examples:
+        >>> round(float(mk.bounds.hoeffding_tail(1000, 0.2, width=2, dependence=2).value), 5)
+        0.01348
+    """
+    bias = width * start_bias / num_samples
+    excess = jnp.maximum(deviation - bias, 0)
+    return tail_bound(
+        "Zou, Li and Xu 2012, Theorem 1",
+        -2 * num_samples * (excess / (width * dependence)) ** 2,
+        {"bias": bias, "effective_samples": num_samples / dependence**2},
+        [*assume_finite(dependence=dependence), assume(START), assume(WIDTH)],
+    )
+
+
+@formula
+def doeblin_tail(
+    num_samples: Number,
+    deviation: Number,
+    *,
+    width: Number = 1.0,
+    doeblin_mass: Number,
+    doeblin_steps: Number = 1,
+) -> Bound:
+    """2 exp(−2τ² (mε − cn/τ)² / (m c² n²)), from any start (Glynn and Ormoneit 2002).
+
+    Args:
+        num_samples: m.
+        deviation: ε.
+        width: c, the length of an interval that holds the averaged values.
+        doeblin_mass: τ, where Pⁿ(x, ·) ≥ τ ψ for every x and one law ψ.
+        doeblin_steps: n.
+    """
+    memory = doeblin_steps / doeblin_mass
+    tail = hoeffding_tail(num_samples, deviation, width=width, dependence=memory, start_bias=memory)
+    return tail_bound(
+        "Glynn and Ormoneit 2002",
+        tail.terms["log_value"] - jnp.log(2.0),
+        {"bias": tail.terms["bias"]},
+        [
+            assume(ERGODIC, unless=doeblin_mass <= 0),
+            check("the deviation exceeds the bias", deviation > tail.terms["bias"]),
+            assume(WIDTH),
+        ],
+    )
+
+
+def _gap_hypotheses(gap: Array, start_density: Array, values: str) -> list[Hypothesis]:
+    """What each spectral tail needs. `values` is the statement about the averaged values."""
+    return [
+        check("the spectral gap is positive", gap > 0),
+        *assume_finite(start_density=start_density),
+        assume(values),
+    ]
+
+
+@formula
+def spectral_tail(
+    num_samples: Number,
+    deviation: Number,
+    *,
+    width: Number = 1.0,
+    spectral_gap: Number,
+    start_density: Number = 1.0,
+) -> Bound:
+    """2 exp(−2mε² (1 − λ) / ((1 + λ) c²)) (León and Perron 2004; Fan, Jiang and Sun 2021).
+
+    It needs no uniform ergodicity, so it covers an autoregression.
+
+    Args:
+        num_samples: m.
+        deviation: ε.
+        width: c, the length of an interval that holds the averaged values.
+        spectral_gap: 1 − λ, where λ is the second eigenvalue of (P + P*)/2, or 0 if that is
+            negative.
+        start_density: max μ/π for the start μ, which multiplies the tail; 1 if stationary.
+    """
+    effective = num_samples * spectral_gap / (2 - spectral_gap)
+    return tail_bound(
+        "Fan, Jiang and Sun 2021",
+        jnp.log(start_density) - 2 * effective * (deviation / width) ** 2,
+        {"effective_samples": effective},
+        _gap_hypotheses(spectral_gap, start_density, WIDTH),
+    )
+
+
+@formula
+def bernstein_tail(
+    num_samples: Number,
+    deviation: Number,
+    *,
+    variance: Number,
+    reach: Number,
+    spectral_gap: Number,
+    start_density: Number = 1.0,
+) -> Bound:
+    """2 exp(−mε² (1 − λ) / (2 ((1 + λ) V + 5Bε))) (Jiang, Sun and Fan 2018).
+
+    Args:
+        num_samples: m.
+        deviation: ε.
+        variance: V, the stationary variance of the averaged values.
+        reach: B, their largest distance from their stationary mean.
+        spectral_gap: 1 − λ, where λ is the second singular value of P in L²(π).
+        start_density: max μ/π for the start μ, which multiplies the tail; 1 if stationary.
+    """
+    spread = (2 - spectral_gap) * variance + 5 * reach * deviation
+    exponent = num_samples * deviation**2 * spectral_gap / (2 * jnp.where(spread > 0, spread, 1))
+    return tail_bound(
+        "Jiang, Sun and Fan 2018",
+        jnp.log(start_density) - exponent,
+        {},
+        _gap_hypotheses(spectral_gap, start_density, _MOMENTS),
+    )
+
+
+@formula
+def pseudo_spectral_tail(
+    num_samples: Number,
+    deviation: Number,
+    *,
+    variance: Number,
+    reach: Number,
+    pseudo_spectral_gap: Number,
+    start_density: Number = 1.0,
+) -> Bound:
+    """2 exp(−m²ε²γ / (8 (m + 1/γ) V + 20 mεB)), for the pseudo-spectral gap γ (Paulin 2015).
+
+    The other arguments are those of `bernstein_tail`. Unlike that bound, this one covers
+    next-state pairs, whose second singular value is 1.
+    """
+    gap = pseudo_spectral_gap
+    spread = 8 * (gap + 1 / num_samples) * variance + 20 * gap * deviation * reach
+    exponent = num_samples * (deviation * gap) ** 2 / jnp.where(spread > 0, spread, 1)
+    return tail_bound(
+        "Paulin 2015",
+        jnp.log(start_density) - exponent,
+        {},
+        _gap_hypotheses(gap, start_density, _MOMENTS),
+    )
 
 
 @formula
@@ -55,23 +230,14 @@ def mean_deviation(
         0.054521
     """
     profile = mixing_profile(chain, start)
-    dependence, start_bias = profile.dependence(num_samples, pairs), profile.start_bias(num_samples)
-    bias = width * start_bias / num_samples
-    fluctuation = width * _radius(dependence, num_samples, failure_probability)
-    terms = {"bias": bias, "fluctuation": fluctuation}
-    return Bound(
-        "|sample mean − stationary mean|",
-        "martingale differences",
-        bias + fluctuation,
-        terms | {"dependence": dependence, "start_bias": start_bias},
-        [
-            ergodicity(chain),
-            assume(START) if start is None else check(START, True),
-            assume(WIDTH),
-            *estimate_caveats(chain),
-        ],
-        trivial=width,
-    )
+    terms = {
+        "dependence": profile.dependence(num_samples, pairs),
+        "start_bias": profile.start_bias(num_samples),
+    }
+    paid_for = assume(START) if start is None else check(START, True)
+    hypotheses = [ergodicity(chain), paid_for, assume(WIDTH), *estimate_caveats(chain)]
+    source = "martingale differences"
+    return _hoeffding_radius(source, num_samples, width, failure_probability, terms, hypotheses)
 
 
 @formula
@@ -108,43 +274,48 @@ def compare_mean_deviations(
     }
     families = {
         "doeblin": functools.partial(
-            tails.doeblin_tail, width=width, doeblin_mass=masses[best], doeblin_steps=steps[best]
+            doeblin_tail, width=width, doeblin_mass=masses[best], doeblin_steps=steps[best]
         ),
         "spectral": functools.partial(
-            tails.spectral_tail, width=width, spectral_gap=right, start_density=density
+            spectral_tail, width=width, spectral_gap=right, start_density=density
         ),
-        "bernstein": functools.partial(tails.bernstein_tail, spectral_gap=absolute, **moments),
+        "bernstein": functools.partial(bernstein_tail, spectral_gap=absolute, **moments),
         "pseudo_spectral": functools.partial(
-            tails.pseudo_spectral_tail, pseudo_spectral_gap=pseudo, **moments
+            pseudo_spectral_tail, pseudo_spectral_gap=pseudo, **moments
         ),
     }
     bounds = OrderedDict(martingale=martingale)
-    bounds["geometric"] = _geometric(chain, martingale, num_samples, failure_probability, pairs)
-    known = {ERGODIC: martingale.hypotheses[0], START: martingale.hypotheses[1]}
+    # The least γρ is d(1), and the pair chain's d(1) is the chain's d(0).
+    distance = jnp.asarray(chain.tv_distance(0 if pairs else 1), dtype)
+    factor = geometric_dependence(num_samples, convergence_scale=2 * distance, convergence_rate=0.5)
+    bounds["geometric"] = _hoeffding_radius(
+        "Zou, Li and Xu 2012, Theorem 1",
+        num_samples,
+        width,
+        failure_probability,
+        {"dependence": factor, "start_bias": martingale.terms["start_bias"]},
+        [*martingale.hypotheses, check("2γρ < 1", distance < 0.5)],
+    )
     for name, tail in families.items():
         found = radius(functools.partial(tail, num_samples), failure_probability)
-        bounds[name] = settle(found, known, width, estimate_caveats(chain))
+        bounds[name] = settle(found, martingale.hypotheses, width, estimate_caveats(chain))
     return bounds
 
 
-def _geometric(
-    chain: AbstractChain, martingale: Bound, num_samples: Array, level: Array, pairs: bool
+def _hoeffding_radius(
+    source: str,
+    num_samples: Array,
+    width: Array,
+    failure_probability: Array,
+    terms: Mapping[str, Array],
+    hypotheses: Iterable[Hypothesis],
 ) -> Bound:
-    # The least γρ is d(1), and the pair chain's d(1) is the chain's d(0).
-    distance = jnp.asarray(chain.tv_distance(0 if pairs else 1), num_samples.dtype)
-    dependence = geometric_dependence(
-        num_samples, convergence_scale=2 * distance, convergence_rate=0.5
-    )
-    bias, width = martingale.terms["bias"], martingale.trivial
-    fluctuation = width * _radius(dependence, num_samples, level)
-    return Bound(
-        martingale.quantity,
-        "Zou, Li and Xu 2012, Theorem 1",
-        bias + fluctuation,
-        {"bias": bias, "fluctuation": fluctuation, "dependence": dependence},
-        [*martingale.hypotheses, check("2γρ < 1", distance < 0.5)],
-        trivial=width,
-    )
+    """`hoeffding_tail` solved for the deviation, given the terms `dependence` and `start_bias`."""
+    bias = width * terms["start_bias"] / num_samples
+    spread = terms["dependence"] * jnp.sqrt(jnp.log(2 / failure_probability) / (2 * num_samples))
+    terms = {"bias": bias, "fluctuation": width * spread, **terms}
+    quantity = "|sample mean − stationary mean|"
+    return Bound(quantity, source, bias + width * spread, terms, hypotheses, trivial=width)
 
 
 def _gaps(chain: AbstractChain, pairs: bool) -> list[Array]:

@@ -2,7 +2,7 @@
 
 import abc
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import ClassVar
 
 import equinox as eqx
@@ -162,15 +162,16 @@ def _number(value: ArrayLike) -> str:
 
 
 def settle(
-    bound: Bound,
-    known: Mapping[str, Hypothesis],
-    trivial: ArrayLike,
-    extra: Iterable[Hypothesis] = (),
+    bound: Bound, known: Sequence[Hypothesis], trivial: ArrayLike, extra: Iterable[Hypothesis] = ()
 ) -> Bound:
-    """The bound with what is known in place of the assumptions that have those statements."""
+    """The bound with what is known in place of its assumptions.
+
+    A known hypothesis replaces the one with which its statement begins. A violation that the
+    formula found stands, and the `extra` hypotheses are appended.
+    """
 
     def settled(old: Hypothesis) -> Hypothesis:
-        new = known.get(old.statement, old)
+        new = next((each for each in known if each.statement.startswith(old.statement)), old)
         return Hypothesis(new.statement, new.holds & old.holds, new.checked)
 
     hypotheses = [*map(settled, bound.hypotheses), *extra]

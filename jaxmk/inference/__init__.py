@@ -2,13 +2,12 @@
 
 from .adaptive import AdaptiveIntervals, adaptive_intervals
 from .arguments import OutputRange as OutputRange
-from .bands import Band, band
+from .bands import Band, ErrorEstimate, band, error_estimate
+from .bands import estimate_error as estimate_error
 from .certificates import certificate
-from .chain_summary import summarize_limits as summarize_limits
 from .comparison import Comparison, compare
 from .finite_chains import ChainLimits, Interval, chain_limits
-from .path_error import ErrorEstimate, error_estimate
-from .path_error import estimate_error as estimate_error
+from .finite_chains import summarize_limits as summarize_limits
 from .regret import online_risk
 from .regret import risk_in_basis as risk_in_basis
 

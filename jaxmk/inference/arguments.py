@@ -1,5 +1,10 @@
-"""The arguments and the hypotheses that the guarantees share."""
+"""The arguments and the hypotheses that the guarantees share.
 
+A guarantee takes either plain series (`as_columns`), or a ridge or RLS model beside the samples
+that it was fitted to (`fitted_samples`).
+"""
+
+from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -9,11 +14,15 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._core import Data, as_float, is_traced, namespace, parameter, require_finite
-from ..bounds import Hypothesis, assume, check
+from ..bounds import Hypothesis, assume, check, fit_hypotheses, require_ridge_model
+from ..learners import PenalizedModel, check_values, read_samples
+from ..solvers import Basis, Samples, exact_tolerance, take
 
 Range: TypeAlias = tuple[ArrayLike, ArrayLike]
 
 ONE_STEP = "each prediction uses only earlier samples, and no tuning saw its target"
+_IN_ORDER = "the samples are in time order, and each target was known before the next input"
+_NUM_PROBES = 64
 
 
 class OutputRange(NamedTuple):
@@ -89,6 +98,20 @@ class Columns(NamedTuple):
         return jax.device_put(shaped.astype(self.dtype) if shaped.dtype.kind == "f" else shaped)
 
 
+def shaped_like(
+    values: ArrayLike, name: str, dtype: DTypeLike, other: str, shape: tuple[int, ...]
+) -> Data:
+    """Finite values that are one number, or have the shape of the argument called `other`."""
+    array = as_float(values, name, dtype)
+    if array.shape not in ((), shape):
+        raise ValueError(
+            f"{name} must be one number or have the shape of {other}, {shape}, but has shape "
+            f"{array.shape}."
+        )
+    require_finite(array, name)
+    return array
+
+
 def as_columns(traced: bool, **series: ArrayLike) -> Columns:
     """Finite series of the first one's shape, for which one number may stand.
 
@@ -102,15 +125,59 @@ def as_columns(traced: bool, **series: ArrayLike) -> Columns:
         )
     arrays = []
     for name, values in series.items():
-        array = as_float(values, name, given.dtype)
-        if array.shape not in ((), given.shape):
-            raise ValueError(
-                f"{name} must be one number or have the shape of {lead}, {given.shape}, but has "
-                f"shape {array.shape}."
-            )
-        require_finite(array, name)
+        array = shaped_like(values, name, given.dtype, lead, given.shape)
         spread = (jnp if traced else np).broadcast_to(array, given.shape).reshape(len(given), -1)
         arrays.append(spread)
     is_short = getattr(first, "dtype", None) == np.float32
     dtype = jax.dtypes.canonicalize_dtype(np.float32 if is_short else given.dtype)
     return Columns(arrays, given.shape, np.dtype(dtype))
+
+
+def fitted_samples(model: PenalizedModel, x: ArrayLike, y: ArrayLike) -> Samples:
+    """The samples, checked and in the model's dtype."""
+    require_ridge_model(model)
+    model._require_usable()
+    if not is_traced(model.penalty) and model.penalty == 0:
+        raise ValueError("This result needs a positive regularization, but the model's is 0.")
+    samples, _ = read_samples(x, y, np.dtype(model._dtype))
+    widths = model._centers.shape[1], model._state.coordinates.shape[1]
+    if not samples.size or (samples.x.shape[1], samples.y.shape[1]) != widths:
+        raise ValueError(
+            f"x and y must be the samples that the model was fitted to, of shapes "
+            f"{('n', *model.input_shape)} and {('n', *model.target_shape)}, but have shapes "
+            f"{np.shape(x)} and {np.shape(y)}.".replace("'", "")
+        )
+    check_values(model.kernel, samples, x)
+    return samples
+
+
+def per_output(model: PenalizedModel, values: Float[Array, "*shape m"]) -> Array:
+    """An array whose last axis is the outputs, without that axis if the targets have none."""
+    return values if model.target_shape else values[..., 0]
+
+
+def data_hypotheses(
+    model: PenalizedModel,
+    samples: Samples,
+    refit: Callable[[Float[Array, "q d"]], Float[Array, "q m"]],
+    basis: Basis | None = None,
+) -> list[Hypothesis]:
+    """That the model is the plain fit to these samples, which is `refit` in the basis, if any."""
+    dtype, size = samples.x.dtype, jnp.asarray(samples.size, jnp.int32)
+    rows = jnp.linspace(0, 1, _NUM_PROBES, dtype=dtype) * (size - 1).astype(dtype)
+    probes = take(samples, rows.astype(jnp.int32))
+    distance = jnp.linalg.norm(
+        model._state.values(model.kernel, probes.x) - refit(probes.x), axis=0
+    )
+    allowed = jnp.asarray(1e-4 if dtype == np.float64 else 2e-2, dtype)
+    if basis is not None:
+        # An approximate solver stops short of the fit in its basis.
+        allowed = jnp.where(basis.peaks[1] > exact_tolerance(dtype), 0.1, allowed)
+    differs = (distance > allowed * jnp.abs(samples.y).max(axis=0) * _NUM_PROBES**0.5).any()
+    differs |= model.num_samples.astype(jnp.int32) != size
+    return [
+        assume(_IN_ORDER),
+        assume("the model was fitted to x and y", unless=differs),
+        *fit_hypotheses(model),
+        finiteness(samples.x, samples.y),
+    ]

@@ -1,4 +1,7 @@
-"""Asymptotic confidence bands for the conditional mean, by the multiplier bootstrap."""
+"""Asymptotic limits for a ridge fit's distance from E[y | x]: at given inputs, and on average.
+
+Both rest on an undersmoothed reference fit and its sandwich covariance.
+"""
 
 from functools import partial
 
@@ -8,7 +11,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from .._core import Scalar, Status, compiled, matmul, safe_sqrt
+from .._core import Data, Scalar, Status, compiled, matmul, safe_sqrt
 from ..bounds import Guarantee, Hypothesis, all_hold, assume, check
 from ..learners import PenalizedModel
 from ..solvers import (
@@ -21,10 +24,24 @@ from ..solvers import (
     kernel_errors,
     rows_per_tile,
 )
-from .arguments import checked_key, noise_hypotheses, probability
-from .fits import data_hypotheses, fitted_samples, per_output
-from .quantiles import NUM_DRAWS, normal_draws, normal_quantile, simulated_quantile
-from .sandwich import Sandwich, Spectrum, for_all_outputs, reference_fit
+from .arguments import (
+    checked_key,
+    data_hypotheses,
+    fitted_samples,
+    noise_hypotheses,
+    per_output,
+    probability,
+)
+from .sandwich import (
+    NUM_DRAWS,
+    PerOutput,
+    Sandwich,
+    chi_square_quantile,
+    normal_draws,
+    normal_quantile,
+    reference_fit,
+    simulated_quantile,
+)
 
 # A point's leverage is about 1 over the number of samples that inform it.
 _LARGEST_LEVERAGE = 0.25
@@ -37,7 +54,7 @@ class Band(Guarantee):
         at: The inputs, one in each row.
         center: The reference fit, which is less smoothed than the model.
         lower: It is −inf beyond the data, and everywhere if the result is not valid.
-        upper: Likewise inf.
+        upper: It is inf wherever `lower` is −inf.
         standard_error: The estimated standard deviation of `center`.
         multiplier: The half-width in standard errors, for each output.
         failure_probability: δ.
@@ -100,19 +117,15 @@ def band(
     if not len(points):
         raise ValueError("at is empty: a band needs at least one point.")
     failure = probability(failure_probability, "failure_probability", samples.x.dtype)
-
-    def compute(basis: Basis, samples: Samples) -> Band:
-        return _band(model, basis, samples, points, key, bool(simultaneous), failure)
-
+    compute = partial(_band, model, points, key, bool(simultaneous), failure)
     return in_spanning_basis(compute, model.kernel, samples, model._state.space.landmarks)
 
 
-def reference_hypotheses(
+def _reference_hypotheses(
     model: PenalizedModel, reference: Sandwich, samples: Samples
 ) -> tuple[Hypothesis, ...]:
     """What the results that rest on the reference fit need."""
     spectrum = reference.spectrum
-    penalties = for_all_outputs(model.penalty, spectrum)
     is_coarse = (model.status == Status.RANK_EXHAUSTED) & reference.lacks_landmarks(samples)
     return (
         assume("the kernel can follow the target, so the reference fit has negligible bias"),
@@ -121,7 +134,7 @@ def reference_hypotheses(
             unless=reference.has_correlated_errors(samples),
         ),
         *noise_hypotheses(samples.y, None),
-        *data_hypotheses(model, samples, partial(spectrum.fit, penalties), spectrum.basis),
+        *data_hypotheses(model, samples, partial(spectrum.fit, model.penalty), spectrum.basis),
         check("the model has enough landmarks (if not, raise its rank)", ~is_coarse),
         check("the covariance is finite", jnp.isfinite(reference.whitened)),
     )
@@ -130,14 +143,14 @@ def reference_hypotheses(
 @compiled
 def _band(
     model: PenalizedModel,
-    basis: Basis,
-    samples: Samples,
     points: Float[Array, "q d"],
     key: PRNGKeyArray,
     simultaneous: bool,
     failure: Scalar,
+    basis: Basis,
+    samples: Samples,
 ) -> Band:
-    reference = reference_fit(Spectrum.of(model.kernel, basis, samples), samples)
+    reference = reference_fit(model.kernel, basis, samples)
     features, num_outputs = reference.spectrum.features(points), samples.y.shape[1]
     is_inside = _is_inside(reference, samples, points, features)
     tail = failure / num_outputs
@@ -153,7 +166,7 @@ def _band(
 
     errors, multipliers = jax.lax.map(for_output, jnp.arange(num_outputs))
     center = matmul(features, reference.coordinates)
-    hypotheses = reference_hypotheses(model, reference, samples)
+    hypotheses = _reference_hypotheses(model, reference, samples)
     is_finite, radius = is_inside & all_hold(hypotheses), multipliers[None] * errors.T
     lower = jnp.where(is_finite, center - radius, -jnp.inf)
     upper = jnp.where(is_finite, center + radius, jnp.inf)
@@ -201,3 +214,98 @@ def _largest_deviation(
     # The quantile lies between that of one point and Bonferroni's.
     single, union = normal_quantile(tail / 2), normal_quantile(tail / 2 / jnp.maximum(count, 1))
     return jnp.clip(simulated_quantile(peaks, tail, union), single, union)
+
+
+class ErrorEstimate(Guarantee):
+    """The path error (1/n) Σ (f(x_t) − E[y | x_t])² of a model f, for each output.
+
+    Attributes:
+        estimate: `variance` plus `squared_bias`. It is inf if the result is not valid.
+        upper: An upper confidence limit. It is inf if the result is not valid.
+        variance: The part that is due to noise. A larger regularization lowers it.
+        squared_bias: The part that is due to the regularization.
+    """
+
+    estimate: Float[Array, "*m"]
+    upper: Float[Array, "*m"]
+    variance: Float[Array, "*m"]
+    squared_bias: Float[Array, "*m"]
+    _printed = "estimate", "upper", "variance", "squared_bias"
+
+    def _title(self) -> str:
+        return "Mean squared distance from E[y | x], over the samples"
+
+
+def error_estimate(
+    model: PenalizedModel,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    key: PRNGKeyArray,
+    failure_probability: ArrayLike = 0.05,
+) -> ErrorEstimate:
+    """The model's mean squared distance from E[y | x] over its inputs, and an asymptotic limit.
+
+    The model f is compared with the reference fit of `band`. With D their mean squared distance,
+    the estimate is f's variance plus what noise does not explain of D. With q the 1 − δ quantile
+    of the reference fit's own error, upper = (√D + √q)². Several outputs share δ.
+
+    Neither says anything of inputs that the path has not visited.
+
+    Args:
+        model: The fit of `mk.KernelRidge` or `mk.KernelRLS` to x and y.
+        x: Its inputs, of shape (n,) or (n, d).
+        y: Its targets, of shape (n,) or (n, m).
+        key: For the 4,000 draws that give q.
+        failure_probability: δ.
+
+    Examples:
+        >>> x, y = mk.sampling.trajectory(jax.random.key(0), mk.catalog.Bilinear(), 1.0, 5000)
+        >>> model = mk.KernelRidge(mk.kernels.Linear(1.0)).fit(x, y)
+        >>> error = mk.inference.error_estimate(model, x, y, key=jax.random.key(1))
+        >>> bool(np.mean((model.predict(x) - 0.3 * x) ** 2) < error.upper < 1e-3)
+        True
+    """
+    samples, key = fitted_samples(model, x, y), checked_key(key)
+    failure = probability(failure_probability, "failure_probability", samples.x.dtype)
+    return estimate_error(model, samples, key, failure)
+
+
+def estimate_error(
+    model: PenalizedModel, samples: Samples, key: PRNGKeyArray, failure: Float[Data, ""]
+) -> ErrorEstimate:
+    """`error_estimate` for checked samples."""
+    compute = partial(_estimate, model, key, failure)
+    return in_spanning_basis(compute, model.kernel, samples, model._state.space.landmarks)
+
+
+def _error_parts(reference: Sandwich, penalty: Scalar) -> tuple[PerOutput, PerOutput, PerOutput]:
+    """n times the variance of the fit with this penalty, its squared bias, and D."""
+    spectrum = reference.spectrum
+    # That fit is the reference fit, shrunk by H = A⁻¹ A_r.
+    shrinkage = spectrum.gains(penalty) / reference.gains
+
+    def on_path(squares: Float[Array, "r m"]) -> PerOutput:
+        return jnp.sum(spectrum.values[:, None] * squares, axis=0)
+
+    distance = on_path(((shrinkage - 1) * reference.coordinates) ** 2)
+    bias = jnp.maximum(distance - on_path((shrinkage - 1) ** 2 * reference.variances), 0)
+    return on_path(shrinkage**2 * reference.variances), bias, distance
+
+
+@compiled
+def _estimate(
+    model: PenalizedModel, key: PRNGKeyArray, failure: Scalar, basis: Basis, samples: Samples
+) -> ErrorEstimate:
+    reference = reference_fit(model.kernel, basis, samples)
+    variance, bias, distance = _error_parts(reference, model.penalty)
+    weights = reference.weights_of_form(reference.spectrum.values[:, None])
+    quantile = chi_square_quantile(key, weights, failure / samples.y.shape[1])
+    upper = (jnp.sqrt(distance) + jnp.sqrt(quantile)) ** 2
+    hypotheses = _reference_hypotheses(model, reference, samples)
+    size, valid = jnp.asarray(samples.size, weights.dtype), all_hold(hypotheses)
+    means = (
+        per_output(model, jnp.where(valid, total / size, jnp.inf))
+        for total in (variance + bias, upper, variance, bias)
+    )
+    return ErrorEstimate(*means, hypotheses=hypotheses, asymptotic=True)

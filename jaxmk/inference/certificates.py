@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from .._core import Scalar, compiled, inverse_cholesky, matmul
-from ..bounds import Bound, Certificate, Hypothesis, exactness_hypotheses, negligible_kernel_error
+from ..bounds import Bound, Certificate, exactness_hypotheses, negligible_kernel_error
 from ..learners import PenalizedModel
 from ..solvers import (
     Basis,
@@ -24,10 +24,22 @@ from ..solvers import (
     moments_of,
     ridge_matrix,
 )
-from .arguments import OutputRange, Range, noise_hypotheses, output_range, probability
-from .fits import data_hypotheses, fitted_samples, per_output
-from .quantiles import chi_square_quantile, normal_draws
-from .sandwich import PerOutput, Sandwich, Spectrum, for_all_outputs
+from .arguments import (
+    OutputRange,
+    Range,
+    data_hypotheses,
+    fitted_samples,
+    noise_hypotheses,
+    output_range,
+    per_output,
+    probability,
+)
+from .sandwich import (
+    PerOutput,
+    Sandwich,
+    Spectrum,
+    chi_square_quantile,
+)
 
 _LEAST_BLOCK = 32
 
@@ -82,6 +94,7 @@ def certificate(
 def _in_basis(
     model: PenalizedModel, ends: OutputRange, tail: Scalar, basis: Basis, samples: Samples
 ) -> Certificate:
+    """The finite-sample certificate, from RLS on the features of a basis, a block at a time."""
     kernel, penalty, num_outputs = model.kernel, model.penalty, samples.y.shape[1]
 
     def learn(
@@ -97,11 +110,12 @@ def _in_basis(
     length = min(len(samples.x), max(_LEAST_BLOCK, basis.width))
     system, total = fold_tiles(learn, start, samples, length)
     refit = partial(system.solved(penalty).values, kernel)
-    return _finite(model, ends, tail, samples, total, refit, system.space)
+    return _certified(model, samples, ends, _finite_terms(total, ends, tail), refit, system.space)
 
 
 @compiled
 def _dense(model: PenalizedModel, ends: OutputRange, tail: Scalar, samples: Samples) -> Certificate:
+    """The finite-sample certificate, from the Cholesky factor of the whole Gram matrix."""
     x, y, weights = map(jnp.asarray, (samples.x, samples.y, samples.weights))
     scaled = ridge_matrix(model.kernel, x, weights / jnp.sqrt(model.penalty), jnp.ones((), x.dtype))
     whitening = inverse_cholesky(scaled)
@@ -112,7 +126,7 @@ def _dense(model: PenalizedModel, ends: OutputRange, tail: Scalar, samples: Samp
     def refit(points: Array) -> Array:
         return apply_kernel(model.kernel, points, x, coefficients)
 
-    return _finite(model, ends, tail, samples, total, refit, None)
+    return _certified(model, samples, ends, _finite_terms(total, ends, tail), refit, None)
 
 
 def _weighted_errors(
@@ -122,43 +136,35 @@ def _weighted_errors(
     return matmul(leverages, jnp.clip(errors, y - ends.high, y - ends.low) ** 2)
 
 
-def _finite(
-    model: PenalizedModel,
-    ends: OutputRange,
-    tail: Scalar,
-    samples: Samples,
-    total: PerOutput,
-    refit: Callable[[Array], Array],
-    basis: Basis | None,
-) -> Certificate:
+def _finite_terms(total: PerOutput, ends: OutputRange, tail: Scalar) -> dict[str, PerOutput]:
+    """β = Σ h r² + W² ln(1/δ)/2 and its two parts, where that sum is `total`."""
     confidence = -(ends.width[0] ** 2) * jnp.log(tail) / 2
-    hypotheses = noise_hypotheses(samples.y, ends) + data_hypotheses(model, samples, refit, basis)
-    terms = {"beta": total + confidence, "weighted_errors": total, "confidence": confidence}
-    return _certified(model, terms, hypotheses, basis, asymptotic=False)
+    return {"beta": total + confidence, "weighted_errors": total, "confidence": confidence}
 
 
 @compiled
 def _asymptotic(model: PenalizedModel, tail: Scalar, basis: Basis, samples: Samples) -> Certificate:
+    """The certificate whose β is a quantile of the noise's quadratic form in the Gaussian limit."""
     spectrum = Spectrum.of(model.kernel, basis, samples)
-    penalties = for_all_outputs(model.penalty, spectrum)
-    fit = Sandwich.of(spectrum, samples, penalties, penalties)
+    fit = Sandwich.of(spectrum, samples, model.penalty, model.penalty)
     # The draws only integrate, so fixed ones serve.
-    draws = normal_draws(jax.random.key(0, impl="threefry2x32"), basis.width, tail.dtype)
-    beta = chi_square_quantile(draws, fit.weights_of_form(1 / fit.gains), tail)
-    hypotheses = noise_hypotheses(samples.y, None) + data_hypotheses(
-        model, samples, partial(spectrum.fit, penalties), spectrum.basis
-    )
-    return _certified(model, {"beta": beta}, hypotheses, spectrum.basis, asymptotic=True)
+    key = jax.random.key(0, impl="threefry2x32")
+    beta = chi_square_quantile(key, fit.weights_of_form(1 / fit.gains), tail)
+    refit = partial(spectrum.fit, model.penalty)
+    return _certified(model, samples, None, {"beta": beta}, refit, spectrum.basis)
 
 
 def _certified(
     model: PenalizedModel,
+    samples: Samples,
+    ends: OutputRange | None,
     terms: dict[str, PerOutput],
-    hypotheses: list[Hypothesis],
+    refit: Callable[[Array], Array],
     basis: Basis | None,
-    asymptotic: bool,
 ) -> Certificate:
+    """The certificate with these terms, if the model is the fit `refit` that gave them."""
     kernel_error = jnp.maximum(model.kernel_error, 0 if basis is None else basis.error)
-    hypotheses = hypotheses + exactness_hypotheses(model, kernel_error)
+    hypotheses = noise_hypotheses(samples.y, ends) + data_hypotheses(model, samples, refit, basis)
+    hypotheses += exactness_hypotheses(model, kernel_error)
     terms = {name: per_output(model, term) for name, term in terms.items()}
-    return Certificate(model, terms, hypotheses, asymptotic=asymptotic)
+    return Certificate(model, terms, hypotheses, asymptotic=ends is None)

@@ -71,7 +71,7 @@ def compare(
     Args:
         y: The targets in time order, of shape (n,) or (n, m).
         predictions: Shaped like `y`, or one number. Each was made before its target was seen.
-        rival: Likewise.
+        rival: The rival's predictions, under the same conditions.
         y_range: (low, high), known beforehand to hold every target. With it the limits are
             finite-sample. Without it they are asymptotic, and can fail for rare events.
         failure_probability: δ.

@@ -12,7 +12,6 @@ from jaxtyping import Array, Bool, Float
 
 from .._core import (
     Scalar,
-    as_float,
     compiled,
     eigh,
     is_traced,
@@ -20,7 +19,6 @@ from .._core import (
     namespace,
     only_if,
     parameter,
-    require_finite,
 )
 from ..bounds import Bound, assume, check
 from ..kernels import Kernel, kernel_diagonal, require_kernel
@@ -43,10 +41,11 @@ from .arguments import (
     noise_hypotheses,
     output_range,
     probability,
+    shaped_like,
 )
-from .quantiles import normal_quantile
+from .sandwich import normal_quantile
 
-QUANTITY = "the predictions' mean excess risk, beyond that of any fixed g with ‖g‖_K ≤ norm"
+_QUANTITY = "the predictions' mean excess risk, beyond that of any fixed g with ‖g‖_K ≤ norm"
 
 _RATES = np.array([3 / 4, 1 / 2, 1 / 4, 1 / 16, 1 / 64])
 _BISECTIONS = 32
@@ -94,13 +93,7 @@ def online_risk(
     """
     samples, (_, outputs) = training_samples(require_kernel(kernel), x, y)
     dtype, shape = samples.x.dtype, (samples.size, *outputs)
-    made = as_float(predictions, "predictions", dtype)
-    if made.shape not in ((), shape):
-        raise ValueError(
-            f"predictions must be one number or have the shape of y, {shape}, but has shape "
-            f"{made.shape}."
-        )
-    require_finite(made, "predictions")
+    made = shaped_like(predictions, "predictions", dtype, "y", shape)
     is_unbounded = not is_traced(norm) and np.array_equal(norm, math.inf)
     radius = np.asarray(math.inf) if is_unbounded else parameter(norm, "norm", above=0)
     ends = output_range(y_range, samples.y)
@@ -117,7 +110,7 @@ class _Regret(NamedTuple):
     Attributes:
         values: The eigenvalues of V = ΦᵀΦ.
         errors: Φᵀr in their basis.
-        predictions: Φᵀŷ likewise.
+        predictions: Φᵀŷ in their basis.
         sums: Σr², Σrŷ and Σŷ².
         unspanned: The trace of the part of the Gram matrix that the features lack.
     """
@@ -211,7 +204,7 @@ def risk_in_basis(
     ]
     terms = {"regret": (regrets[0] / size).reshape(outputs), "rank": basis.rank}
     value = (total / size + omitted).reshape(outputs)
-    return Bound(QUANTITY, "observed regret", value, terms, hypotheses, asymptotic=ends is None)
+    return Bound(_QUANTITY, "observed regret", value, terms, hypotheses, asymptotic=ends is None)
 
 
 def _spans_everything(kernel: Kernel, basis: Basis, samples: Samples) -> Bool[Array, ""]:

@@ -1,7 +1,8 @@
-"""The sandwich covariance of a ridge fit, in the eigenbasis of its features' Gram matrix.
+"""The sandwich covariance of a ridge fit, and simulated quantiles of its Gaussian limit.
 
 The terms φ_t ε_t are martingale differences. They are uncorrelated however slowly the chain mixes,
-so the covariance needs neither blocks nor lags.
+so the covariance needs neither blocks nor lags. It is held in the eigenbasis of the features' Gram
+matrix, where a change of penalty is diagonal.
 """
 
 from typing import NamedTuple, Self
@@ -9,18 +10,22 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from .._core import Scalar, Square, eigh, gram_of_rows, matmul, row_sums, safe_sqrt
 from ..kernels import Kernel, kernel_diagonal
 from ..solvers import Basis, NormalEquations, Samples, Tile, fold_tiles, rows_per_tile
 
 PerOutput = Float[Array, " m"]
-Columns = Float[Array, "r m"]
+Penalties = Float[Array, "*m"]  # one for each output, or one for all
+Coordinates = Float[Array, "r m"]
 
 _CANDIDATES = np.logspace(-3, 2, 11)  # in units of the mean K(x, x)
 _UNDERSMOOTHING = 30
 _HARMFUL_CORRELATION, _CERTAIN_SCORE, _LEAST_NOISE = 0.2, 5, 1e-3
+NUM_DRAWS = 4000
+_LEAST_TAIL_DRAWS = 10
 
 
 class Spectrum(NamedTuple):
@@ -35,11 +40,11 @@ class Spectrum(NamedTuple):
     basis: Basis
     values: Float[Array, " r"]
     vectors: Square
-    projected: Columns
+    projected: Coordinates
 
     @classmethod
     def of(cls, kernel: Kernel, basis: Basis, samples: Samples) -> Self:
-        """From one pass over the samples."""
+        """The spectrum of the samples' features in a basis, from one pass over them."""
         system = NormalEquations.empty(basis, samples.y.shape[1]).with_samples(kernel, samples)
         values, vectors = eigh(system.gram)
         # Below this an eigenvalue is rounding error, which a small penalty would magnify.
@@ -51,16 +56,17 @@ class Spectrum(NamedTuple):
         """φ in the eigenbasis."""
         return matmul(self.vectors.T, self.basis.features(self.kernel, points).T).T
 
-    def gains(self, penalties: PerOutput) -> Columns:
+    def gains(self, penalties: Penalties) -> Coordinates:
         """The eigenvalues of (V + aI)⁻¹, for each output's penalty a."""
-        return 1 / (self.values[:, None] + penalties[None])
+        shifts = jnp.full(self.projected.shape, penalties, self.values.dtype)
+        return 1 / (self.values[:, None] + shifts)
 
-    def fit(self, penalties: PerOutput, points: Float[Array, "q d"]) -> Float[Array, "q m"]:
+    def fit(self, penalties: Penalties, points: Float[Array, "q d"]) -> Float[Array, "q m"]:
         """The ridge fit at some points."""
         return matmul(self.features(points), self.gains(penalties) * self.projected)
 
 
-def cross_validated(spectrum: Spectrum, samples: Samples) -> PerOutput:
+def _cross_validated(spectrum: Spectrum, samples: Samples) -> PerOutput:
     """Each output's penalty of least generalised cross-validation error, RSS/(1 − tr H/n)²."""
     values, squares = spectrum.values[None], spectrum.projected**2
     size = jnp.asarray(samples.size, values.dtype)
@@ -88,14 +94,14 @@ class Sandwich(NamedTuple):
     """
 
     spectrum: Spectrum
-    pilot: PerOutput
-    gains: Columns
+    pilot: Penalties
+    gains: Coordinates
     whitened: Float[Array, "m r r"]
     serial: Float[Array, "3 m"]
 
     @classmethod
-    def of(cls, spectrum: Spectrum, samples: Samples, pilot: PerOutput, penalty: PerOutput) -> Self:
-        """From a second pass over the samples."""
+    def of(cls, spectrum: Spectrum, samples: Samples, pilot: Penalties, penalty: Penalties) -> Self:
+        """The fit with `penalty`, and its covariance from a second pass over the samples."""
         pilot_gains, gains = spectrum.gains(pilot), spectrum.gains(penalty)
         least = jnp.finfo(gains.dtype).eps
 
@@ -136,12 +142,12 @@ class Sandwich(NamedTuple):
         return unspanned * norms > matmul(spectrum.values, self.variances)
 
     @property
-    def coordinates(self) -> Columns:
+    def coordinates(self) -> Coordinates:
         """The fit's weights on the features."""
         return self.gains * self.spectrum.projected
 
     @property
-    def variances(self) -> Columns:
+    def variances(self) -> Coordinates:
         """The diagonal of C."""
         return self.gains * jnp.diagonal(self.whitened, axis1=1, axis2=2).T
 
@@ -150,19 +156,43 @@ class Sandwich(NamedTuple):
         values, vectors = eigh(self.whitened[output])
         return jnp.sqrt(self.gains[:, output, None]) * vectors * safe_sqrt(values)[None]
 
-    def weights_of_form(self, diagonal: Columns) -> Columns:
+    def weights_of_form(self, diagonal: Coordinates) -> Coordinates:
         """For e ~ N(0, C), Σ diagonal · e² is a sum of χ²₁ variables with these weights."""
         roots = safe_sqrt(diagonal * self.gains).T
         scaled = roots[:, :, None] * self.whitened * roots[:, None, :]
         return jnp.maximum(jax.lax.map(lambda matrix: eigh(matrix)[0], scaled), 0).T
 
 
-def reference_fit(spectrum: Spectrum, samples: Samples) -> Sandwich:
+def reference_fit(kernel: Kernel, basis: Basis, samples: Samples) -> Sandwich:
     """A fit with far less penalty than is best, so that its bias is small beside its noise."""
-    best = cross_validated(spectrum, samples)
+    spectrum = Spectrum.of(kernel, basis, samples)
+    best = _cross_validated(spectrum, samples)
     return Sandwich.of(spectrum, samples, best, best / _UNDERSMOOTHING)
 
 
-def for_all_outputs(penalty: Scalar, spectrum: Spectrum) -> PerOutput:
-    """One penalty, repeated."""
-    return jnp.full(spectrum.projected.shape[1], penalty, spectrum.values.dtype)
+def normal_draws(key: PRNGKeyArray, width: int, dtype: DTypeLike) -> Float[Array, "width draws"]:
+    """Standard normal vectors, one in each column."""
+    return jax.random.normal(key, (width, NUM_DRAWS), dtype)
+
+
+def normal_quantile(tail: Scalar) -> Scalar:
+    """The z with P(N(0, 1) > z) = tail."""
+    return -jax.scipy.special.ndtri(tail)
+
+
+def simulated_quantile(values: Float[Array, "*m draws"], tail: Scalar, bound: Array) -> Array:
+    """The 1 − tail quantile, or a proved `bound` on it if the draws do not reach that far."""
+    is_resolved = tail * NUM_DRAWS >= _LEAST_TAIL_DRAWS
+    return jnp.where(is_resolved, jnp.quantile(values, 1 - tail, axis=-1), bound)
+
+
+def chi_square_quantile(
+    key: PRNGKeyArray, weights: Float[Array, "r m"], tail: Scalar
+) -> Float[Array, " m"]:
+    """The 1 − tail quantile of Σ weights · χ²₁, for each column of weights."""
+    level, most = -jnp.log(tail), weights.max(axis=0)
+    shares = weights / jnp.where(most > 0, most, 1)[None]
+    # Laurent and Massart (2000), Lemma 1.
+    bound = shares.sum(axis=0) + 2 * jnp.sqrt(level * jnp.sum(shares**2, axis=0)) + 2 * level
+    draws = normal_draws(key, len(weights), weights.dtype)
+    return most * simulated_quantile(matmul(shares.T, draws**2), tail, bound)

@@ -1,6 +1,7 @@
 """The frozen translation of format 1, a dump of jaxmk 0.1.0's classes, into format 2."""
 
-from collections.abc import Iterator
+import re
+from collections import deque
 from typing import Any
 
 import equinox as eqx
@@ -8,74 +9,26 @@ import jax
 import numpy as np
 
 from ..learners import Model
-from .encoding import Arrays, Node, array_node, encode
+from .manifest import Arrays, Decoder, Node, array_node, encode
+from .schema import kind_of
 
-_KINDS = {
-    "kernels.Gaussian": "gaussian",
-    "kernels.Laplacian": "laplacian",
-    "kernels.Matern32": "matern32",
-    "kernels.Matern52": "matern52",
-    "kernels.Periodic": "periodic",
-    "kernels.Delta": "delta",
-    "kernels.Linear": "linear",
-    "kernels.Polynomial": "polynomial",
-    "kernels.GeometricSeries": "geometric series",
-    "kernels.Sum": "sum",
-    "kernels.Product": "product",
-    "kernels.Scaled": "scaled",
-    "kernels.FromFeatures": "from features",
-    "kernels.FromFunction": "from function",
-    "kernels.Separable": "separable",
-    "kernels.FromMatrixFunction": "from matrix function",
-    "solvers.Solver": "solver",
-    "solvers.Auto": "auto",
-    "solvers.Exact": "exact",
-    "solvers.LowRank": "low rank",
-    "solvers.ConjugateGradient": "conjugate gradient",
-    "solvers.Expansion": "expansion",
-    "solvers.Basis": "basis",
-    "solvers.Batch": "samples",
-    "learners.PowerDecay": "power decay",
-    "learners.KernelRidge": "ridge",
-    "learners.KernelRLS": "rls",
-    "learners.KernelSGD": "sgd",
-    "learners.Progress": "sgd progress",
-    "chains.Chain": "chain",
-    "chains.FiniteChain": "finite chain",
-    "chains.DiscretizedChain": "discretized chain",
-    "chains.FiveState": "five states",
-    "chains.Insurance": "insurance",
-    "chains.Autoregression": "autoregression",
-    "chains.VectorAutoregression": "vector autoregression",
-    "chains.Bilinear": "bilinear",
-    "chains.Halving": "halving",
-    "chains.NoisyLogistic": "noisy logistic",
-    "chains.DoubleWell": "double well",
-    "chains.Lorenz": "lorenz",
-    "forecasting.CenteredModel": "centered model",
-    "forecasting.ConditionalMoments": "moments",
-    "forecasting.ConditionalExpectation": "expectation",
-    "forecasting.NextStateProbabilities": "probabilities",
-    "forecasting.LinearTransition": "linear transition",
-    "forecasting.Forecaster": "forecaster",
-    "forecasting.FittedForecaster": "fitted forecaster",
-    "forecasting.History": "history",
-    "forecasting.Layout": "layout",
-    "forecasting.SeriesModel": "autoregressive model",
-    "forecasting.Scaling": "scaling",
-    "forecasting.Recipe": "blend",
-    "forecasting.Predictor": "predictor",
-    "forecasting.Correction": "correction",
-    "forecasting.Record": "past errors",
-    "forecasting.Spread": "spread",
+# A class became the kind that its name spells in lower-case words, except for these.
+_RENAMED_KINDS = {
+    "batch": "samples",
+    "kernel ridge": "ridge",
+    "kernel rls": "rls",
+    "kernel sgd": "sgd",
+    "progress": "sgd progress",
+    "five state": "five states",
+    "conditional moments": "moments",
+    "conditional expectation": "expectation",
+    "next state probabilities": "probabilities",
+    "series model": "autoregressive model",
+    "recipe": "blend",
+    "record": "past errors",
 }
-_MODELS = {
-    "learners.RidgeModel": "ridge model",
-    "learners.CoupledRidgeModel": "coupled ridge model",
-    "learners.RLSModel": "rls model",
-    "learners.SGDModel": "sgd model",
-}
-_RENAMED = {
+_MODELS = ("ridge model", "coupled ridge model", "rls model", "sgd model")
+_RENAMED_ENTRIES = {
     "chain": {"function": "step"},
     "history": {"ticks": "times"},
     "autoregressive model": {"recipe": "blend", "record": "past_errors"},
@@ -111,36 +64,44 @@ def translate(node: Node, arrays: Arrays) -> Node:
         }
     if "items" in node:
         return node | {"items": [translate(item, arrays) for item in node["items"]]}
-    if node.get("type") in _MODELS:
-        return _model(node["type"], node["fields"], arrays)
+    kind = _kind(node.get("type", ""))
+    if kind in _MODELS:
+        return _model(kind, node["fields"], arrays)
     entries = {key: translate(field, arrays) for key, field in node["fields"].items()}
     if node["kind"] == "dict":
         return {"kind": "dict", "entries": entries}
-    name: str = node["type"]
-    kind = _KINDS.get(name, name)
-    entries = {_RENAMED.get(kind, {}).get(k, k.lstrip("_")): entry for k, entry in entries.items()}
+    entries = {
+        _RENAMED_ENTRIES.get(kind, {}).get(k, k.lstrip("_")): entry for k, entry in entries.items()
+    }
     constants = {key: encode(value, arrays) for key, value in _CONSTANTS.get(kind, {}).items()}
     return _record(kind, **entries, **constants)
+
+
+def _kind(class_path: str) -> str:
+    """The kind of record for a class of format 1, such as "rls model" for "learners.RLSModel"."""
+    words = re.findall(r"[A-Z]+(?![a-z])|[A-Z][a-z0-9]+", class_path.rpartition(".")[2])
+    name = " ".join(words).lower() or class_path
+    return _RENAMED_KINDS.get(name, name)
 
 
 def _record(kind: str, /, **entries: Node) -> Node:
     return {"kind": "record", "type": kind, "entries": entries}
 
 
-def _model(name: str, fields: dict[str, Node], arrays: Arrays) -> Node:
-    if name == "learners.SGDModel":
+def _model(kind: str, fields: dict[str, Node], arrays: Arrays) -> Node:
+    if kind == "sgd model":
         function = _sgd_iterate(fields, arrays)
-    elif name == "learners.RLSModel":
+    elif kind == "rls model":
         function = _rls_state(fields["_state"]["fields"], fields["learner"], arrays)
     else:
-        scalar = fields["_state"]["fields"] if name == "learners.CoupledRidgeModel" else fields
+        scalar = fields["_state"]["fields"] if kind == "coupled ridge model" else fields
         function = _ridge_fit(scalar, arrays)
     names = ["learner", "status", "num_samples", "input_shape", "target_shape", "_dtype"]
-    names += ["_penalty"] if name == "learners.RidgeModel" else []
+    names += ["_penalty"] if kind == "ridge model" else []
     entries = {key.lstrip("_"): translate(fields[key], arrays) for key in names}
-    if name == "learners.RidgeModel":
+    if kind == "ridge model":
         entries |= {"target_squares": None, "effective_size": None}
-    return _record(_MODELS[name], function=function, **entries)
+    return _record(kind, function=function, **entries)
 
 
 def _in_space(state: dict[str, Node], arrays: Arrays) -> dict[str, Node]:
@@ -213,16 +174,42 @@ def _sgd_iterate(model: dict[str, Node], arrays: Arrays) -> Node:
     return _record("sgd iterate", **entries, progress=translate(model["_progress"], arrays))
 
 
-def next_part(like: object, items: Iterator[Node], arrays: Arrays) -> Node:
+class Format1Decoder(Decoder):
+    """Reads a translated manifest, in which a user's function is the bare list of its arrays."""
+
+    def decode(self, node: Node, guide: Any, path: str) -> object:
+        if not isinstance(node, dict) or node["kind"] != "function of format 1":
+            return super().decode(node, guide, path)
+        is_users = not kind_of(guide) and (callable(guide) or isinstance(guide, eqx.Module))
+        if not (is_users or (isinstance(guide, Learner) and node["is_nested"])):
+            raise self._needs_like(path)
+        leaves, structure = jax.tree.flatten(guide, is_leaf=lambda part: isinstance(part, Model))
+        items = deque(node["items"])
+        try:
+            nodes = [_next_part(leaf, items, self.arrays) for leaf in leaves]
+        except IndexError:
+            raise self._other_shapes(path) from None
+        if items:
+            raise self._other_shapes(path)
+        parts = [
+            leaf if part is None else self.decode(part, leaf, path)
+            for leaf, part in zip(leaves, nodes, strict=True)
+        ]
+        saved, given = (list(filter(eqx.is_array, each)) for each in (parts, leaves))
+        self._require_same_shapes(saved, given, path)
+        return jax.tree.unflatten(structure, parts)
+
+
+def _next_part(like: object, items: deque[Node], arrays: Arrays) -> Node:
     """The node for one leaf of a user's function, from the function's bare list of arrays.
 
     A model counts as a leaf. A leaf that is neither has None.
     """
     if not isinstance(like, Model):
-        return next(items) if eqx.is_array(like) else None
+        return items.popleft() if eqx.is_array(like) else None
 
     def take(*names: str) -> dict[str, Node]:
-        return {name: next(items) for name in names}
+        return {name: items.popleft() for name in names}
 
     def module(name: str, fields: dict[str, Node]) -> Node:
         return {"kind": "module", "type": name, "fields": fields}
@@ -241,7 +228,7 @@ def next_part(like: object, items: Iterator[Node], arrays: Arrays) -> Node:
             fields |= take("_penalty")
         if samples := function["entries"].get("samples"):
             batch = {
-                name: samples["entries"][name] and next(items)
+                name: samples["entries"][name] and items.popleft()
                 for name in ("x", "y", "weights", "size")
             }
             fields["_kept"] = module(
@@ -251,9 +238,11 @@ def next_part(like: object, items: Iterator[Node], arrays: Arrays) -> Node:
 
     template = encode(like, {})
     kind, entries = template["type"], template["entries"]
-    parts = jax.tree.leaves(like.learner, is_leaf=lambda part: isinstance(part, Model))
+    before = list(items)
+    for part in jax.tree.leaves(like.learner, is_leaf=lambda part: isinstance(part, Model)):
+        _next_part(part, items, arrays)
     # The learner stays a bare list, which is read with the same guide.
-    learner_items = [item for part in parts for item in _items_of(part, items, arrays)]
+    learner_items = before[: len(before) - len(items)]
     fields = scalar_model(kind, entries["function"])
     if kind == "coupled ridge model":
         fields = {"_state": module("", fields)} | take("status", "num_samples")
@@ -262,17 +251,4 @@ def next_part(like: object, items: Iterator[Node], arrays: Arrays) -> Node:
         "learner": {"kind": "function", "items": learner_items, "nested": True},
         "_dtype": entries["dtype"],
     }
-    return _model(next(old for old, new in _MODELS.items() if new == kind), fields, arrays)
-
-
-def _items_of(like: object, items: Iterator[Node], arrays: Arrays) -> list[Node]:
-    """The items that `next_part` consumes."""
-    taken: list[Node] = []
-
-    def recording() -> Iterator[Node]:
-        for item in items:
-            taken.append(item)
-            yield item
-
-    next_part(like, recording(), arrays)
-    return taken
+    return _model(kind, fields, arrays)

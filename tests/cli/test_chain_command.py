@@ -233,7 +233,7 @@ def test_a_sequence_gets_limits_that_are_rounded_outward(command):
 
 
 def test_limits_say_when_they_stop_early(command, monkeypatch):
-    monkeypatch.setattr("jaxmk.inference.chain_summary._QUICK_WORK", 8)
+    monkeypatch.setattr("jaxmk.inference.finite_chains._QUICK_WORK", 8)
     text = "\n".join(["sky", *"aab" * 20])
     assert "stop early" in command(text, "--column", "sky").out
     assert "stop early" not in command(text, "--column", "sky", "--full").out

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import jaxmk as mk
 from jaxmk.inference import band, error_estimate
-from jaxmk.inference.path_error import error_parts
+from jaxmk.inference.bands import _error_parts
 from jaxmk.inference.sandwich import Sandwich, Spectrum
 from jaxmk.solvers import Exact, LowRank, Nystrom, Samples, in_spanning_basis
 from tests.inference.systems import (
@@ -50,7 +50,7 @@ def test_the_reference_values():
         fit, features = Sandwich.of(spectrum, samples, penalty, penalty), spectrum.features(half)
         reference = Sandwich.of(spectrum, samples, penalty, penalty / 30)
         center, rows = features @ fit.coordinates, features @ fit.root(0)
-        parts = [sum(error_parts(each, 0.3)[:2])[0] / 3 for each in (fit, reference)]
+        parts = [sum(_error_parts(each, 0.3)[:2])[0] / 3 for each in (fit, reference)]
         return center[0, 0], (rows**2).sum() ** 0.5, *parts
 
     half, x, y = np.array([[0.5]]), np.array([[0.0], [1], [2]]), np.array([[1.0], [2], [0]])

@@ -1,10 +1,13 @@
-"""JSON to objects, with checks. What a file cannot hold comes from the user's `like`."""
+"""The manifest: an object as JSON that names arrays, and the object again from that, with checks.
+
+Every node but a plain value names its `kind`. What a file cannot hold comes from the user's `like`.
+"""
 
 import dataclasses
 import sys
 from collections.abc import Iterator
 from functools import reduce
-from typing import Any
+from typing import Any, TypeAlias
 
 import equinox as eqx
 import jax
@@ -13,9 +16,74 @@ import numpy as np
 from .._core import Status, default_float
 from ..kernels import PairFunction
 from ..learners import Learner, Model
-from . import format_1
-from .encoding import Arrays, Node, full_name, own_fields, parts_of
-from .schema import KINDS, Entry, kind_of
+from .schema import KINDS, Entry, is_jaxmks, kind_of
+
+Node: TypeAlias = Any  # JSON
+Arrays: TypeAlias = dict[str, np.ndarray]
+
+
+def own_fields(value: object) -> list[str] | None:
+    """The fields of a user's dataclass, Equinox module or named tuple. Anything else has None."""
+    if isinstance(value, type) or is_jaxmks(type(value)):
+        return None
+    if dataclasses.is_dataclass(value):
+        return [field.name for field in dataclasses.fields(value)]
+    return getattr(value, "_fields", None) if isinstance(value, tuple) else None
+
+
+def _full_name(thing: object) -> str:
+    """The module and the qualified name of a class or a function."""
+    return f"{getattr(thing, '__module__', '')}:{getattr(thing, '__qualname__', '')}"
+
+
+def _parts_of(value: object) -> tuple[list[object], jax.tree_util.PyTreeDef]:
+    """The children of a pytree, one level down."""
+    return jax.tree.flatten(value, is_leaf=lambda part: part is not value)
+
+
+def array_node(value: object, arrays: Arrays, kind: str) -> Node:
+    """The node of an array, which is added to `arrays`."""
+    key = f"{len(arrays)}"
+    arrays[key] = np.asarray(value)
+    if arrays[key].dtype.hasobject:
+        raise ValueError("An array of Python objects cannot be saved without pickle.")
+    return {"kind": kind, "array": key}
+
+
+def encode(value: Any, arrays: Arrays) -> Node:
+    """The JSON form of a value, whose arrays are added to `arrays`."""
+
+    def each(named: dict[str, object]) -> dict[str, Node]:
+        return {name: encode(part, arrays) for name, part in named.items()}
+
+    if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        generator = str(jax.random.key_impl(value))
+        return array_node(jax.random.key_data(value), arrays, "key") | {"generator": generator}
+    if eqx.is_array(value):
+        kind = "device" if isinstance(value, jax.Array) else "host"
+        return array_node(value, arrays, "scalar" if isinstance(value, np.generic) else kind)
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if type(value) in (tuple, list):
+        return {"kind": type(value).__name__, "items": [encode(item, arrays) for item in value]}
+    if type(value) is dict and all(isinstance(key, str) for key in value):
+        return {"kind": "dict", "entries": each(value)}
+    if name := kind_of(value):
+        entries = {
+            key: getattr(value, entry.attribute) for key, entry in KINDS[name].entries.items()
+        }
+        return {"kind": "record", "type": name, "entries": each(entries)}
+    if (fields := own_fields(value)) is not None:
+        entries = {field: getattr(value, field) for field in fields}
+        return {"kind": "own", "class": _full_name(type(value)), "entries": each(entries)}
+    if isinstance(value, jax.tree_util.Partial):
+        entries = {"func": value.func, "args": value.args, "keywords": value.keywords}
+        return {"kind": "partial", "entries": each(entries)}
+    if not jax.tree_util.all_leaves([value]):
+        return {"kind": "pytree", "items": [encode(part, arrays) for part in _parts_of(value)[0]]}
+    if callable(value):
+        return {"kind": "function", "name": _full_name(value)}
+    return {"kind": "opaque", "repr": repr(value)}
 
 
 class Damage(Exception):
@@ -68,7 +136,7 @@ class Decoder:
                 parts = self._entries(node, guides, path)
                 return jax.tree_util.Partial(parts["func"], *parts["args"], **parts["keywords"])
             case "pytree":
-                children, structure = parts_of(guide)
+                children, structure = _parts_of(guide)
                 if jax.tree_util.all_leaves([guide]) or len(children) != len(node["items"]):
                     raise self._needs_like(path)
                 return jax.tree.unflatten(structure, self._items(node, children, path))
@@ -83,8 +151,6 @@ class Decoder:
                 if repr(guide) != node["repr"]:
                     raise self._needs_like(path, f"the value {node['repr']:.60}")
                 return guide
-            case "function of format 1":
-                return self._old_function(node, guide, path)
         raise Damage(f"{path} is of no known kind")
 
     def _items(self, node: Node, guides: Any, path: str) -> list[object]:
@@ -185,7 +251,7 @@ class Decoder:
         inner = dataclasses.replace(self, on_host=True) if issubclass(cls, Learner) else self
         value = _assemble(cls, inner._entries(node, guides, path))
         if is_guided and callable(value):
-            self._require_shapes(_arrays_in(value), _arrays_in(guide), path)
+            self._require_same_shapes(_arrays_in(value), _arrays_in(guide), path)
         return value
 
     def _named(self, name: str) -> object:
@@ -194,36 +260,15 @@ class Decoder:
         if module not in {type(part).__module__ for part in _own_parts(self.like)}:
             return None
         if "<locals>" in qualified or module not in sys.modules:
-            return next((cls for cls in _subclasses(object) if full_name(cls) == name), None)
+            return next((cls for cls in _subclasses(object) if _full_name(cls) == name), None)
         found = reduce(
             lambda owner, part: getattr(owner, part, None),
             qualified.split("."),
             sys.modules.get(module),
         )
-        return found if full_name(found) == name else None
+        return found if _full_name(found) == name else None
 
-    def _old_function(self, node: Node, guide: object, path: str) -> object:
-        """Format 1 kept a user's function or module as the bare list of its arrays."""
-        is_users = not kind_of(guide) and (callable(guide) or isinstance(guide, eqx.Module))
-        if not (is_users or (isinstance(guide, Learner) and node["is_nested"])):
-            raise self._needs_like(path)
-        leaves, structure = jax.tree.flatten(guide, is_leaf=lambda part: isinstance(part, Model))
-        items = iter(node["items"])
-        try:
-            nodes = [format_1.next_part(leaf, items, self.arrays) for leaf in leaves]
-        except StopIteration:
-            raise self._other_shapes(path) from None
-        if next(items, None) is not None:
-            raise self._other_shapes(path)
-        parts = [
-            leaf if part is None else self.decode(part, leaf, path)
-            for leaf, part in zip(leaves, nodes, strict=True)
-        ]
-        saved, given = (list(filter(eqx.is_array, each)) for each in (parts, leaves))
-        self._require_shapes(saved, given, path)
-        return jax.tree.unflatten(structure, parts)
-
-    def _require_shapes(self, saved: list[Any], given: list[Any], path: str) -> None:
+    def _require_same_shapes(self, saved: list[Any], given: list[Any], path: str) -> None:
         if list(map(np.shape, saved)) != list(map(np.shape, given)):
             raise self._other_shapes(path)
 
@@ -258,7 +303,7 @@ def _arrays_in(tree: object) -> list[object]:
 def _own_parts(tree: object) -> Iterator[object]:
     if own_fields(tree) is not None:
         yield tree
-    for part in parts_of(tree)[0]:
+    for part in _parts_of(tree)[0]:
         if part is not tree:
             yield from _own_parts(part)
 

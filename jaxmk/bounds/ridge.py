@@ -1,21 +1,25 @@
-"""Ridge regression on a uniformly ergodic chain, by covering numbers (Zou, Li and Xu 2012)."""
+"""The excess risk of ridge regression, from stated constants.
+
+On a uniformly ergodic chain the results use covering numbers, and follow Zou, Li and Xu (2012).
+The last one is for independent samples, as De Scalzi (2025) quotes it.
+"""
 
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from .._core import safe_sqrt
 from .constants import (
-    BOUNDED_KERNEL,
-    BOUNDED_OUTPUT,
     COVERING,
-    ERGODIC,
+    IDENTICAL,
+    INDEPENDENT,
     REGULARIZATION_ERROR,
     START,
     Number,
+    assume_finite,
     formula,
 )
+from .means import tail_bound
 from .result import Bound, Hypothesis, assume, check
-from .tails import tail_bound
 
 EXCESS_RISK = "the excess risk ‖f − f_ρ‖²_π"
 
@@ -72,19 +76,13 @@ def power_root_bound(
 
 
 def _hypotheses(dependence: Array, kernel_bound: Array, output_bound: Array) -> list[Hypothesis]:
+    """What every result by covering numbers needs."""
     return [
-        assume(ERGODIC, unless=jnp.isinf(dependence)),
+        *assume_finite(dependence=dependence),
         assume(START),
-        assume(BOUNDED_OUTPUT, unless=jnp.isinf(output_bound)),
-        assume(BOUNDED_KERNEL, unless=jnp.isinf(kernel_bound)),
+        *assume_finite(output_bound=output_bound, kernel_bound=kernel_bound),
         assume(COVERING),
     ]
-
-
-def _loss_scale(largest_value: Array, output_bound: Array, as_printed: bool) -> Array:
-    """C₁, which must be at least half the range of the squared loss."""
-    residual = largest_value + output_bound
-    return residual * (jnp.maximum(largest_value, output_bound) if as_printed else residual / 2)
 
 
 def _loss_range(
@@ -114,8 +112,10 @@ def uniform_deviation_tail(
     C₁ is H²/2, or with `as_printed` the paper's larger H max(kR, M).
     """
     largest_value = kernel_bound * norm_bound
-    scale = _loss_scale(largest_value, output_bound, as_printed)
-    cells = 8 * norm_bound * (largest_value + output_bound) / deviation
+    residual = largest_value + output_bound
+    # C₁ must be at least half the range of the squared loss.
+    scale = residual * (jnp.maximum(largest_value, output_bound) if as_printed else residual / 2)
+    cells = 8 * norm_bound * residual / deviation
     log_covering = covering_constant * cells**covering_exponent
     return tail_bound(
         "Zou, Li and Xu 2012, Theorem 2",
@@ -291,4 +291,56 @@ def ridge_rate(
             check("there are at least least_samples samples", num_samples >= least),
         ],
         output_bound**2,
+    )
+
+
+@formula
+def independent_ridge_risk(
+    num_samples: Number,
+    regularization: Number,
+    *,
+    squared_bias: Number,
+    squared_rkhs_bias: Number,
+    effective_dimension: Number,
+    kernel_bound: Number,
+    noise_bound: Number,
+    failure_probability: Number = 0.05,
+) -> Bound:
+    """The excess risk of ridge regression: Theorem 2.4.2, after De Vito and Caponnetto (2005).
+
+    With c = 128 ln²(8/δ) and n ≥ (ck²/(2λ)) max(𝒩, √(2/c)), it is at most
+
+        c (𝒜 + k⁴ℬ/(n²λ) + k²𝒜/(nλ) + k²Σ²/(n²λ) + Σ²𝒩/n).
+
+    Args:
+        num_samples: n.
+        regularization: λ.
+        squared_bias: 𝒜 = ‖f_λ − f_ρ‖²_π.
+        squared_rkhs_bias: ℬ = ‖f_λ − f_ρ‖²_K.
+        effective_dimension: 𝒩(λ).
+        kernel_bound: k = sup √K(x, x).
+        noise_bound: Σ ≥ |y − f_ρ(x)|.
+        failure_probability: δ.
+    """
+    factor = 128 * jnp.log(8 / failure_probability) ** 2
+    leverage = kernel_bound**2 / (num_samples * regularization)
+    terms = {
+        "bias": factor * squared_bias * (1 + leverage),
+        "rkhs_bias": factor * leverage * kernel_bound**2 * squared_rkhs_bias / num_samples,
+        "variance": factor * noise_bound**2 * (leverage + effective_dimension) / num_samples,
+    }
+    dimension = jnp.maximum(effective_dimension, jnp.sqrt(2 / factor))
+    least = factor * kernel_bound**2 * dimension / (2 * regularization)
+    return Bound(
+        EXCESS_RISK,
+        "De Scalzi 2025, Theorem 2.4.2",
+        sum(terms.values()),
+        terms | {"least_samples": least},
+        [
+            assume(INDEPENDENT),
+            assume(IDENTICAL),
+            *assume_finite(squared_rkhs_bias=squared_rkhs_bias),
+            *assume_finite(kernel_bound=kernel_bound, noise_bound=noise_bound),
+            check("there are at least least_samples samples", num_samples >= least),
+        ],
     )
