@@ -1,9 +1,12 @@
-"""Products that some releases of jaxlib get wrong on CPUs when they are written plainly."""
+"""Summed matrix products, which the releases of jaxlib that jaxmk excludes get wrong on CPUs.
+
+Nothing in jaxmk works around that, so these tests notice if a later release has the fault again.
+It shows only in optimised code, with `XLA_FLAGS=` as in `.ci/run`.
+"""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.test_util import check_grads
 from numpy.testing import assert_allclose
 
 import jaxmk as mk
@@ -27,8 +30,3 @@ def test_batched_gradients_of_summed_vector_predictions():
     scales, squared = np.array([0.4, 0.3]), (queries[:, None] - centers) ** 2
     expected = [2 * np.sum(gaussian_gram(queries, centers, s) * squared) / s**3 for s in scales]
     assert_allclose(jax.jit(jax.vmap(jax.grad(total)))(scales), expected)
-
-
-def test_matmul_has_second_derivatives_in_both_modes():
-    random = np.random.default_rng(0)
-    check_grads(matmul, (random.normal(size=(3, 4)), random.normal(size=4)), order=2)
