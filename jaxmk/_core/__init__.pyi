@@ -42,6 +42,7 @@ from .parameters import limited_count as limited_count
 from .parameters import parameter as parameter
 from .parameters import sample_count as sample_count
 from .platforms import map_over_cores as map_over_cores
+from .platforms import one_blas_thread as one_blas_thread
 from .platforms import platform as platform
 from .status import FitError as FitError
 from .status import Status as Status

@@ -1,8 +1,9 @@
 """The choices that depend on the kind of device, and the use of a CPU's cores by NumPy."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple, TypeVar
 
@@ -81,8 +82,18 @@ _MOST_THREADS = 8
 _blas_pools = cache(ThreadpoolController)  # finding them takes milliseconds
 
 
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """A scope without BLAS threads, which share small products badly.
+
+    NumPy and SciPy each have a pool too, and the two fight for the cores.
+    """
+    with _blas_pools().limit(limits=1, user_api="blas"):
+        yield
+
+
 def map_over_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`map` in threads, each with a single thread of BLAS, which shares small products badly."""
+    """`map` in threads, each with a single thread of BLAS."""
     has_x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
 
     def call(item: Item) -> Result:
@@ -90,5 +101,5 @@ def map_over_cores(function: Callable[[Item], Result], items: Sequence[Item]) ->
             return function(item)
 
     num_threads = min(os.cpu_count() or 1, _MOST_THREADS)
-    with _blas_pools().limit(limits=1, user_api="blas"), ThreadPoolExecutor(num_threads) as pool:
+    with one_blas_thread(), ThreadPoolExecutor(num_threads) as pool:
         return list(pool.map(call, items))

@@ -82,12 +82,13 @@ def forecast(
     import pandas as pd
 
     from .. import tables
-    from ..forecasting import Forecaster, checked_level, checked_steps
+    from .._core import confidence_level
+    from ..forecasting import Forecaster, checked_steps
     from ..tables import Options, load_long_table, load_series
 
     forecaster = Forecaster(lags, log=log, season=... if season is None else _periods(season))
     steps = None if steps is None else checked_steps(steps)
-    horizon, level = checked_steps(horizon, "horizon"), checked_level(level)
+    horizon, level = checked_steps(horizon, "horizon"), confidence_level(level, "--level")
     if by is not None and one_series:
         raise ValueError("--by reads several series and --one-series one. Give only one flag.")
     check_outputs([] if file is None else [file], chart, csv)

@@ -1,8 +1,7 @@
 """The transfer operator, learned from paths: timescales, metastable sets, committors and values."""
 
-from .markov import ChapmanKolmogorov
 from .model import TransferModel
 from .operator import TransferOperator, held_out_loss
-from .spectrum import Timescales
+from .spectrum import ChapmanKolmogorov, Timescales
 
 __all__ = ["ChapmanKolmogorov", "Timescales", "TransferModel", "TransferOperator", "held_out_loss"]

@@ -46,17 +46,13 @@ def whitening_of(gram: Matrix, dtype: np.dtype) -> Matrix:
     xp = namespace(gram)
     squares = xp.diagonal(gram)
     own, shared = (1e-10, 1e-13) if dtype == np.float64 else (1e-5, 1e-9)
-    shift = own * squares + shared * xp.where(squares > 0, _typical(squares), squares[0] / shared)
+    # The features' scale, unlike the constant's, depends on the kernel's units.
+    shift = own * squares + shared * xp.where(squares > 0, squares[1:].sum(), squares[0] / shared)
     shift = xp.where(np.arange(len(gram)) == 0, 0, shift)
     shifted = (gram + gram.T) / 2 + xp.diag(shift)
     if xp is jnp:
         return inverse_cholesky(shifted)
     return scipy.linalg.lapack.dtrtri(np.linalg.cholesky(shifted), lower=True)[0]
-
-
-def _typical(squares: Float[Data, " r"]) -> Data:
-    """The scale of the features, which unlike the constant's depends on the kernel's units."""
-    return squares[1:].sum()
 
 
 def leading_subspace(matrix: Matrix, size: int) -> Float[Data, "r k"]:
@@ -69,6 +65,7 @@ def leading_subspace(matrix: Matrix, size: int) -> Float[Data, "r k"]:
 
 
 def _sorted_eigenpairs(matrix: Matrix) -> tuple[Complex[Data, " r"], Complex[Data, "r r"]]:
+    """All eigenvalues by falling modulus, and right eigenvectors whose peak is positive."""
     xp = namespace(matrix)
     values, right = map(as_complex, xp.linalg.eig(matrix))
     order = xp.lexsort((-values.imag, -xp.abs(values)))
@@ -98,15 +95,15 @@ def leading_eigenpairs(matrix: Matrix, size: int) -> Eigenpairs:
     if xp is np:
         return pairs
     change, gaps = as_complex(matrix - fixed), values[None, :size] - values[:, None]
-    turns = product(left.T, product(change, pairs.right))
-    left_turns = product(right.T, product(change.T, pairs.left))
-    moved = matmul(right, _over_gaps(turns, gaps))
+    couplings = product(left.T, product(change, pairs.right))
+    left_couplings = product(right.T, product(change.T, pairs.left))
+    tangent = matmul(right, _over_gaps(couplings, gaps))
     # This keeps the length at 1, and the largest entry real.
-    along = as_complex((pairs.right.conj() * moved).real.sum(axis=0))
+    along = as_complex((pairs.right.conj() * tangent).real.sum(axis=0))
     at_peak = jnp.abs(pairs.right).argmax(axis=0), np.arange(size)
-    along = along + 1j * as_complex((moved[at_peak] / pairs.right[at_peak]).imag)
+    along = along + 1j * as_complex((tangent[at_peak] / pairs.right[at_peak]).imag)
     return Eigenpairs(
-        pairs.values + jnp.diagonal(turns),
-        pairs.left * (1 + along[None]) + matmul(left, _over_gaps(left_turns, gaps)),
-        pairs.right * (1 - along[None]) + moved,
+        pairs.values + jnp.diagonal(couplings),
+        pairs.left * (1 + along[None]) + matmul(left, _over_gaps(left_couplings, gaps)),
+        pairs.right * (1 - along[None]) + tangent,
     )

@@ -1,6 +1,7 @@
 """Committors, passage times and values: the one equation u(x) = E[b + c · u(y) | x].
 
-Galerkin's method solves it in the span of the features, on the pairs that start in a free set.
+Galerkin's method solves it in the span of the features, on the pairs that start in a free set
+(Thiede, Giannakis, Dinner and Weare, 2019).
 """
 
 from collections.abc import Callable
@@ -22,9 +23,8 @@ from .._core import (
     warn,
 )
 from .algebra import product, whitening_of
-from .features import Features
+from .features import Features, Pairs, sum_over_pairs
 from .frames import Frames, runs_of, steps_until
-from .sums import Pairs, sum_over_pairs
 
 OfStates: TypeAlias = Callable[[Float[Data, "q d"]], ArrayLike]
 
@@ -94,7 +94,7 @@ def until_hitting(stops: Bool[Data, " n"], lag: int, dtype: np.dtype) -> Equatio
 def first_hitting(
     source: Bool[Data, " n"], target: Bool[Data, " n"], lag: int, dtype: np.dtype
 ) -> Equation:
-    """The equation of the committor."""
+    """The equation of the committor: a pair gains 1 if it meets `target` before `source`."""
     if not is_traced(source, target) and (shared := int((source & target).sum())):
         raise ValueError(f"source and target must not overlap, but share {shared:,} frames.")
     steps = steps_until(target)
@@ -110,6 +110,7 @@ def discounting(values: Float[Data, " n"], discount: Parameter, lag: int) -> Equ
 
 
 def _system(pairs: Pairs) -> tuple[Data, Data, Data]:
+    """A tile's share of the Gram matrix, and of the Galerkin matrix and right-hand side."""
     now, (gains, carries) = pairs.now, pairs.values.T
     decrease = (1 - carries[None]) * now - carries[None] * pairs.change
     return gram_of_rows(now), matmul(now, decrease.T), matmul(now, gains)

@@ -1,29 +1,133 @@
-"""The functions in whose span the operator is learned."""
+"""The functions in whose span the operator is learned, and their sums over pairs of frames.
 
-from typing import NamedTuple
+A state's angles go on circles, a projection standardises it and finds its slow directions, and a
+kernel gives Nyström features of the result (Williams and Seeger, 2001). The sums are those of
+extended dynamic mode decomposition (Williams, Kevrekidis and Rowley, 2015).
+"""
 
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from .._core import (
     Data,
+    FitError,
+    Tree,
     compiled,
+    gram_of_rows,
     is_traced,
+    map_over_cores,
     matmul,
+    namespace,
+    platform,
+    results_are_traced,
     without_gradient,
 )
 from ..kernels import Kernel, kernel_table
 from ..solvers import (
     Basis,
+    Samples,
+    Tile,
     exponential_clocks,
+    fold_tiles,
     map_pieces,
     map_rows,
+    padded_size,
     pivot,
+    take,
 )
-from .frames import Frames
+from .algebra import product, whitening_of
+from .frames import Frames, Runs
+
+Periods: TypeAlias = tuple[tuple[int, float], ...]
+
+_SAMPLE_SIZE = 2**14
+_TAIL = 0.002
 
 _POOL_PER_LANDMARK = 16
+
+
+class Projection(NamedTuple):
+    """The map x ↦ (clip(x, lower, upper) − center) @ matrix, chosen from the data.
+
+    Attributes:
+        matrix: Its first columns give the kernel's inputs. The others are features themselves.
+    """
+
+    lower: Float[np.ndarray, " e"]
+    upper: Float[np.ndarray, " e"]
+    center: Float[np.ndarray, " e"]
+    matrix: Float[np.ndarray, "e p"]
+
+    def __call__(self, points: Float[Data, "n e"]) -> Float[Data, "n p"]:
+        inside = namespace(self, points).clip(points, self.lower[None], self.upper[None])
+        return product(inside - self.center[None], self.matrix)
+
+
+def on_circles(states: Float[Data, "n d"], periods: Periods) -> Float[Data, "n e"]:
+    """The states with each angle's cosine in its place, and the sines after the last column."""
+    if not periods:
+        return states
+    xp, columns = namespace(states), list(states.T)
+    for column, period in periods:
+        angle = columns[column] * (2 * np.pi / period)
+        columns[column] = xp.cos(angle)
+        columns.append(xp.sin(angle))
+    return xp.stack(columns, axis=1)
+
+
+def columns_by_input(dimension: int, periods: Periods) -> list[list[int]]:
+    """For each column of the states, those that `on_circles` makes of it."""
+    sines = {column: [dimension + k] for k, (column, _) in enumerate(periods)}
+    return [[column, *sines.get(column, [])] for column in range(dimension)]
+
+
+def standardized(frames: Frames, periods: Periods) -> Projection:
+    """Each input at mean 0 and variance 1, or at 0 if it is constant.
+
+    Values are clipped far beyond the bulk, so that one wild frame cannot set the scale.
+    """
+    points = on_circles(frames.states, periods)
+    sample = frames.rows_of(points, min(_SAMPLE_SIZE, len(points))).astype(np.float64)
+    low, high = np.quantile(sample, [_TAIL, 1 - _TAIL], axis=0)
+    for column in np.flatnonzero(low == high):
+        low[column], high[column] = points[:, column].min(), points[:, column].max()
+    lower, upper = low - 2 * (high - low), high + 2 * (high - low)
+    sample = np.clip(sample, lower, upper)
+    variances = sample.var(axis=0) * (high > low)
+    variances = np.where(variances > 0, variances, (high - low) ** 2)
+    for columns in columns_by_input(frames.states.shape[1], periods):
+        variances[columns] = variances[columns].sum()
+    scales = np.divide(1, np.sqrt(variances), np.zeros_like(variances), where=variances > 0)
+    if not scales.any():
+        raise ValueError("The paths never move, so they have no dynamics to learn.")
+    parts = lower, upper, sample.mean(axis=0), np.diag(scales)
+    return Projection(*(part.astype(points.dtype) for part in parts))
+
+
+def slow_directions(frames: Frames) -> Float[np.ndarray, "e p"]:
+    """The linear combinations of variance 1 that predict the next state, best first.
+
+    This is time-lagged independent component analysis (TICA) by singular vectors, as in VAMP (Wu
+    and Noé, 2020), which needs neither reversibility nor equilibrium.
+    """
+    rows = np.flatnonzero(frames.remaining > 0)
+    now, later = (np.asarray(frames.states[rows + shift], np.float64) for shift in (0, 1))
+    now, later = now - now.mean(axis=0), later - later.mean(axis=0)
+
+    def whitening(centred: np.ndarray) -> np.ndarray:
+        gram = np.pad(centred.T @ centred / len(rows), (1, 0))
+        gram[0, 0] = 1
+        return np.asarray(whitening_of(gram, np.dtype(np.float32)))[1:, 1:]
+
+    left = whitening(now)
+    vectors = np.linalg.svd(left @ (now.T @ later / len(rows)) @ whitening(later).T)[0]
+    directions = left.T @ vectors
+    return directions[:, (now[:: 1 + len(now) // 4096] @ directions).var(axis=0) > 0.01]
 
 
 class Features(NamedTuple):
@@ -75,3 +179,94 @@ def random_basis(kernel: Kernel, pool: Float[Data, "m p"], rank: int, seed: int)
     aim = 1e-9 if pool.dtype == np.float64 else 1e-4
     basis = pivot(fixed, pool, np.ones(len(pool), bool), rank, aim, np.int32(rank), clocks)
     return basis.differentiable(kernel) if is_traced(kernel) else basis
+
+
+class Pairs(NamedTuple):
+    """A tile of pairs (x, y), one in each column. Columns that are no pair are 0.
+
+    Attributes:
+        now: ψ(x).
+        change: δ = ψ(y) − ψ(x). A slow eigenvalue's distance from 1 lies in it, where rounding
+            cannot swamp it.
+        values: What else is known at x.
+    """
+
+    now: Float[Array, "r b"]
+    change: Float[Array, "r b"]
+    values: Float[Array, "b m"]
+
+
+class Moments(NamedTuple):
+    """Sums over the pairs of each block.
+
+    Attributes:
+        gram: Σ ψ(x)ψ(x)ᵀ.
+        drift: Σ ψ(x)δᵀ.
+        spread: Σ δδᵀ, which only scores need.
+    """
+
+    gram: Float[Data, "blocks r r"]
+    drift: Float[Data, "blocks r r"]
+    spread: Float[Data, "blocks r r"] | None = None
+
+
+def moments(pairs: Pairs) -> Moments:
+    """The sums Σ ψ(x)ψ(x)ᵀ and Σ ψ(x)δᵀ over a tile, which define the operator."""
+    return Moments(gram_of_rows(pairs.now), matmul(pairs.now, pairs.change.T))
+
+
+def moments_for_scores(pairs: Pairs) -> Moments:
+    """The operator's sums over a tile and also Σ δδᵀ, which a held-out score needs."""
+    return moments(pairs)._replace(spread=gram_of_rows(pairs.change))
+
+
+def sum_over_pairs(
+    term: Callable[[Pairs], Tree],
+    features: Features,
+    points: Float[Data, "n z"],
+    runs: Runs,
+    values: Float[Data, "n m"] | None = None,
+) -> Tree:
+    """For each block of time, the sum of `term` over its tiles. Concrete sums come in float64."""
+    values = points[:, :0] if values is None else values
+    rows, starts, size = runs.rows, runs.starts, runs.rows.shape[1]
+    if results_are_traced(features, points, starts, values):
+        points, values = jnp.asarray(points), jnp.asarray(values)
+        blocks = points[rows], values[rows], jnp.asarray(starts, points.dtype)
+
+        def traced_sum(block: tuple[Array, Array, Array]) -> Tree:
+            return _sum(term, features, Samples(*block, size))
+
+        return jax.lax.map(traced_sum, blocks)
+    points, values, starts = jax.device_get((points, values, starts))
+    features, padding = jax.device_put(features), (0, padded_size(size, least=8192) - size)
+
+    def block_sum(block: int) -> Tree:
+        chosen, weights = np.pad(rows[block], padding), np.pad(starts[block], padding)
+        parts = np.take(points, chosen, 0), np.take(values, chosen, 0), weights.astype(points.dtype)
+        return jax.device_get(_sum(term, features, Samples(*parts, np.int32(size))))
+
+    # The first block compiles the sum, which each thread would otherwise do.
+    sums = [block_sum(0), *map_over_cores(block_sum, range(1, len(rows)))]
+    if not all(np.isfinite(part).all() for part in jax.tree.leaves(sums)):
+        raise FitError(
+            "The kernel is NaN or infinite on these paths. Check its domain, or scale the paths."
+        )
+    return jax.tree.map(lambda *parts: np.array(parts, np.float64), *sums)
+
+
+@compiled
+def _sum(term: Callable[[Pairs], Tree], features: Features, block: Samples) -> Tree:
+    length = min(len(block.x), platform().tile_columns // 8)
+
+    def summed(rows: Array) -> Tree:
+        tile = take(block, jnp.append(rows, rows[-1] + 1))
+        columns, weights = features.columns(tile.x), tile.weights[None, :-1]
+        now, change = columns[:, :-1], columns[:, 1:] - columns[:, :-1]
+        return term(Pairs(now * weights, change * weights, tile.y[:-1]))
+
+    def add(total: Tree, tile: Tile) -> Tree:
+        return jax.tree.map(jnp.add, total, summed(tile.rows))
+
+    shapes = jax.eval_shape(summed, jnp.zeros(length, jnp.int32))
+    return fold_tiles(add, jax.tree.map(jnp.zeros_like, shapes), block, length)

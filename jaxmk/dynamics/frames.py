@@ -1,17 +1,14 @@
 """Paths as one array of frames, and the pairs of frames that are a lag apart."""
 
-from collections.abc import Iterable, Iterator, Mapping, ValuesView
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int
 
-from .._core import Data, as_float, is_traced, namespace, spread_rows, warn
-
-Paths: TypeAlias = ArrayLike | Iterable[ArrayLike]
+from .._core import Data, is_traced, namespace, spread_rows, warn
+from ..sampling import Paths, read_paths
 
 NUM_BLOCKS = 20
 _SAMPLED_RUN = 8
@@ -95,6 +92,7 @@ def thinned(frames: Frames, lag: int, most: int) -> Frames:
 
 
 def _remaining(is_present: Bool[Data, " n"], is_last: Bool[Data, " n"]) -> Int[Data, " n"]:
+    """`Frames.remaining`, from which frames are present and which end a path."""
     xp = namespace(is_present)
     return xp.where(is_present, steps_until(is_last | ~xp.roll(is_present, -1)), np.int32(-1))
 
@@ -108,53 +106,16 @@ def steps_until(holds: Bool[Data, " n"]) -> Int[Data, " n"]:
     return np.minimum.accumulate(marks[::-1])[::-1] - rows
 
 
-def _as_paths(paths: Paths) -> list[Float[Data, "t d"]]:
-    if isinstance(paths, Mapping):
-        raise ValueError(
-            "A dictionary may hold paths or columns. Pass list(paths.values()) for paths, or "
-            "np.column_stack of that list for columns."
-        )
-    paths = list(paths) if isinstance(paths, Iterator | ValuesView) else paths
-    is_list = isinstance(paths, list | tuple) and (not paths or np.ndim(paths[0]) > 0)
-    if is_list:
-        arrays = [as_float(path, f"Path {k}") for k, path in enumerate(paths)]  # type: ignore[arg-type]
-    else:
-        array = as_float(paths, "paths")
-        arrays = list(array) if array.ndim == 3 else [array]
-    if not arrays:
-        raise ValueError("There are no paths.")
-    for array in arrays:
-        if array.ndim not in (1, 2) or 0 in array.shape[1:]:
-            raise ValueError(f"A path must have shape (T,) or (T, d), but has {array.shape}.")
-    rows = [array[:, None] if array.ndim == 1 else array for array in arrays]
-    if len(widths := sorted({path.shape[1] for path in rows})) > 1:
-        raise ValueError(f"All paths need the same number of columns, but have {widths}.")
-    if not is_list and rows[0].shape[1] > len(rows) * len(rows[0]):
-        raise ValueError(
-            f"The path has {len(rows[0]):,} frames of {widths[0]:,} coordinates. A frame is a "
-            "row: transpose the array, or pass several paths as a list."
-        )
-    if isinstance(paths, list | tuple) and is_list and isinstance(paths[0], list | tuple):
-        _warn_of_rows(arrays)
-    return rows
-
-
-def _warn_of_rows(arrays: list[Data]) -> None:
-    """Many plain lists of one short length are more often the frames of one path."""
-    length = len(arrays[0])
-    if len(arrays) > 10 * length and all(array.shape == (length,) for array in arrays):
-        warn(
-            f"The list is read as {len(arrays):,} paths of {length} frame(s). If it is one path "
-            "with a frame in each row, pass np.array of it."
-        )
-
-
 def checked_frames(paths: Paths, lag: int) -> Frames:
     """Users' paths as frames. A frame with a NaN is a gap."""
-    parts = _as_paths(paths)
-    xp, dtype = namespace(parts), max(part.dtype for part in parts)
-    states = xp.concatenate([part.astype(dtype, copy=False) for part in parts])
-    lengths = np.array([len(part) for part in parts])
+    parts = read_paths(paths, "paths")
+    xp, lengths = namespace(parts), np.array([len(part) for part in parts])
+    states = xp.concatenate(parts)
+    if hasattr(paths, "shape") and states.shape[1] > len(states):
+        raise ValueError(
+            f"The path has {lengths[0]:,} frames of {states.shape[1]:,} coordinates. A frame is a "
+            "row: transpose the array, or pass several paths as a list."
+        )
     require_pairs(int(np.maximum(lengths - lag, 0).sum()), lag)
     is_last = np.zeros(len(states), bool)
     is_last[np.cumsum(lengths)[lengths > 0] - 1] = True
@@ -165,16 +126,13 @@ def checked_frames(paths: Paths, lag: int) -> Frames:
     frames = Frames(states, _remaining(np.ones(len(states), bool), is_last))
     if np.isfinite(states).all() and lengths.min() > lag:
         return frames
-    if (infinite := np.flatnonzero(np.isinf(states).any(axis=1))).size:
-        path = int(np.searchsorted(np.cumsum(lengths), infinite[0], side="right"))
-        raise ValueError(
-            f"Path {path} is infinite in frame {infinite[0] - lengths[:path].sum()}. Write NaN "
-            "for a frame that is missing."
-        )
     is_present = ~np.isnan(states).any(axis=1)
     frames = frames.keeping(is_present, lag)
     require_pairs(int(frames.num_pairs(lag)), lag)
-    _warn_of_unused(int((~is_present).sum()), int(is_present.sum()) - len(frames.states), lag)
+    if missing := int((~is_present).sum()):
+        warn(f"{missing:,} frame(s) have a missing value, and no pair spans such a gap.")
+    if stranded := int(is_present.sum()) - len(frames.states):
+        warn(f"{stranded:,} frame(s) are left out, in stretches too short for a lag of {lag:,}.")
     return frames
 
 
@@ -185,17 +143,3 @@ def require_pairs(number: Data | int, lag: int) -> None:
             f"The paths have {number} pairs of frames that are {lag:,} apart, but at least "
             f"{NUM_BLOCKS} are needed. Use longer paths, fewer gaps or a shorter lag."
         )
-
-
-def _warn_of_unused(num_missing: int, num_stranded: int, lag: int) -> None:
-    notes = []
-    if num_missing:
-        notes.append(
-            f"{num_missing:,} frame(s) have a missing value, and no pair spans such a gap."
-        )
-    if num_stranded:
-        notes.append(
-            f"{num_stranded:,} frame(s) are left out, in stretches too short for a lag of {lag:,}."
-        )
-    if notes:
-        warn(" ".join(notes))

@@ -13,6 +13,7 @@ from .._core import (
     Module,
     as_float_beside,
     as_rows,
+    confidence_level,
     count,
     is_traced,
     namespace,
@@ -23,13 +24,19 @@ from ..kernels import Kernel, require_domain
 from ..solvers import require_precision
 from . import equations
 from .algebra import product
-from .coordinates import Periods, Projection, on_circles
 from .equations import OfStates
-from .features import Features
+from .features import Features, Periods, Projection, on_circles
 from .frames import NUM_BLOCKS, Frames, require_pairs
-from .markov import ChapmanKolmogorov, compare_decays
-from .sets import membership_map
-from .spectrum import Modes, Timescales, checked_level, joined, slow_modes, timescales_of
+from .spectrum import (
+    ChapmanKolmogorov,
+    Modes,
+    Timescales,
+    compare_decays,
+    joined,
+    membership_map,
+    slow_modes,
+    timescales_of,
+)
 
 AtStates = Callable[[ArrayLike], Float[Data, " q"]]
 
@@ -216,7 +223,9 @@ class TransferModel(Module):
         frames, modes = self._own_frames(), jax.device_get(self._modes)
         both = self._combined(np.concatenate([modes.left, modes.right], axis=1), frames.states)
         duals, values = np.split(self._real_if_possible(both), 2, axis=1)
-        return compare_decays(modes, duals, values, frames, self.lag, given, checked_level(level))
+        return compare_decays(
+            modes, duals, values, frames, self.lag, given, confidence_level(level)
+        )
 
     def _real_if_possible(self, values: Complex[Data, "*shape"]) -> Data:
         is_real = not is_traced(self._modes) and not self._modes.gaps.imag.any()

@@ -1,11 +1,11 @@
-"""`TransferOperator`: the settings, and the steps from paths to a model."""
+"""`TransferOperator`: from paths to a model, and the checks of how well the paths support it."""
 
 from collections.abc import Callable, Mapping
 from functools import cache, partial
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from .._core import (
     Data,
@@ -16,25 +16,45 @@ from .._core import (
     parameter,
     require_memory,
     results_are_traced,
+    warn,
     without_gradient,
 )
 from ..kernels import Kernel, Laplacian, require_domain, require_kernel
+from ..sampling import Paths
 from ..solvers import Exact, Sketch
 from ..tuning import FitsPaths
-from . import diagnostics
-from .coordinates import Periods, Projection, on_circles
-from .features import Features, landmark_pool, random_basis
-from .frames import NUM_BLOCKS, Frames, Paths, checked_frames, runs_of, thinned
+from .features import (
+    Features,
+    Periods,
+    Projection,
+    landmark_pool,
+    moments_for_scores,
+    on_circles,
+    random_basis,
+    sum_over_pairs,
+)
+from .frames import NUM_BLOCKS, Frames, block_edges, checked_frames, runs_of, thinned
 from .model import TransferModel
-from .scores import held_out_scores
-from .selection import MOST_PAIRS, Judge, best_gaussian, best_projection, ranks_for
-from .spectrum import slow_modes
-from .sums import moments_for_scores, sum_over_pairs
+from .selection import (
+    MOST_PAIRS,
+    CrossValidation,
+    best_gaussian,
+    best_projection,
+    held_out_scores,
+    ranks_for,
+)
+from .spectrum import Modes, rates_of, slow_modes
 
 _MAX_RANK = 4096
 _MAX_MODES = 100
 _TUNING_RANK = 64
 _MOST_REFITS = 4
+
+# Each mode's eigenfunction at every frame, computed only if a check needs it.
+OnFrames = Callable[[], Data]
+
+_FEWEST_VISITS = 3
+_LARGEST_SHARE = 0.35  # of a mode in two blocks, where an even spread gives 0.1
 
 
 class TransferOperator(FitsPaths):
@@ -91,9 +111,9 @@ class TransferOperator(FitsPaths):
         """The model. With a kernel and a rank given, this works under `jit`, `vmap` and `grad`.
 
         Args:
-            paths: An array of shape (T,) or (T, d) is one path. A list holds several, of any
-                lengths, and so does an array of shape (paths, T, d). A frame with a NaN is a
-                gap. No pair spans a gap or two paths.
+            paths: An array of shape (T,) or (T, d) is one path. A list or a dictionary holds
+                several, of any lengths, and so does an array of shape (paths, T, d). A frame with
+                a NaN is a gap. No pair spans a gap or two paths.
 
         Warns:
             UserWarning: If the paths have gaps, never connect two regions, or are too short for
@@ -112,15 +132,15 @@ class TransferOperator(FitsPaths):
         for attempt in range(_MOST_REFITS + 1):
             model = self._fitted(frames)
             values = cache(partial(model.eigenfunctions, frames.states))
-            rare = diagnostics.rarely_visited(model._modes, frames, self.lag, values)
+            rare = _rarely_visited(model._modes, frames, self.lag, values)
             rest = frames.keeping(~rare, self.lag) if rare.any() else None
             if rest is None or attempt == _MOST_REFITS or rest.num_pairs(self.lag) < NUM_BLOCKS:
                 break
             dropped.append(frames.states[rare])
             frames = rest
         if dropped:
-            diagnostics.warn_of_dropped(np.concatenate(dropped))
-        diagnostics.warn_of_sampling(model._modes, frames, self.lag, values, bool(rare.any()))
+            _warn_of_dropped(np.concatenate(dropped))
+        _warn_of_sampling(model._modes, frames, self.lag, values, bool(rare.any()))
         return model
 
     def _frames(self, paths: Paths) -> Frames:
@@ -144,22 +164,24 @@ class TransferOperator(FitsPaths):
         modes = slow_modes(features, points, frames, self.lag, self.num_modes)
         return TransferModel(self.lag, self.periods, projection, features, modes, frames)
 
-    def _judge(self, frames: Frames) -> Judge:
-        return Judge(thinned(frames, self.lag, MOST_PAIRS), self.num_modes, self.seed)
+    def _validation(self, frames: Frames) -> CrossValidation:
+        return CrossValidation(thinned(frames, self.lag, MOST_PAIRS), self.num_modes, self.seed)
 
     def _chosen_gaussian(self, frames: Frames) -> tuple[Projection, Features]:
-        judge = self._judge(frames)
+        validation = self._validation(frames)
         ranks = ranks_for(self.num_modes) if self.rank is None else (self.rank,)
-        projection, widths = best_projection(judge, frames, self.lag, self.periods)
-        points = projection(on_circles(judge.frames.states, self.periods))
-        return projection, best_gaussian(judge, points, widths, ranks).chosen()
+        projection, widths = best_projection(validation, frames, self.lag, self.periods)
+        points = projection(on_circles(validation.frames.states, self.periods))
+        return projection, best_gaussian(validation, points, widths, ranks).chosen()
 
     def _features_of(self, kernel: Kernel, frames: Frames, points: Float[Data, "n e"]) -> Features:
         require_domain(kernel, points)
         if self.rank is None:
-            judge = self._judge(frames)
-            points = on_circles(judge.frames.states, self.periods)
-            return judge.trial(kernel, points, points.shape[1], ranks_for(self.num_modes)).chosen()
+            validation = self._validation(frames)
+            points = on_circles(validation.frames.states, self.periods)
+            return validation.scored(
+                kernel, points, points.shape[1], ranks_for(self.num_modes)
+            ).chosen()
         pool = landmark_pool(points, frames, self.rank)
         return Features(kernel, random_basis(kernel, pool, self.rank, self.seed))
 
@@ -231,3 +253,82 @@ def _checked_periods(periods: Mapping[int, float] | None) -> Periods:
             for column, period in given.items()
         )
     )
+
+
+def _rarely_visited(
+    modes: Modes, frames: Frames, lag: int, values: OnFrames
+) -> Bool[np.ndarray, " n"]:
+    """The frames of regions that pose as slow modes on fewer than three visits.
+
+    Dropping their landmarks is not enough: the constant less the other features marks them too.
+    """
+    rare = np.zeros(len(frames.states), bool)
+    shares = np.sort(modes.masses[..., 0], axis=0)[1 - _FEWEST_VISITS :].sum(axis=0)
+    # A region that a path ends in absorbs the chain, and that mode's mass lies everywhere else.
+    barely_decays = rates_of(modes.gaps) * len(rare) < _FEWEST_VISITS * lag
+    is_suspect = ((shares > _LARGEST_SHARE) & (np.abs(1 - modes.gaps) > 0.5)) | barely_decays
+    suspects = np.flatnonzero(is_suspect)
+    if not suspects.size:
+        return rare
+    cuts = np.union1d(block_edges(len(rare))[:-1], frames.stretches())
+    for mode in values().T[suspects]:
+        heights = np.abs(mode - np.median(mode.real))
+        region = heights > heights.max() / 5
+        is_entered = ((region[:-1] != region[1:]) & (np.asarray(frames.remaining)[:-1] > 0)).any()
+        if is_entered and np.logical_or.reduceat(region, cuts).sum() < _FEWEST_VISITS:
+            rare |= region
+    return rare
+
+
+def _warn_of_dropped(states: Float[np.ndarray, "m d"]) -> None:
+    """Say which frames were left out as glitches."""
+    typical = np.array2string(states[len(states) // 2], precision=4, separator=", ", threshold=8)
+    warn(
+        f"{len(states):,} frames, such as {' '.join(typical.split())}, are left out: they lie in a "
+        "region that the paths visit only once or twice, which would pose as a slow mode. If it is "
+        "a real state and no glitch, it needs more visits."
+    )
+
+
+def _warn_of_sampling(
+    modes: Modes, frames: Frames, lag: int, values: OnFrames, has_rare_regions: bool
+) -> None:
+    """Warn if regions are not connected, if the paths are too short, or if modes are missing."""
+    size, rates = len(frames.states), rates_of(np.asarray(modes.gaps)) / lag
+    stretches, doubts = frames.stretches(), []
+    is_slow = np.asarray(modes.gaps).real < max(0.05, 1000 * lag / size)
+    if len(stretches) > 1 and is_slow.any() and _fall_apart(values().real[:, is_slow], stretches):
+        doubts.append(
+            "The paths never connect two regions: each stays in one of them. The slowest "
+            "timescale is therefore unknown, and may be far longer than the one reported. Add "
+            "paths that cross between them, or fit each region alone."
+        )
+    elif rates[0] * size < NUM_BLOCKS:
+        slowest = f"{1 / rates[0]:.3g}" if rates[0] > 0 else "an infinite number of"
+        doubts.append(
+            f"The paths are too short for the slowest timescale, of {slowest} frames: they have "
+            f"{size:,} frames, and its value and interval need {NUM_BLOCKS} times its length."
+        )
+    elif has_rare_regions:
+        doubts.append(
+            "A slow mode rests on a region that the paths visit only once or twice, and there are "
+            "too many such regions to leave out. The paths are too short, or have many glitches."
+        )
+    if (found := int(modes.masses.any(axis=(0, 2)).sum())) < len(rates):
+        doubts.append(
+            f"The features tell apart only {found} mode(s) on these paths, so the other "
+            "eigenvalues and eigenfunctions are 0. Lower num_modes, or use a richer kernel."
+        )
+    for doubt in doubts:
+        warn(doubt)
+
+
+def _fall_apart(values: Float[Data, "n k"], stretches: np.ndarray) -> bool:
+    """Whether some mode has a level near its middle that no stretch crosses."""
+    for mode in values.T:
+        lows, highs = np.minimum.reduceat(mode, stretches), np.maximum.reduceat(mode, stretches)
+        order = np.argsort(lows)
+        voids = lows[order][1:] - np.maximum.accumulate(highs[order])[:-1]
+        if voids.max() > 0.1 * mode.std():
+            return True
+    return False

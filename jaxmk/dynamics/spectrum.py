@@ -1,16 +1,25 @@
-"""The operator's slow modes, and their timescales with intervals."""
+"""The operator's slow modes, and what they give: timescales, a test of Markovianity, and sets.
+
+Intervals come from a jackknife over blocks of time (Künsch, 1989).
+"""
 
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Complex, Float
+from jaxtyping import Array, Complex, Float, Inexact, Int
 from scipy.special import stdtrit
 
-from .._core import Data, namespace, parameter
+from .._core import Data, compiled, confidence_level, matmul, namespace
 from .algebra import as_complex, leading_eigenpairs, product, whitening_of
-from .features import Features
-from .frames import NUM_BLOCKS, Frames, runs_of
-from .sums import moments, sum_over_pairs
+from .features import Features, moments, sum_over_pairs
+from .frames import NUM_BLOCKS, Frames, block_edges, require_pairs, runs_of
+
+# Features only approximate an eigenfunction, and enough data would reject any of them.
+_TOLERATED_ERROR = 0.05  # of a timescale
+
+_NUM_ROUNDS = 20
 
 
 class Timescales(NamedTuple):
@@ -45,7 +54,12 @@ class Modes(NamedTuple):
     @property
     def gaps(self) -> Complex[Data, " k"]:
         """1 − λ."""
-        return ratio(joined(self.decays).sum(axis=-2), joined(self.masses).sum(axis=-2))
+        return _ratio(joined(self.decays).sum(axis=-2), joined(self.masses).sum(axis=-2))
+
+    @property
+    def jackknife_gaps(self) -> Complex[Data, "blocks k"]:
+        """1 − λ without each block in turn, with the eigenfunctions held fixed."""
+        return _ratio(_left_out(joined(self.decays)), _left_out(joined(self.masses)))
 
 
 def joined(parts: Float[Data, "*shape 2"]) -> Complex[Data, "*shape"]:
@@ -54,32 +68,27 @@ def joined(parts: Float[Data, "*shape 2"]) -> Complex[Data, "*shape"]:
     return as_complex(xp.asarray(parts[..., 0])) + 1j * as_complex(xp.asarray(parts[..., 1]))
 
 
-def ratio(decay: Data, mass: Data) -> Data:
+def _ratio(decay: Data, mass: Data) -> Data:
     """decay / mass. Where there is no mass, that is 1: an eigenvalue of 0."""
     xp = namespace(decay, mass)
     return xp.where(mass == 0, 1, decay / xp.where(mass == 0, 1, mass))
 
 
-def left_out(shares: Data) -> Data:
+def _left_out(shares: Data) -> Data:
     """The total without each block in turn. Blocks lie along the last axis but one."""
     return shares.sum(axis=-2, keepdims=True) - shares
 
 
-def jackknife_error(estimates: Data) -> Data:
+def _jackknife_error(estimates: Data) -> Data:
     """The standard error from the estimates that each leave one block out."""
     deviations = estimates - estimates.mean(axis=-2, keepdims=True)
     squares = (deviations * deviations.conj()).real.mean(axis=-2)
     return namespace(estimates).sqrt((NUM_BLOCKS - 1) * squares + 1e-30)
 
 
-def two_sided_quantile(level: float) -> float:
+def _two_sided_quantile(level: float) -> float:
     """Student's quantile for an interval from the blocks' jackknife."""
     return float(stdtrit(NUM_BLOCKS - 1, (1 + level) / 2))
-
-
-def checked_level(level: float) -> float:
-    """A level strictly between 0 and 1."""
-    return float(parameter(level, "level", above=0, below=1))
 
 
 def slow_modes(
@@ -104,10 +113,8 @@ def slow_modes(
     left, right = product(centring, left), product(centring, right)
 
     def shares(blocks: Data) -> Data:
-        parts = as_complex(product(blocks, right.real)) + 1j * as_complex(
-            product(blocks, right.imag)
-        )
-        return (left[None] * parts).sum(axis=1)
+        real, imaginary = (as_complex(product(blocks, part)) for part in (right.real, right.imag))
+        return (left[None] * (real + 1j * imaginary)).sum(axis=1)
 
     masses, decays = shares(gram), -shares(drift)
     # The whole of g has mean 0, but a block of it has not, so f's constant counts there.
@@ -133,8 +140,8 @@ def timescales_of(modes: Modes, lag: int, num_frames: int, level: float) -> Time
     """
     xp, gaps = namespace(modes), modes.gaps
     rates = rates_of(gaps)
-    others = rates_of(ratio(left_out(joined(modes.decays)), left_out(joined(modes.masses))))
-    margins = two_sided_quantile(checked_level(level)) * jackknife_error(others)
+    others = rates_of(modes.jackknife_gaps)
+    margins = _two_sided_quantile(confidence_level(level)) * _jackknife_error(others)
     decays = rates > 0
     rates = xp.where(decays, rates, 1)
     value, factors = xp.where(gaps == 1, 0, lag / rates), xp.exp(xp.minimum(margins / rates, 50))
@@ -144,3 +151,90 @@ def timescales_of(modes: Modes, lag: int, num_frames: int, level: float) -> Time
     lower = xp.where(decays, xp.where(value > num_frames, xp.minimum(lower, least), lower), least)
     upper = xp.where(decays & (value <= num_frames), value * factors, np.inf)
     return Timescales(xp.where(decays, value, np.inf), lower, upper)
+
+
+class ChapmanKolmogorov(NamedTuple):
+    """How much of each mode is left after longer lags. A row is a lag, and a column a mode.
+
+    Attributes:
+        lags: In frames.
+        predicted: λ^m at m times the model's lag.
+        observed: E g(X_t) f(X_{t+lag}) / E g(X_t) f(X_t), for the eigenfunction f and its dual g.
+        margin: How far apart the two may be: a jackknife interval that holds for all entries at
+            once, plus the effect of an error of 5% in the timescale.
+        agrees: Whether all are within their margins.
+    """
+
+    lags: Int[np.ndarray, " m"]
+    predicted: Inexact[np.ndarray, "m k"]
+    observed: Inexact[np.ndarray, "m k"]
+    margin: Float[np.ndarray, "m k"]
+    agrees: bool
+
+
+def compare_decays(
+    modes: Modes,
+    duals: Inexact[np.ndarray, "n k"],
+    values: Inexact[np.ndarray, "n k"],
+    frames: Frames,
+    lag: int,
+    multiples: list[int],
+    level: float,
+) -> ChapmanKolmogorov:
+    """The Chapman–Kolmogorov test (Prinz et al., 2011), from g and f at every frame."""
+    decays, masses = [], []
+    for multiple in multiples:
+        require_pairs(frames.num_pairs(multiple * lag), multiple * lag)
+        weights = duals * (np.asarray(frames.remaining) >= multiple * lag)[:, None]
+        changes = values - np.roll(values, -multiple * lag, axis=0)
+        starts = block_edges(len(values))[:-1]
+        decays.append(np.add.reduceat(weights * changes, starts, dtype=complex))
+        masses.append(np.add.reduceat(weights * values, starts, dtype=complex))
+    powers, decay, mass = np.array(multiples)[:, None], np.array(decays), np.array(masses)
+    predicted = np.asarray(1 - modes.gaps) ** powers
+    observed = 1 - np.asarray(_ratio(decay.sum(axis=1), mass.sum(axis=1)))
+    others = 1 - modes.jackknife_gaps
+    errors = _jackknife_error(
+        1 - _ratio(_left_out(decay), _left_out(mass)) - others ** powers[:, None]
+    )
+    margin = _two_sided_quantile(1 - (1 - level) / errors.size) * np.asarray(errors)
+    margin += _TOLERATED_ERROR * np.abs(predicted * powers * rates_of(modes.gaps)) + 1e-6
+    agrees = bool((np.abs(observed - predicted) <= margin).all())
+    if not modes.gaps.imag.any():
+        predicted, observed = predicted.real, observed.real
+    return ChapmanKolmogorov(lag * powers[:, 0], predicted, observed, margin, agrees)
+
+
+@compiled
+def membership_map(values: Float[Array, "m k"]) -> Float[Array, "k+1 k+1"]:
+    """The matrix that takes (1, f) to weights on k + 1 corners, the most populous first.
+
+    Metastable sets are the corners of the simplex that the slow eigenfunctions f fill. PCCA+
+    (Deuflhard and Weber, 2005) starts from the outermost samples of f. Those are where a smooth
+    basis overshoots, so each corner then moves to the mean of the samples that belong to it most.
+    """
+    points = jnp.column_stack([jnp.ones(len(values), values.dtype), values])
+    size = points.shape[1]
+
+    def assigned(corners: Array) -> Array:
+        weights = matmul(points, jnp.linalg.pinv(corners))
+        return jax.nn.one_hot(weights.argmax(axis=1), size, dtype=points.dtype)
+
+    def recentred(_: int, corners: Array) -> Array:
+        sums = matmul(assigned(corners).T, points)
+        return jnp.where(sums[:, :1] > 0, sums / jnp.maximum(sums[:, :1], 1), corners)
+
+    corners = jax.lax.fori_loop(0, _NUM_ROUNDS, recentred, points[_outermost(values)])
+    return jnp.linalg.pinv(corners[jnp.argsort(-assigned(corners).sum(axis=0))])
+
+
+def _outermost(values: Float[Array, "m k"]) -> Array:
+    """The sample farthest from the mean, then each time the farthest from the span so far."""
+    rows = [((values - values.mean(axis=0)[None]) ** 2).sum(axis=1).argmax()]
+    rest = values - values[rows[0]][None]
+    for _ in range(values.shape[1]):
+        squares = (rest**2).sum(axis=1)
+        rows.append(squares.argmax())
+        edge = rest[rows[-1]]
+        rest = rest - matmul(rest, edge)[:, None] * edge[None] / jnp.maximum(squares.max(), 1e-30)
+    return jnp.stack(rows)

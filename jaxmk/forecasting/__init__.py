@@ -3,18 +3,17 @@
 All of it computes in float64 whatever JAX's setting, and returns NumPy or pandas objects.
 """
 
-from .filtering import FilterResult, LinearTransition, kalman_filter
-from .moments import ConditionalMoments, fit_moments
-from .observables import (
+from .conditional import (
     ConditionalExpectation,
+    ConditionalMoments,
     NextStateProbabilities,
     fit_expectation,
+    fit_moments,
     fit_probabilities,
 )
+from .filtering import FilterResult, LinearTransition, kalman_filter
 from .series.backtest import Backtest
-from .series.fitted import FittedForecaster
-from .series.forecast import Forecast
-from .series.forecast import checked_level as checked_level
+from .series.forecast import FittedForecaster, Forecast
 from .series.forecast import checked_steps as checked_steps
 from .series.forecaster import Forecaster
 

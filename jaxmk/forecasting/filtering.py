@@ -1,4 +1,7 @@
-"""Kalman filtering of noisy observations, with a linear transition or a learned one."""
+"""Kalman filtering of noisy observations, with a linear transition or a learned one.
+
+Covariances are carried as L D Lᵀ, which keeps small variances beside huge ones (Bierman, 1977).
+"""
 
 import math
 from itertools import product
@@ -8,6 +11,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.linalg import block_diag
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
@@ -19,18 +23,79 @@ from .._core import (
     is_traced,
     limited_count,
     matmul,
+    on_host,
     require_finite,
     require_memory,
     results_are_traced,
     with_fields,
 )
-from .factors import Factors, factorize, innovations, off_the_boundary
-from .moments import ConditionalMoments, positive_part
-from .regression import on_host
+from .conditional import ConditionalMoments, positive_part
+
+_MOST_UNROLLED = 4
 
 _NODES_PER_AXIS = {1: 15, 2: 5, 3: 3}
 _WIDEST_PRIOR = 1e24
 _MOST_COORDINATES = 2000
+
+
+class Factors(NamedTuple):
+    """The covariance L diag(D) Lᵀ, with L unit lower triangular and D ≥ 0."""
+
+    lower: Float[Array, "n n"]
+    diagonal: Float[Array, " n"]
+
+    def covariance(self) -> Float[Array, "n n"]:
+        """L diag(D) Lᵀ, exactly symmetric."""
+        product = matmul(self.lower * self.diagonal[None], self.lower.T)
+        return (product + product.T) / 2
+
+
+def _factorize(
+    rows: Float[Array, "n m"], variances: Float[Array, " k"], covariance: Float[Array, "m-k m-k"]
+) -> Factors:
+    """The factors of A W Aᵀ for A = `rows` and W = diag(`variances`) ⊕ `covariance`.
+
+    This is Thornton's weighted Gram–Schmidt process. It never forms the product, in which a
+    variance of 1 would be lost beside one of 10¹⁶, and takes no square root.
+    """
+    weights = block_diag(jnp.diag(variances), (covariance + covariance.T) / 2)
+    index = jnp.arange(len(rows), dtype=jnp.int32)
+
+    def eliminate(rest: Array, k: Array) -> tuple[Array, tuple[Array, Array]]:
+        pivot = rest[k]
+        weighted = matmul(weights, pivot)
+        variance = jnp.sum(pivot * weighted)
+        size = jnp.sum(jnp.abs(pivot) * matmul(jnp.abs(weights), jnp.abs(pivot)))
+        vanishes = variance <= 4 * jnp.finfo(rows.dtype).eps * size
+        dual = jnp.where(vanishes, 0, weighted / jnp.where(vanishes, 1, variance))
+        column = (index == k).astype(rows.dtype)
+        for _ in range(2):  # the second pass removes what rounding left of a huge variance
+            shares = jnp.where(index > k, matmul(rest, dual), 0)
+            rest, column = rest - jnp.outer(shares, pivot), column + shares
+        rounding = jnp.where(vanishes, jax.lax.stop_gradient(variance), 0)
+        return rest, (column, variance - rounding)
+
+    columns, diagonal = jax.lax.scan(eliminate, rows, index, unroll=len(rows) <= _MOST_UNROLLED)[1]
+    return Factors(columns.T, diagonal)
+
+
+def _off_the_boundary(covariance: Float[Array, "n n"]) -> Float[Array, "n n"]:
+    """The covariance with each variance of 0 made tiny: at 0 its factors have no derivative."""
+    negligible = float(jnp.finfo(covariance.dtype).tiny) ** 0.4  # its square is still a float
+    return covariance + negligible * jnp.diag(jnp.diag(covariance) == 0).astype(covariance.dtype)
+
+
+def _innovations(lower: Float[Array, "n n"], error: Float[Array, " n"]) -> Float[Array, " n"]:
+    """L⁻¹ error: what the earlier coordinates leave unexplained of each.
+
+    A loop, as batched LAPACK calls can wait on each other for ever under `vmap`.
+    """
+    below = jnp.tril(lower, -1)
+
+    def substitute(k: Array, rest: Array) -> Array:
+        return rest - below[:, k] * rest[k]
+
+    return jax.lax.fori_loop(0, len(error), substitute, error, unroll=len(error) <= _MOST_UNROLLED)
 
 
 class Gaussian(NamedTuple):
@@ -45,9 +110,9 @@ class FilterResult(NamedTuple):
 
     Attributes:
         mean: Given the observations up to and including its own, of shape (T, d).
-        covariance: Likewise, (T, d, d).
+        covariance: Given those observations too, (T, d, d).
         predicted_mean: Given the earlier observations alone, (T, d).
-        predicted_covariance: Likewise, (T, d, d).
+        predicted_covariance: Given the earlier observations alone, (T, d, d).
         log_likelihood: Of all the values observed.
     """
 
@@ -126,13 +191,14 @@ def _quadrature(size: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _advance(transition: LinearTransition | ConditionalMoments, belief: Gaussian) -> Gaussian:
+    """The prediction step. Learned moments are integrated by quadrature (Ito and Xiong, 2000)."""
     size = len(belief.mean)
     identity = jnp.eye(size, dtype=belief.mean.dtype)
     if isinstance(transition, LinearTransition):
         mean = matmul(transition.matrix, belief.mean) + transition.offset
         rows = jnp.hstack([matmul(transition.matrix, belief.factors.lower), identity])
         noise = jnp.asarray(transition.covariance, rows.dtype)
-        return Gaussian(mean, factorize(rows, belief.factors.diagonal, noise))
+        return Gaussian(mean, _factorize(rows, belief.factors.diagonal, noise))
     nodes, weights = _quadrature(size)
     values, vectors = jnp.linalg.eigh(belief.factors.covariance())
     points = belief.mean[None] + matmul(nodes * jnp.sqrt(jnp.maximum(values, 0))[None], vectors.T)
@@ -143,10 +209,11 @@ def _advance(transition: LinearTransition | ConditionalMoments, belief: Gaussian
     noises = positive_part(powers[:, : size**2].reshape(-1, size, size))
     mean, noise = matmul(weights, means), (weights[:, None, None] * noises).sum(axis=0)
     rows = jnp.hstack([(means - mean[None]).T, identity])
-    return Gaussian(mean, factorize(rows, jnp.asarray(weights), noise))
+    return Gaussian(mean, _factorize(rows, jnp.asarray(weights), noise))
 
 
 def _observe(belief: Gaussian, value: Array, matrix: Array, noise: Array) -> tuple[Gaussian, Array]:
+    """The update step: the belief given one observation, and that observation's log density."""
     # A missing value becomes a measurement of nothing, with unit noise and no surprise.
     seen, width = ~jnp.isnan(value), len(value)
     matrix = jnp.where(seen[:, None], matrix, 0)
@@ -154,9 +221,9 @@ def _observe(belief: Gaussian, value: Array, matrix: Array, noise: Array) -> tup
     # In the factors of (observation, state), the last block is the state given the observation.
     loadings = jnp.vstack([matmul(matrix, belief.factors.lower), belief.factors.lower])
     rows = jnp.hstack([loadings, jnp.eye(len(loadings), width, dtype=value.dtype)])
-    lower, diagonal = factorize(rows, belief.factors.diagonal, noise)
+    lower, diagonal = _factorize(rows, belief.factors.diagonal, noise)
     error = jnp.where(seen, value, 0) - matmul(matrix, belief.mean)
-    surprise = innovations(lower[:width, :width], error)
+    surprise = _innovations(lower[:width, :width], error)
     variances = diagonal[:width]
     terms = jnp.log(2 * math.pi * variances) + surprise**2 / variances
     mean = belief.mean + matmul(lower[width:, :width], surprise)
@@ -179,13 +246,13 @@ def _run(
         after, before = ((law.mean, law.factors.covariance()) for law in (filtered, predicted))
         return _advance(transition, filtered), FilterResult(*after, *before, log_density)
 
-    start = Gaussian(mean, factorize(jnp.eye(len(mean), dtype=mean.dtype), mean[:0], covariance))
+    start = Gaussian(mean, _factorize(jnp.eye(len(mean), dtype=mean.dtype), mean[:0], covariance))
     result = jax.lax.scan(step, start, observations)[1]
     return result._replace(log_likelihood=result.log_likelihood.sum())
 
 
 def _refuse_too_wide(prior: Data, matrix: Data, noise: Data) -> None:
-    """The factors resolve variances that differ by about the square of what float64 does."""
+    """Refuse a prior past what the factors resolve: about the square of float64's range."""
     if is_traced(prior, matrix, noise):
         return
     seen, variances = np.abs(matrix) ** 2 @ np.diag(prior), np.diag(noise)
@@ -217,7 +284,7 @@ def kalman_filter(
         observations: Shape (T,) or (T, k), with NaN for each missing value.
         observation_covariance: Shape (k, k), or a number times the identity.
         initial_mean: Of the first state, before its observation: shape (d,), or a number.
-        initial_covariance: Likewise: shape (d, d), or a number times the identity.
+        initial_covariance: Of that state: shape (d, d), or a number times the identity.
         observation_matrix: Shape (k, d). By default the whole state is observed.
 
     Examples:
@@ -252,9 +319,9 @@ def kalman_filter(
     _refuse_too_wide(problem[4], problem[1], problem[2])
     if results_are_traced(transition, problem):
         arrays = [jnp.asarray(array, default_float()) for array in problem]
-        arrays[-1] = off_the_boundary(arrays[-1])
+        arrays[-1] = _off_the_boundary(arrays[-1])
         if isinstance(transition, LinearTransition):
-            noise = off_the_boundary(jnp.asarray(transition.covariance, default_float()))
+            noise = _off_the_boundary(jnp.asarray(transition.covariance, default_float()))
             transition = with_fields(transition, covariance=noise)
         return _run(transition, *arrays)
     with jax.enable_x64(True):

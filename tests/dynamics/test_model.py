@@ -104,9 +104,9 @@ def test_a_gap_is_the_end_of_a_path():
     np.testing.assert_allclose(model.eigenvalues, systems.slow_eigenvalues(counted, 3), atol=1e-7)
 
 
-def test_paths_may_come_from_a_generator(model):
-    fitted = operator().fit(path for path in [PATH])
-    np.testing.assert_array_equal(fitted.eigenvalues, model.eigenvalues)
+def test_paths_may_come_from_a_generator_or_a_dictionary(model):
+    for paths in (path for path in [PATH]), {"only": PATH}:
+        np.testing.assert_array_equal(operator().fit(paths).eigenvalues, model.eigenvalues)
 
 
 def test_a_list_of_rows_is_not_silently_many_paths():
@@ -140,12 +140,11 @@ def test_a_saved_model_answers_as_it_did(model, tmp_path):
         (lambda m: operator(periods=[360.0]), "periods must map"),
         (lambda m: operator(periods={0: -1}), "A period"),
         (lambda m: operator(periods={1: 6}).fit(PATH), "names column 1"),
-        (lambda m: operator().fit([]), "no paths"),
-        (lambda m: operator().fit({"a": PATH, "b": PATH}), "paths or columns"),
+        (lambda m: operator().fit([]), "at least one path"),
         (lambda m: operator().fit(PATH[:10]), "9 pairs"),
         (lambda m: operator().fit(PATH.reshape(4, -1)), "transpose"),
-        (lambda m: operator().fit([PATH, np.c_[PATH, PATH]]), "same number of columns"),
-        (lambda m: operator().fit([PATH, np.r_[0, 1, np.inf]]), "Path 1 is infinite in frame 2"),
+        (lambda m: operator().fit([PATH, np.c_[PATH, PATH]]), "one shape"),
+        (lambda m: operator().fit([PATH, np.r_[0, 1, np.inf]]), r"\[1\] is infinite in row 2"),
         (lambda m: mk.TransferOperator().fit(np.ones(100)), "never move"),
         (lambda m: m.timescales(95), "level"),
         (lambda m: m.eigenfunctions(np.zeros((3, 2))), r"shape \(q, 1\)"),

@@ -1,9 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.linear_model import LinearRegression
 
 import jaxmk as mk
-from jaxmk.forecasting.series import host, predictor, selection
+from jaxmk.forecasting.series import autoregression, regression
 from jaxmk.forecasting.series.backtest import held_out_rows
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*leaves the training range")
@@ -44,6 +45,17 @@ def test_nothing_leaks_from_later_rows():
     np.testing.assert_allclose(own, other, rtol=1e-9)
 
 
+@pytest.mark.parametrize("lags", [None, 3])
+def test_paths_on_the_same_dates_are_cut_at_one_date(lags):
+    days = pd.date_range("2024-01-01", periods=100)
+    paths = [pd.Series(row, days) for row in np.random.default_rng(0).normal(size=(2, 100))]
+    own = mk.Forecaster(lags).backtest(paths)
+    assert own.index.equals(days[75:].append(days[75:]))
+    # What the first path does in the test period must not reach the model of the second.
+    other = mk.Forecaster(lags).backtest([paths[0].mask(days >= days[75], 2.0), paths[1]])
+    np.testing.assert_allclose(other.mean[25:], own.mean[25:], rtol=1e-9)
+
+
 def test_first_held_out_row_is_the_forecast_of_the_training_fit(sunspots):
     forecast = sunspots.fitted.forecast().to_frame().iloc[0]
     np.testing.assert_allclose(forecast, sunspots.to_frame().iloc[0, 1:], atol=1)
@@ -81,7 +93,7 @@ def test_rolling_origins_and_the_final_fit_equal_the_ridge_learner():
     random = np.random.default_rng(0)
     x = random.normal(size=(50, 2))
     y = np.sin(2 * x) + 0.1 * random.normal(size=(50, 2))
-    lengthscales, penalty = np.array([[0.7, 1.5]]), selection.PENALTIES[4]
+    lengthscales, penalty = np.array([[0.7, 1.5]]), autoregression.PENALTIES[4]
 
     def by_learner(known, queries):
         linear = LinearRegression().fit(x[:known], y[:known])
@@ -90,17 +102,19 @@ def test_rolling_origins_and_the_final_fit_equal_the_ridge_learner():
         model = ridge.fit(x[:known], y[:known] - linear.predict(x[:known]))
         return linear.predict(queries) + model.predict(queries)
 
-    errors = selection._try(x, y, lengthscales, np.array([penalty])).kernels[0, 0]
+    errors = autoregression._rolling_errors(x, y, lengthscales, np.array([penalty])).kernels[0, 0]
     expected = np.vstack([by_learner(k, x[k : k + 5]) for k in range(20, 50, 5)])
     np.testing.assert_allclose(y[20:] - errors, expected, atol=1e-9)
-    weights = np.zeros((1, len(selection.PENALTIES), 2))
+    weights = np.zeros((1, len(autoregression.PENALTIES), 2))
     weights[0, 4] = 1
-    fit = predictor.fit_predictor(x, y, selection.Recipe(lengthscales, weights))
+    fit = autoregression.fit_predictor(
+        x, y, autoregression.Recipe(lengthscales, weights, autoregression.PENALTIES)
+    )
     np.testing.assert_allclose(fit(x), by_learner(50, x), atol=2e-3)
 
 
 def test_tuning_sample_does_not_lock_on_to_a_period():
-    rows = host.evenly(24 * 1200, 1200)
+    rows = regression.thinned(np.arange(24 * 1200), 1200)
     assert (np.diff(rows) > 0).all()
     assert len(set(rows % 24)) == 24
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxmk as mk
-from jaxmk.forecasting.series.direct import anchor, effects
+from jaxmk.forecasting.series.direct import anchor, anchored
 
 SHAPE = np.array([-9.0, -7, -2, 0, 3, 8, 12, 10, 2, -3, -6, -8])
 
@@ -46,14 +46,14 @@ def test_smoothing_equals_a_loop_from_the_best_first_level(monkeypatch):
     np.testing.assert_allclose(np.ravel(found), [level, 0.2, np.sqrt(errors @ errors / 13)])
 
 
-@given(st.sampled_from(effects._WEIGHTS), st.integers(2, 200))
+@given(st.sampled_from(anchored._SMOOTHING_WEIGHTS), st.integers(2, 200))
 def test_smoothing_errors_by_doubling_equal_a_loop(weight, size):
     values = np.random.default_rng(size).normal(size=(size, 2))
     level, errors = values[: round(1 / weight)].mean(axis=0), []
     for row in values:
         errors.append(row - level)
         level = level + weight * errors[-1]
-    np.testing.assert_allclose(effects._smoothing_errors(values, weight), errors[1:], atol=1e-9)
+    np.testing.assert_allclose(anchored._smoothing_errors(values, weight), errors[1:], atol=1e-9)
 
 
 @pytest.mark.parametrize(

@@ -143,12 +143,21 @@ def test_paths_are_never_joined():
     np.testing.assert_allclose(mk.Forecaster(1).fit(paths).forecast(2).mean, [1, 0.5], atol=1e-8)
 
 
+def test_paths_by_name_are_matched_with_their_inputs_by_name():
+    driver = np.random.default_rng(0).normal(size=(2, 41))
+    series, inputs = ({"a": part[0], "b": part[1]} for part in (3 * driver[:, :-1], driver[:, 1:]))
+    model = mk.Forecaster(1).fit(series, dict(reversed(inputs.items())))
+    assert model.forecast().mean[0] == pytest.approx(3 * driver[1, -1])
+    with pytest.raises(ValueError, match="2 paths, so inputs"):
+        mk.Forecaster(1).fit(series, {"a": inputs["a"], "c": inputs["b"]})
+
+
 @given(st.lists(st.booleans(), min_size=8, max_size=30), st.integers(1, 3))
 @pytest.mark.filterwarnings("ignore")
 def test_windows_are_the_transitions_of_the_sampling_package(holes, lags):
     path = np.random.default_rng(0).normal(size=(len(holes) + 4, 2))
     path[np.flatnonzero(holes), 1] = np.nan
-    rows = as_history(path, None).targets(lags)
+    rows = as_history(path, None, None)[0].targets(lags)
     x, y = mk.sampling.transitions(path, lags)
     np.testing.assert_array_equal(windows(path, rows, lags), x)
     np.testing.assert_array_equal(path[rows], y)

@@ -9,7 +9,7 @@ from hypothesis.extra.numpy import arrays
 
 import jaxmk as mk
 from jaxmk.forecasting import fit_expectation, fit_moments, fit_probabilities
-from jaxmk.forecasting.observables import _nearest_laws
+from jaxmk.forecasting.conditional import _nearest_laws
 
 KERNEL = mk.kernels.Gaussian(1.5)
 RIDGE = mk.KernelRidge(KERNEL, 1e-4)

@@ -16,7 +16,7 @@ def seasonal(size, *periods, seed=0, noise=0.3):
 
 
 def found(series):
-    return find_seasons(as_history(series, None), "auto")
+    return find_seasons(as_history(series, None, None)[0], "auto")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -103,3 +104,12 @@ def test_a_path_with_more_coordinates_than_steps_may_be_several():
         x, _ = sampling.transitions(np.ones((4, 50)))
     assert x.shape == (3, 50)
     assert sampling.pooled_transitions([np.ones((4, 50))])[0].shape == (3, 50)
+
+
+def test_the_reader_of_paths_takes_tables_with_any_kind_of_missing_value():
+    table = pd.DataFrame({"on": [True, False], "n": pd.array([None, 2], "Int64")})
+    first, second = sampling.read_paths({"a": table, "b": np.ones((3, 2))}, "outputs")
+    np.testing.assert_array_equal(first, [[1, np.nan], [0, 2]])
+    assert second.shape == (3, 2)
+    with pytest.raises(ValueError, match=r"Column 'day' of outputs\[1\] holds"):
+        sampling.read_paths([table, table.assign(day=pd.Timestamp("2024"))], "outputs")

@@ -1,7 +1,7 @@
-"""Predicting held-out rows from their true past, beside simple rivals."""
+"""Predicting held-out rows from their true past, and scoring that beside simple rivals."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import islice
 from typing import Any, NamedTuple
@@ -9,29 +9,20 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool
+import scipy.linalg
+from jaxtyping import Bool, Float
 
 from ..._core import each_step, parameter
+from ...inference import adaptive_intervals, compare
+from .autoregression import AutoregressiveModel
 from .choice import Settings, choose_model
 from .direct.model import DirectModel
-from .direct.panel import Rows, as_panel
-from .fitted import FittedForecaster
-from .forecast import interval, warn_of_few_errors, warn_outside_range
-from .history import History, windows
-from .host import Matrix
-from .layout import as_table
-from .model import SeriesModel
-from .scores import (
-    adapted,
-    linear_rival,
-    naive_scales,
-    root_mean_square,
-    scaled_error,
-    seasonal_naive,
-    verdict,
-)
+from .direct.panel import Panel, Rows, as_panel
+from .forecast import FittedForecaster, warn_of_few_errors, warn_outside_range
+from .history import History, as_table, windows
+from .regression import Matrix, apply_linear, fit_scaling, least_squares, thinned
 from .seasons import Periods, find_seasons
-from .spread import MOST_SHOCKS, as_shocks, running_sizes
+from .spread import MOST_SHOCKS, as_shocks, interval, running_sizes
 from .support import floor_of, holding_zero, is_often_zero
 
 Mask = Bool[np.ndarray, " n"]
@@ -40,6 +31,8 @@ _PATHS_PER_ORIGIN = 200
 _ORIGINS_AT_ONCE = 80
 _MOST_STEPS = 10**7  # held-out rows × horizon
 _MOST_REFRESHES = 200  # of the rolling quantiles
+
+_MOST_WINDOWS = 200_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,9 +74,9 @@ class Backtest:
     upper: Any
     index: pd.Index
     fitted: FittedForecaster
-    mase: dict[str, float] = field(default_factory=dict)
-    verdict: dict[str, str] = field(default_factory=dict)
-    seasons: Periods = ()
+    mase: dict[str, float]
+    verdict: dict[str, str]
+    seasons: Periods
 
     def to_frame(self) -> pd.DataFrame:
         """The true values, the predictions and the intervals as one table."""
@@ -130,8 +123,7 @@ def late_rows(history: History, holdout: float, settings: Settings) -> Mask:
         # Times that all start at 0 or 1 count rows, and are no common clock.
         shares_clock = is_dated or not np.isin(history.ticks[starts], (0, 1)).all()
     else:
-        overlaps = is_dated and (np.diff(history.ticks) <= 0).any()
-        shares_clock = bool(overlaps) and not settings.is_autoregression
+        shares_clock = is_dated and bool((np.diff(history.ticks) <= 0).any())
     if shares_clock:
         return history.ticks >= np.sort(history.ticks)[split]
     if not settings.is_table:
@@ -163,11 +155,11 @@ def held_out(
     panel, places = as_panel(history, settings.num_known)
     rows = _scored_rows(model, history, is_late, horizon)
     if not len(rows) and not may_be_empty:
-        past = f"an unbroken past of {model.lags} lag(s)"
+        is_direct = isinstance(model, DirectModel)
+        past = "a value" if is_direct else f"an unbroken past of {model.lags} lag(s)"
         raise ValueError(
-            f"None of the {n_test} held-out rows has "
-            f"{past if isinstance(model, SeriesModel) else 'a value'} {horizon} step(s) before it "
-            "and no earlier than the split. Hold out more rows, or use fewer lags or steps."
+            f"None of the {n_test} held-out rows has {past} {horizon} step(s) before it and "
+            "no earlier than the split. Hold out more rows, or use fewer lags or steps."
         )
     origins, actual = places[rows] - horizon, history.values[rows, :own]
     paths, period = panel.path[origins], round(min(seasons, default=1))
@@ -180,10 +172,11 @@ def held_out(
         warn_of_few_errors(level, len(model.spread.scaled_errors))
         results = _simulate(model, history, is_late, rows - horizon + 1, horizon, level)[..., :own]
     mean, ends = results[0], results[1:]
-    if horizon == 1 and len(rows):
-        ends = _adapted(
-            ends, actual, paths, level, settings.log, floor_of(training.values[:, :own])
-        )
+    if horizon == 1 and len(rows) and settings.log:
+        ends = np.exp(_adapted(np.log(ends + 1e-300), np.log(actual), paths, level))
+    elif horizon == 1 and len(rows):
+        floor = np.minimum(floor_of(training.values[:, :own]), ends[0])
+        ends = np.maximum(_adapted(ends, actual, paths, level), floor)
     for column in range(own):
         place = panel.values[:, column], panel.edges[paths], origins, np.array(horizon), period
         ends[..., column] = holding_zero(ends[..., column], is_often_zero(*place))
@@ -193,11 +186,11 @@ def held_out(
     latest = np.searchsorted(places, origins)
     guesses = {
         "model": mean,
-        "linear": linear_rival(past_only, is_late, latest, model.lags, horizon)[:, :own],
+        "linear": _linear_rival(past_only, is_late, latest, model.lags, horizon)[:, :own],
         "persistence": panel.values[origins, :own],
-        "seasonal_naive": seasonal_naive(panel, origins, horizon, period, own),
+        "seasonal_naive": _seasonal_naive(panel, origins, horizon, period, own),
     }
-    scales = naive_scales(panel.hiding(is_hidden), period, own)[paths]
+    scales = _naive_scales(panel.hiding(is_hidden), period, own)[paths]
     fitted = FittedForecaster(model, training)
     return HeldOut(rows, paths, actual, guesses, ends, scales, is_late, seasons, fitted)
 
@@ -210,14 +203,13 @@ def scored(parts: list[HeldOut], index: pd.Index, horizon: int, level: float) ->
     numbered = [part.paths * len(parts) + k for k, part in enumerate(parts)]
     paths = np.unique(np.concatenate(numbered), return_inverse=True)[1]
     guesses = {name: np.vstack([part.guesses[name] for part in parts]) for name in first.guesses}
-    mase = {name: scaled_error(guess - actual, scales, paths) for name, guess in guesses.items()}
+    mase = {name: _scaled_error(guess - actual, scales, paths) for name, guess in guesses.items()}
     if not first.seasons:
         del guesses["seasonal_naive"]
-    rmse = {name: root_mean_square(guess - actual) for name, guess in guesses.items()}
+    rmse = {name: _root_mean_square(guess - actual) for name, guess in guesses.items()}
     mean, verdicts = guesses.pop("model"), {}
     if horizon == 1 and not isinstance(index, pd.MultiIndex):
-        with jax.enable_x64(True):
-            verdicts = {name: verdict(actual, mean, guess) for name, guess in guesses.items()}
+        verdicts = {name: _verdict(actual, mean, guess) for name, guess in guesses.items()}
     rounding = 1e-12 * np.abs(actual)
     coverage = float(((lower - rounding <= actual) & (actual <= upper + rounding)).mean())
     is_late, layout = np.concatenate([part.is_late for part in parts]), first.fitted._history.layout
@@ -238,10 +230,10 @@ def scored(parts: list[HeldOut], index: pd.Index, horizon: int, level: float) ->
 
 
 def _scored_rows(
-    model: SeriesModel | DirectModel, history: History, is_late: Mask, horizon: int
+    model: AutoregressiveModel | DirectModel, history: History, is_late: Mask, horizon: int
 ) -> Rows:
     """The held-out rows whose origin is observed, and no earlier than the last training row."""
-    if isinstance(model, SeriesModel):
+    if isinstance(model, AutoregressiveModel):
         rows = history.targets(model.lags + horizon - 1)
         return rows[is_late[rows - horizon + 1]]
     panel, places = as_panel(history, 0)
@@ -251,29 +243,25 @@ def _scored_rows(
     return rows[is_late[np.searchsorted(places, places[rows] - horizon) + 1]]
 
 
-def _adapted(
-    ends: np.ndarray, actual: Matrix, paths: Rows, level: float, log: bool, floor: np.ndarray
-) -> np.ndarray:
-    with jax.enable_x64(True):
-        if log:
-            return np.exp(adapted(np.log(ends + 1e-300), np.log(actual), paths, level))
-        return np.maximum(adapted(ends, actual, paths, level), np.minimum(floor, ends[0]))
-
-
 def _predict_directly(
     model: DirectModel, history: History, rows: Rows, horizon: int, level: float
 ) -> np.ndarray:
-    """The mean and both ends, stacked."""
+    """The direct model's mean and interval for some rows, from `horizon` steps before."""
     (panel, places), results = model.panel(history), []
     for column in range(len(model.blends)):
         origins, steps = places[rows] - horizon, np.array([horizon])
         outlook = model.outlook(column, panel.led_by(column), origins, steps)
-        results.append(np.stack([outlook.mean(), *outlook.ends(level)]))
+        results.append(outlook.summary(level))
     return np.concatenate(results, axis=2)
 
 
 def _simulate(
-    model: SeriesModel, history: History, is_late: Mask, firsts: Rows, horizon: int, level: float
+    model: AutoregressiveModel,
+    history: History,
+    is_late: Mask,
+    firsts: Rows,
+    horizon: int,
+    level: float,
 ) -> np.ndarray:
     """The mean and both ends, stacked, of paths whose first steps are the rows `firsts`."""
     values = model.encode(history)
@@ -305,3 +293,85 @@ def _simulate(
             ends = interval(step.value.reshape(shape), level, samples, axis=1)
         results.append(np.stack([mean, *model.decode(ends)]))
     return np.concatenate(results, axis=1)
+
+
+def _root_mean_square(errors: Matrix) -> float:
+    """The root mean square of the errors, by a norm that cannot underflow."""
+    return float(scipy.linalg.norm(errors.ravel())) / math.sqrt(errors.size)
+
+
+def _scaled_error(errors: Matrix, scales: Matrix, paths: Rows) -> float:
+    """MASE (Hyndman and Koehler, 2006): each path's mean absolute error over its scale.
+
+    It is averaged over paths and columns. A path that did not change in its training rows has no
+    scale, and is left out.
+    """
+    weights = (scales > 0) / np.bincount(paths)[paths, None]
+    if not weights.any():
+        return math.nan
+    return float(np.average(np.abs(errors) / np.where(scales > 0, scales, 1), weights=weights))
+
+
+def _naive_scales(training: Panel, period: int, num_series: int) -> Float[np.ndarray, "paths d"]:
+    """Each path's mean absolute change over a season, or over a step if it is shorter."""
+    rows, scales = np.arange(len(training.path)), np.zeros((len(training.edges) - 1, num_series))
+    for column in range(num_series):
+        for lag in 1, period:
+            changes = np.abs(np.diff(training.at(rows, np.array([-lag, 0]), column))[:, 0])
+            counts = np.bincount(training.path, ~np.isnan(changes))
+            means = np.bincount(training.path, np.nan_to_num(changes)) / np.maximum(counts, 1)
+            scales[:, column] = np.where(counts > 0, means, scales[:, column])
+    return scales
+
+
+def _seasonal_naive(
+    panel: Panel, origins: Rows, horizon: int, period: int, num_series: int
+) -> Matrix:
+    """The latest value seen at the target's place in the season, or else the origin's."""
+    offsets = horizon + (-horizon // period - np.arange(3)) * period
+    values = panel.values[origins, :num_series]
+    for offset in offsets[::-1]:
+        like = np.hstack([panel.at(origins, offset[None], k) for k in range(num_series)])
+        values = np.where(np.isnan(like), values, like)
+    return values
+
+
+def _linear_rival(
+    history: History, is_late: Bool[np.ndarray, " n"], latest: Rows, lags: int, horizon: int
+) -> Matrix:
+    """Least squares on the lags of all columns, iterated. Without a whole window, persistence."""
+    training = history.early(is_late)
+    columns, scaling = history.values.shape[1], fit_scaling(training.values)
+    while lags > 1 and len(training.targets(lags)) <= lags * columns + 1:
+        lags //= 2
+    rows, predictions = training.targets(lags), history.values[latest]
+    if len(rows):
+        rows, values = thinned(rows, _MOST_WINDOWS), scaling.apply(training.values)
+        coefficients = least_squares(windows(values, rows, lags), values[rows])
+        is_whole = history.run_lengths()[latest] >= lags
+        x = windows(scaling.apply(history.values), latest[is_whole] + 1, lags)
+        for _ in range(horizon):
+            x = np.hstack([np.clip(apply_linear(coefficients, x), -1e100, 1e100), x[:, :-columns]])
+        predictions[is_whole] = scaling.undo(x[:, :columns])
+    return predictions
+
+
+@jax.enable_x64(True)
+def _adapted(ends: Float[np.ndarray, "2 n d"], actual: Matrix, paths: Rows, level: float) -> Matrix:
+    """One-step intervals that widen after a miss and narrow after a hit, along each path."""
+    middle, half = ends.mean(axis=0), (ends[1] - ends[0]) / 2
+    errors, widths = actual - middle, np.maximum(half, 1e-12 * np.abs(actual) + 1e-300)
+    for rows in np.split(np.arange(len(paths)), np.flatnonzero(np.diff(paths)) + 1):
+        result = adaptive_intervals(errors[rows], widths[rows], level=level)
+        half[rows] *= np.asarray(result.half_widths) / widths[rows]
+    return np.stack([middle - half, middle + half])
+
+
+@jax.enable_x64(True)
+def _verdict(actual: Matrix, predictions: Matrix, rival: Matrix) -> str:
+    """Whether `inference.compare` finds the predictions "better" or "worse" in every column."""
+    center, unit = actual[0], np.ptp(np.vstack([actual, predictions, rival]), axis=0) + 1e-300
+    result = compare(*((values - center) / unit for values in (actual, predictions, rival)))
+    is_better: Bool[np.ndarray, " d"] = np.asarray(result.lower)[-1] > 1e-20
+    is_worse = np.asarray(result.upper)[-1] < -1e-20
+    return "better" if is_better.all() else "worse" if is_worse.all() else "undecided"

@@ -1,21 +1,28 @@
-"""Which model a history gets: the autoregression or the direct one, by errors in time order."""
+"""Which model a history gets, by errors in time order.
+
+There are two because the direct model wins on short seasonal series, and the autoregression on long
+nonlinear ones.
+"""
 
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from ..._core import warn
-from .direct.blend import Trial, try_blend
-from .direct.model import DirectModel, model_panel
-from .direct.panel import Panel, Rows, present_mean
-from .direct.structure import Structure, plan_structure
+from .autoregression import (
+    AutoregressiveModel,
+    can_fit,
+    fit_autoregression,
+    fit_predictor,
+    require_size,
+)
+from .direct.model import DirectModel, TestedBlend, model_panel, try_blend
+from .direct.panel import Panel, Rows, Structure, plan_structure, present_mean
 from .history import History, windows
-from .host import Matrix, evenly
-from .model import SeriesModel, can_fit, fit_model, require_size
-from .predictor import fit_predictor
+from .regression import Matrix, thinned
 from .seasons import Periods, Season, find_seasons
 
-Model: TypeAlias = SeriesModel | DirectModel
+Model: TypeAlias = AutoregressiveModel | DirectModel
 
 FEWEST_TO_LEARN = 12  # values
 _FEWEST_FOR_AUTOREGRESSION = 36
@@ -30,35 +37,33 @@ class Settings(NamedTuple):
     lags: int | None
     log: bool
     season: Season
-    num_known: int = 0
-    is_table: bool = False
-
-    @property
-    def is_autoregression(self) -> bool:
-        """Whether the settings leave no choice."""
-        return bool(self.lags) and self.season is None and not (self.num_known or self.is_table)
+    num_known: int
+    is_table: bool
 
 
 def choose_model(history: History, settings: Settings, seasons: Periods | None = None) -> Model:
     """Fit the models that suit the history, and keep the better."""
     lags, log, season, num_known, is_table = settings
     layout, is_free = history.layout, not (num_known or is_table)
-    if settings.is_autoregression:
-        return fit_model(history, lags, log)
+    if lags and season is None and is_free:
+        return fit_autoregression(history, lags, log)
     require_size(history, lags or 1)
-    _require_values(history)
+    for column in np.flatnonzero(np.isnan(history.values).all(axis=0)).tolist():
+        raise ValueError(
+            f"{layout.describe(column)} has no values in the {len(history)} training rows."
+        )
     seasons = find_seasons(history, season, num_known) if seasons is None else seasons
     cycles = 12 if len(layout.names) == layout.num_series else 4  # it makes more of inputs
     fewest = int(np.clip(cycles * min(seasons, default=0), _FEWEST_FOR_AUTOREGRESSION, 1000))
     has_rival = is_free and len(history) >= fewest and can_fit(history, lags or 1, 2)
     if has_rival and not seasons and layout.num_series > 1:
-        return fit_model(history, lags, log)
+        return fit_autoregression(history, lags, log)
     panel, rows = model_panel(history, log, num_known)
     structure = plan_structure(seasons, lags, num_known, int(np.diff(panel.edges).max()))
     panels = [panel.led_by(column) for column in range(layout.num_series)]
     trials = [try_blend(structure, each, not log, has_rival) for each in panels]
     if has_rival:
-        rival = fit_model(history, lags, log)
+        rival = fit_autoregression(history, lags, log)
         is_favoured = not seasons and len(history) >= _LONG
         margin = _MARGIN if is_favoured else -_MARGIN * min(2 * _LONG / len(history), 1) ** 0.5
         if _log_error_ratio(rival, history, structure, panel, rows, trials[0]) < margin:
@@ -72,25 +77,17 @@ def choose_model(history: History, settings: Settings, seasons: Periods | None =
     return DirectModel(structure, log, tuple(blends))
 
 
-def _require_values(history: History) -> None:
-    for column in np.flatnonzero(np.isnan(history.values).all(axis=0)).tolist():
-        raise ValueError(
-            f"{history.layout.describe(column)} has no values in the {len(history)} training rows."
-        )
-
-
 def _log_error_ratio(
-    model: SeriesModel,
+    model: AutoregressiveModel,
     history: History,
     structure: Structure,
     panel: Panel,
     rows: Rows,
-    trial: Trial,
+    trial: TestedBlend,
 ) -> float:
     """The autoregression's RMSE on the late rows over the blend's, averaged by step."""
     values, early = model.encode(history), history.targets(model.lags)
-    early = early[~trial.is_late[rows[early]]]
-    early = early[evenly(len(early), _MOST_WINDOWS)]
+    early = thinned(early[~trial.is_late[rows[early]]], _MOST_WINDOWS)
     latest = np.searchsorted(rows, trial.origins)
     is_whole = history.run_lengths()[latest] >= model.lags
     if not is_whole.any() or len(early) <= model.lags * values.shape[1]:

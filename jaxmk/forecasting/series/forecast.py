@@ -1,19 +1,39 @@
-"""Forecasts many steps ahead, with their intervals and paths."""
+"""A fitted forecaster, and its forecasts many steps ahead with their intervals and paths."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import equinox as eqx
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from ..._core import each_step, limited_count, parameter, warn
+from ..._core import (
+    confidence_level,
+    count,
+    each_step,
+    limited_count,
+    one_blas_thread,
+    warn,
+)
+from .autoregression import AutoregressiveModel
+from .choice import Model
 from .direct.model import DirectModel
-from .history import History, windows
-from .host import Matrix
-from .layout import Layout, as_table
-from .model import SeriesModel
-from .spread import as_shocks, running_sizes, tail_share
+from .history import (
+    History,
+    Layout,
+    Table,
+    as_history,
+    as_table,
+    matching_columns,
+    split_known,
+    windows,
+    with_future,
+    with_known,
+)
+from .regression import Matrix
+from .seasons import Periods
+from .spread import as_shocks, interval, running_sizes
 from .support import holding_zero, is_often_zero
 
 MAX_STEPS = 10_000
@@ -52,20 +72,132 @@ class Forecast:
         return f"Forecast with {100 * self.level:g}% intervals\n{self.to_frame()}"
 
 
-def checked_level(level: float) -> float:
-    """An interval's level."""
-    return float(parameter(level, "level (0.9 for a 90% interval)", above=0, below=1))
+class FittedForecaster(eqx.Module):
+    """What `Forecaster.fit` returns. It holds the rows it has seen, and `mk.save` can write it."""
+
+    _model: Model
+    _history: History
+
+    @property
+    def lags(self) -> int:
+        """How many past rows each prediction uses."""
+        return self._model.lags
+
+    @property
+    def method(self) -> str:
+        """The model that was chosen: "direct" or "autoregression"."""
+        return "direct" if isinstance(self._model, DirectModel) else "autoregression"
+
+    @property
+    def seasons(self) -> Periods:
+        """The periods that the model uses, in steps."""
+        return self._model.structure.seasons if isinstance(self._model, DirectModel) else ()
+
+    @property
+    def kernel_weight(self) -> float:
+        """The Gaussian kernels' share in the blend for the series: 0 means linear models alone."""
+        if isinstance(self._model, DirectModel):
+            return float(np.mean([blend.kernel_weight() for blend in self._model.blends]))
+        weights = self._model.recipe.weights[..., : self._history.layout.num_series]
+        return float(weights.sum(axis=(0, 1)).mean())
+
+    @one_blas_thread()
+    def forecast(
+        self,
+        steps: int = 1,
+        *,
+        level: float = 0.9,
+        series: Any = None,
+        inputs: Any = None,
+        num_paths: int = 2000,
+        seed: int = 0,
+        known: Table | None = None,
+    ) -> Forecast:
+        """The next steps, from paths driven by the model's past errors at their local scale.
+
+        Args:
+            steps: How many steps to go.
+            level: The chance that each step's interval should hold its value.
+            series: Rows to go on from, in place of the last path that was fitted.
+            inputs: The further columns of `series`.
+            num_paths: How many paths to simulate.
+            seed: Fixes the paths.
+            known: The known inputs at those steps, if the fit had any; with `series`, at its rows
+                and then at those steps. With an index of times it may cover more.
+        """
+        steps, level = checked_steps(steps), confidence_level(level)
+        num_paths, seed = count(num_paths, "num_paths"), count(seed, "seed", at_least=0)
+        model, history = self._model, self._history
+        if max(steps, model.lags) * num_paths * history.values.shape[1] > MAX_PATH_VALUES:
+            raise ValueError(
+                f"{steps:,} steps of {num_paths:,} paths with {model.lags} lag(s) are past the "
+                f"limit of {MAX_PATH_VALUES:,} simulated values. Ask for fewer."
+            )
+        num_known = self._require_known(known)
+        if series is not None:
+            given, _ = as_history(series, inputs, None)
+            if known is not None:
+                past, known = split_known(given, known, steps)
+                given = with_known(given.last_path(), past)
+            values, layout = matching_columns(given, history.layout), given.layout
+            if set(layout.names) == set(history.layout.names):
+                layout = replace(layout, names=history.layout.names)
+            history = replace(given, values=values, layout=layout)
+        elif inputs is not None:
+            raise ValueError(
+                "inputs are the past values that go with series=. For inputs whose future is "
+                "known, give known= to fit and to forecast."
+            )
+        if isinstance(model, DirectModel):
+            history = history.last_path()
+            if known is not None:
+                history = with_future(history, num_known, known, steps)
+            return _direct_forecast(model, history, steps, level, num_paths, seed)
+        if series is not None:
+            warn_outside_range(self._history, history.values[-self.lags :], "latest rows")
+        result = _simulated_forecast(model, history, series is None, steps, level, num_paths, seed)
+        warn_outside_range(self._history, np.array(result.mean).reshape(steps, -1), "steps ahead")
+        return result
+
+    @one_blas_thread()
+    def update(
+        self, series: Any, inputs: Any = None, *, refit: bool = True, known: Table | None = None
+    ) -> "FittedForecaster":
+        """A forecaster that has also seen the rows that follow, with the same lags and tuning.
+
+        Args:
+            series: The new rows alone, with a leading axis. An array continues the index.
+            inputs: Their further columns, if the fit had any.
+            refit: Whether to fit the coefficients again on all rows. Without it, which is far
+                quicker, only the forecast's origin and the intervals move on.
+            known: Their known inputs, if the fit had any.
+        """
+        start = len(self._history)
+        self._require_known(known)
+        history = self._history.extended(as_history(series, inputs, known)[0])
+        history.warn_of_faults(start)
+        return FittedForecaster(self._model.updated(history, start, refit), history)
+
+    def _require_known(self, known: Table | None) -> int:
+        """The number of known inputs. They must be given if the fit had any, and only then."""
+        number = self._model.structure.num_known if isinstance(self._model, DirectModel) else 0
+        if number and known is None:
+            raise ValueError(f"This forecaster has {number} known input(s), so known= is needed.")
+        if known is not None and not number:
+            raise ValueError("known= was not given to fit, so this forecaster cannot use it.")
+        return number
+
+    def __repr__(self) -> str:
+        seasons = f"seasons={self.seasons}, " if self.seasons else ""
+        return (
+            f"FittedForecaster(rows={len(self._history)}, lags={self.lags}, {seasons}"
+            f"kernel_weight={self.kernel_weight:.2f})"
+        )
 
 
 def checked_steps(steps: int, name: str = "steps") -> int:
     """A number of steps ahead."""
     return limited_count(steps, name, MAX_STEPS)
-
-
-def interval(samples: np.ndarray, level: float, num_errors: int, axis: int) -> np.ndarray:
-    """The lower and upper ends, stacked, from samples built on `num_errors` past errors."""
-    tail = tail_share(level, num_errors)
-    return np.quantile(samples, [tail, 1 - tail], axis=axis, method="hazen")
 
 
 def warn_of_few_errors(level: float, num_errors: int) -> None:
@@ -92,7 +224,7 @@ def warn_outside_range(seen: History, values: Matrix, what: str) -> None:
 
 def _origin(history: History, values: Matrix, lags: int) -> tuple[int, Matrix]:
     """The row after the last full window, and every time from there on, with NaN where unknown."""
-    start = history.last_path_start()
+    start = int(history.path_starts()[-1])
     full = np.flatnonzero(history.run_lengths()[start:] >= lags)
     if not len(full):
         raise ValueError(
@@ -117,19 +249,10 @@ def _origin(history: History, values: Matrix, lags: int) -> tuple[int, Matrix]:
     return origin, rest
 
 
-def require_room(steps: int, num_paths: int, lags: int, columns: int) -> None:
-    """Refuse a forecast whose paths are past the limit."""
-    if max(steps, lags) * num_paths * columns > MAX_PATH_VALUES:
-        raise ValueError(
-            f"{steps:,} steps of {num_paths:,} paths with {lags} lag(s) are past the "
-            f"limit of {MAX_PATH_VALUES:,} simulated values. Ask for fewer."
-        )
-
-
-def direct_forecast(
+def _direct_forecast(
     model: DirectModel, history: History, steps: int, level: float, num_paths: int, seed: int
 ) -> Forecast:
-    """Go on from one path. With known inputs, its last `steps` rows are the future."""
+    """The forecast from one path. With known inputs, its last `steps` rows are the future."""
     ahead = 0 if model.structure.num_known else steps
     index = history.future(steps) if ahead else history.layout.index(history.ticks[-steps:])
     (panel, _), random, parts = model.panel(history, ahead), np.random.default_rng(seed), []
@@ -143,13 +266,13 @@ def direct_forecast(
             )
         outlook = model.outlook(column, own, origin, delay + np.arange(1, steps + 1))
         shocks = outlook.law.draw(random, num_paths, delay + steps)[:, delay:]
-        parts.append(np.vstack([outlook.mean(), *outlook.ends(level), outlook.value(shocks)]))
+        parts.append(np.vstack([*outlook.summary(level), outlook.value(shocks)]))
     results = np.stack(parts, axis=-1)
     return _dressed(history.layout, results[0], results[1:3], level, index, results[3:])
 
 
-def simulated_forecast(
-    model: SeriesModel,
+def _simulated_forecast(
+    model: AutoregressiveModel,
     history: History,
     is_own: bool,
     steps: int,
@@ -157,15 +280,14 @@ def simulated_forecast(
     num_paths: int,
     seed: int,
 ) -> Forecast:
-    """Simulate on from the history. `is_own` says that the model has seen its errors already."""
+    """The forecast by simulated paths. `is_own` says that the model has seen the history."""
     layout, values = history.layout, model.encode(history)
     origin, rest = _origin(history, values, model.lags)
     recent = model.spread.recent
     if not is_own:
         errors = model.track(values, history.targets(model.lags)[-200:]).errors
-        recent = running_sizes(np.tile(model.spread.typical, (2, 1)), errors, model.spread.rates)[
-            -1
-        ]
+        typical = np.tile(model.spread.typical, (2, 1))
+        recent = running_sizes(typical, errors, model.spread.rates)[-1]
     shocks = as_shocks(model.spread.scaled_errors, model.spread.largest_shock)
     num_errors = len(model.spread.scaled_errors)
     warn_of_few_errors(level, num_errors)
@@ -180,11 +302,9 @@ def simulated_forecast(
         paths[:, k] = model.decode(step.value)
     paths = paths[..., : layout.num_series]
     ends, last = interval(paths, level, num_errors, axis=0), history.last_path().values
-    for column in range(layout.num_series):
-        place = np.array(0), np.array(len(last) - 1), np.arange(1, steps + 1)
-        ends[..., column] = holding_zero(
-            ends[..., column], is_often_zero(last[:, column], *place, 1)
-        )
+    place = np.array(0), np.array(len(last) - 1), np.arange(1, steps + 1)
+    for k in range(layout.num_series):
+        ends[..., k] = holding_zero(ends[..., k], is_often_zero(last[:, k], *place, 1))
     return _dressed(layout, means, ends, level, history.future(steps), paths)
 
 

@@ -1,4 +1,4 @@
-"""The forecaster's settings."""
+"""`Forecaster`: the settings, and the calls that fit, backtest and forecast many series."""
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import nullcontext
@@ -8,16 +8,12 @@ from typing import Any
 import equinox as eqx
 import pandas as pd
 
-from ..._core import count, reporting_to
+from ..._core import confidence_level, count, one_blas_thread, reporting_to
 from .backtest import Backtest, held_out, late_rows, scored
 from .choice import Settings, choose_model
-from .fitted import FittedForecaster
-from .forecast import checked_level, checked_steps
+from .forecast import FittedForecaster, checked_steps
 from .history import History, Table, as_history
-from .host import one_blas_thread
-from .known import with_known
-from .long_table import Columns, read_long_table
-from .many import backtest_groups, forecast_groups
+from .long_table import Columns, backtest_groups, forecast_groups, read_long_table
 from .seasons import Season, checked_season
 
 
@@ -62,6 +58,7 @@ class Forecaster(eqx.Module):
             season = "auto" if lags is None else None
         self.season = checked_season(season)
 
+    @one_blas_thread()
     def fit(
         self, series: Any, inputs: Any = None, *, known: Table | None = None
     ) -> FittedForecaster:
@@ -70,16 +67,16 @@ class Forecaster(eqx.Module):
         NaN, and times absent from a pandas index, break a path, with a warning that counts them.
 
         Args:
-            series: An array of shape (T,) or (T, d), a Series or a DataFrame; or a list of such
-                paths, of which forecasts continue the last.
+            series: An array of shape (T,) or (T, d), a Series or a DataFrame; or a list or a
+                dictionary of such paths, of which forecasts continue the last.
             inputs: Further columns, with the same rows, whose past values help to predict.
             known: Columns whose future is known too, such as holidays or a weather forecast. With
                 an index of times they may cover more rows than the series.
         """
         history, settings = self._read(series, inputs, known)
-        with one_blas_thread():
-            return FittedForecaster(choose_model(history, settings), history)
+        return FittedForecaster(choose_model(history, settings), history)
 
+    @one_blas_thread()
     def backtest(
         self,
         series: Any,
@@ -101,13 +98,13 @@ class Forecaster(eqx.Module):
             level: The chance that an interval should hold its value.
             known: As for `fit`. Each prediction is given their true values.
         """
-        horizon, level = checked_steps(horizon, "horizon"), checked_level(level)
+        horizon, level = checked_steps(horizon, "horizon"), confidence_level(level)
         history, settings = self._read(series, inputs, known)
-        with one_blas_thread():
-            is_late = late_rows(history, holdout, settings)
-            result = held_out(history, settings, is_late, horizon, level)
+        is_late = late_rows(history, holdout, settings)
+        result = held_out(history, settings, is_late, horizon, level)
         return scored([result], history.layout.index(history.ticks[result.rows]), horizon, level)
 
+    @one_blas_thread()
     def forecast_many(
         self,
         table: pd.DataFrame,
@@ -142,11 +139,12 @@ class Forecaster(eqx.Module):
         Returns:
             The columns `by`, "step", `time` (or "time"), "mean", "lower" and "upper".
         """
-        steps, level = checked_steps(steps), checked_level(level)
-        with one_blas_thread(), nullcontext() if progress is None else reporting_to(progress):
+        steps, level = checked_steps(steps), confidence_level(level)
+        with nullcontext() if progress is None else reporting_to(progress):
             long = read_long_table(table, Columns(by, time, column, inputs, known), self.log, steps)
             return forecast_groups(long, self._settings(long.num_known, True), steps, level)
 
+    @one_blas_thread()
     def backtest_many(
         self,
         table: pd.DataFrame,
@@ -165,14 +163,13 @@ class Forecaster(eqx.Module):
         With dates, all series are cut at one date, so that none shows the future of another.
         Without them, each holds out the same share of its rows.
         """
-        horizon, level = checked_steps(horizon, "horizon"), checked_level(level)
+        horizon, level = checked_steps(horizon, "horizon"), confidence_level(level)
         long = read_long_table(table, Columns(by, time, column, inputs, known), self.log, 0)
-        with one_blas_thread():
-            settings = self._settings(long.num_known, True)
-            return backtest_groups(long, settings, holdout, horizon, level)
+        settings = self._settings(long.num_known, True)
+        return backtest_groups(long, settings, holdout, horizon, level)
 
     def _read(self, series: Table, inputs: Table, known: Table | None) -> tuple[History, Settings]:
-        history, num_known = with_known(as_history(series, inputs), series, known)
+        history, num_known = as_history(series, inputs, known)
         history.warn_of_faults()
         return history, self._settings(num_known, False)
 

@@ -1,6 +1,10 @@
-"""The rows of one or several paths, and the places where they are broken."""
+"""A user's series as a history: its rows, where they are broken, and the form they came in.
 
-from collections.abc import Sequence
+The columns are the series, then the inputs, and last the inputs whose future is known.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import equinox as eqx
@@ -9,15 +13,81 @@ import pandas as pd
 from jaxtyping import ArrayLike, Bool, Float, Int
 
 from ..._core import as_rows, warn
+from ...sampling import as_numbers, split_paths
 from ...tables import absent_before, continued
-from .layout import Layout, index_ticks, plain_name
+from .regression import Matrix
 
-Table: TypeAlias = pd.Series | pd.DataFrame | ArrayLike | Sequence
+Table: TypeAlias = pd.Series | pd.DataFrame | ArrayLike | Sequence | Mapping
 
 NEW_PATH = -1
 _FREAK_DISTANCE = 10  # times the range of the middle 96% of a column
 _FEWEST_DISTINCT = 26  # for 2% of them to round to one
 LARGEST_VALUE = 1e150  # its square still fits float64
+
+
+class Layout(eqx.Module):
+    """The names and kinds of a series' columns and index, as plain values that a file can hold."""
+
+    names: tuple[Any, ...] = eqx.field(static=True)  # the series' columns, then the inputs'
+    num_series: int = eqx.field(static=True)
+    is_flat: bool = eqx.field(static=True)
+    is_pandas: bool = eqx.field(static=True)
+    index_type: str = eqx.field(static=True)
+    index_name: Any = eqx.field(static=True)
+
+    def index(self, ticks: np.ndarray) -> pd.Index:
+        """The pandas index that some 64-bit ticks stand for."""
+        dtype = pd.api.types.pandas_dtype(self.index_type)
+        if isinstance(dtype, pd.PeriodDtype):
+            index = pd.PeriodIndex.from_ordinals(ticks, freq=dtype.freq)
+        elif isinstance(dtype, pd.DatetimeTZDtype):
+            index = pd.DatetimeIndex(ticks.view(f"M8[{dtype.unit}]"), tz="UTC").tz_convert(dtype.tz)
+        else:
+            index = pd.Index(ticks.view(dtype))
+        return index.rename(self.index_name)
+
+    def dress(self, values: Float[np.ndarray, "n d"], index: pd.Index) -> Any:
+        """The series' columns of `values`, as an array, Series or DataFrame like the user's."""
+        values = values[:, : self.num_series]
+        if not self.is_pandas:
+            return values[:, 0] if self.is_flat else values
+        if self.is_flat:
+            return pd.Series(values[:, 0], index, name=self.names[0])
+        return pd.DataFrame(values, index, list(self.names[: self.num_series]))
+
+    def describe(self, column: int) -> str:
+        """A column, for a message."""
+        name = self.names[column]
+        if name is not None:
+            return f"Column {name!r}"
+        return "The series" if len(self.names) == 1 else f"Column {column % len(self.names)}"
+
+
+def index_ticks(index: pd.Index) -> tuple[np.ndarray, str]:
+    """An index of times or numbers as 64-bit numbers, and the name of its type."""
+    if isinstance(index, pd.DatetimeIndex | pd.PeriodIndex | pd.TimedeltaIndex):
+        return index.asi8, str(index.dtype)
+    ticks = index.to_numpy(np.float64 if index.dtype.kind == "f" else np.int64)
+    return ticks, str(ticks.dtype)
+
+
+def plain_name(name: Any) -> Any:
+    """A column's label as a string, an integer or None."""
+    if isinstance(name, int | np.integer):
+        return int(name)
+    return None if name is None else str(name)
+
+
+def as_table(parts: dict[str, Any], index: pd.Index) -> pd.DataFrame:
+    """Results of one form side by side. Several columns are named `column_part`."""
+    columns = {}
+    for part, values in parts.items():
+        if np.ndim(values) == 1:
+            columns[part] = np.asarray(values)
+        else:
+            named = pd.DataFrame(values).items()
+            columns |= {f"{name}_{part}": column.to_numpy() for name, column in named}
+    return pd.DataFrame(columns, index)
 
 
 class History(eqx.Module):
@@ -35,7 +105,7 @@ class History(eqx.Module):
         return len(self.values)
 
     def early(self, is_late: Bool[np.ndarray, " n"]) -> "History":
-        """Without some rows at the ends of paths."""
+        """The history without the rows that a mask marks as late."""
         kept = ~is_late
         return History(self.values[kept], self.absent[kept], self.ticks[kept], self.layout)
 
@@ -45,7 +115,7 @@ class History(eqx.Module):
 
     def last_path(self) -> "History":
         """The rows that a forecast goes on from."""
-        return self.early(np.arange(len(self)) < self.last_path_start())
+        return self.early(np.arange(len(self)) < self.path_starts()[-1])
 
     def run_lengths(self) -> Int[np.ndarray, " n"]:
         """How many complete rows, with no gap between them, end at each row."""
@@ -58,13 +128,9 @@ class History(eqx.Module):
         """The complete rows from `start` on that follow `lags` complete rows."""
         return start + np.flatnonzero(self.run_lengths()[start:] > lags)
 
-    def last_path_start(self) -> int:
-        """The first row of the last path."""
-        return int(self.path_starts()[-1])
-
     def future(self, steps: int) -> pd.Index:
         """The times after the last row."""
-        return continued(self.layout.index(self.ticks[self.last_path_start() :]), steps)
+        return continued(self.layout.index(self.ticks[self.path_starts()[-1] :]), steps)
 
     def extended(self, new: "History") -> "History":
         """These rows and then `new`, whose first path goes on from the last one here."""
@@ -73,8 +139,7 @@ class History(eqx.Module):
         absent = new.absent.copy()
         if new.layout.is_pandas and self.layout.is_pandas:
             ticks = self._as_own_ticks(new.layout.index(new.ticks))
-            joined = np.concatenate([self.ticks[self.last_path_start() :], ticks[:stop]])
-            index = self.layout.index(joined)
+            index = self.layout.index(np.append(self.last_path().ticks, ticks[:stop]))
             if ticks[0] <= self.ticks[-1]:
                 raise ValueError(
                     f"New rows must come after {index[-stop - 1]}, but start at {index[-stop]}. "
@@ -84,9 +149,7 @@ class History(eqx.Module):
         else:
             ticks = index_ticks(self.future(len(new)))[0]
             absent[0] = 0
-        pairs = zip((self.values, self.absent, self.ticks), (values, absent, ticks), strict=True)
-        values, absent, ticks = (np.concatenate(pair) for pair in pairs)
-        return History(values, absent, ticks, self.layout)
+        return joined([self, History(values, absent, ticks, self.layout)])
 
     def _as_own_ticks(self, index: pd.Index) -> np.ndarray:
         own = self.layout.index(self.ticks[:1])
@@ -133,8 +196,8 @@ def windows(
     values: Float[np.ndarray, "n d"], rows: Int[np.ndarray, " k"], lags: int
 ) -> Float[np.ndarray, "k lags*d"]:
     """The `lags` rows before each of `rows`, newest first, as `sampling.transitions` joins them."""
-    joined = values[rows[:, None] - np.arange(1, lags + 1)]
-    return joined.reshape(len(rows), lags * values.shape[1])
+    lagged = values[rows[:, None] - np.arange(1, lags + 1)]
+    return lagged.reshape(len(rows), lags * values.shape[1])
 
 
 def matching_columns(history: History, layout: Layout) -> Float[np.ndarray, "n d"]:
@@ -152,49 +215,33 @@ def matching_columns(history: History, layout: Layout) -> Float[np.ndarray, "n d
     return history.values[:, [own.names.index(name) for name in names]]
 
 
-def is_many_paths(series: Any) -> bool:
-    """Whether it is a list of paths, or an array of shape (paths, T, d)."""
-    is_list = isinstance(series, list | tuple) and len(series) > 0 and np.ndim(series[0]) > 0
-    return is_list or getattr(series, "ndim", 0) == 3
-
-
-def as_history(series: Any, inputs: Any) -> History:
-    """One path, or a list of paths, of arrays or pandas objects."""
-    if not is_many_paths(series):
-        return _one_path(series, inputs)
-    inputs = [None] * len(series) if inputs is None else inputs
-    if len(inputs) != len(series) or not len(series):
-        raise ValueError(f"Got {len(series)} paths, so inputs must be a list of as many.")
-    paths = [_one_path(*pair) for pair in zip(series, inputs, strict=True)]
-    layout = paths[-1].layout
-    if any(path.layout.index_type != layout.index_type for path in paths):
+def joined(parts: Sequence[History]) -> History:
+    """The rows of several histories one after another, in the layout of the last."""
+    layout = parts[-1].layout
+    if any(part.layout.index_type != layout.index_type for part in parts):
         raise ValueError("All paths must have the same kind of index. Pass arrays to ignore it.")
-    return History(
-        np.concatenate([matching_columns(path, layout) for path in paths]),
-        np.concatenate([path.absent for path in paths]),
-        np.concatenate([path.ticks for path in paths]),
-        layout,
-    )
+    columns = ((matching_columns(part, layout), part.absent, part.ticks) for part in parts)
+    values, absent, ticks = map(np.concatenate, zip(*columns, strict=True))
+    return History(values, absent, ticks, layout)
+
+
+def as_history(series: Table, inputs: Table | None, known: Table | None) -> tuple[History, int]:
+    """One path or several, beside their inputs, and the number of inputs that are known."""
+    parts = split_paths(series, inputs=inputs, known=known)
+    paths = [_one_path(path, further) for path, further, _ in parts]
+    history = joined([with_known(path, part[2]) for path, part in zip(paths, parts, strict=True)])
+    return history, len(history.layout.names) - len(paths[-1].layout.names)
 
 
 def as_columns(data: Any, name: str) -> tuple[Float[np.ndarray, "n d"], list[Any]]:
     """An array or a pandas object as rows of numbers, and the names of its columns."""
-    if not isinstance(data, pd.Series | pd.DataFrame):
-        values = np.asarray(as_rows(data, name, np.float64))
-        return values, [None] * values.shape[1]
-    frame = pd.DataFrame(data).infer_objects()
-    for label, dtype in frame.dtypes.items():
-        if dtype.kind not in "biuf":
-            raise ValueError(
-                f"Column {label!r} of {name} holds {dtype}, not numbers. Leave it out, or make it "
-                "the index if it is the time."
-            )
-    labels = [data.name] if isinstance(data, pd.Series) else data.columns
-    values = np.asarray(as_rows(frame.to_numpy(np.float64, na_value=np.nan), name, np.float64))
+    values = np.asarray(as_rows(as_numbers(data, name, np.float64), name, np.float64))
+    labels = getattr(data, "columns", [getattr(data, "name", None)] * values.shape[1])
     return values, [plain_name(label) for label in labels]
 
 
 def _one_path(series: Any, inputs: Any) -> History:
+    """A path beside its inputs, oldest row first."""
     values, names = as_columns(series, "series")
     num_series, is_pandas = len(names), isinstance(series, pd.Series | pd.DataFrame)
     if not len(values):
@@ -213,20 +260,16 @@ def _one_path(series: Any, inputs: Any) -> History:
             f"Row {too_large.any(axis=1).argmax()} is infinite or beyond {LARGEST_VALUE:g}. Use "
             "NaN for a missing value."
         )
-    index = time_index(series.index) if is_pandas else pd.RangeIndex(len(values))
+    index = _time_index(series.index) if is_pandas else pd.RangeIndex(len(values))
     if not index.is_monotonic_increasing:
         index, values = index[::-1], values[::-1]
     ticks, index_type = index_ticks(index)
-    absent = absent_before(index)
-    absent[0] = NEW_PATH
-    is_flat = np.ndim(series) == 1
-    layout = Layout(
-        tuple(names), num_series, is_flat, is_pandas, index_type, plain_name(index.name)
-    )
-    return History(np.array(values), absent, ticks, layout)
+    is_flat, index_name = np.ndim(series) == 1, plain_name(index.name)
+    layout = Layout(tuple(names), num_series, is_flat, is_pandas, index_type, index_name)
+    return History(values, np.append(NEW_PATH, absent_before(index)[1:]), ticks, layout)
 
 
-def time_index(index: pd.Index) -> pd.Index:
+def _time_index(index: pd.Index) -> pd.Index:
     """An index that is in order, as times or numbers."""
     if index.inferred_type in ("date", "datetime"):
         index = pd.DatetimeIndex(index)
@@ -244,3 +287,68 @@ def time_index(index: pd.Index) -> pd.Index:
             "reset_index(drop=True) to take the rows as they stand."
         )
     return index
+
+
+def with_known(path: History, known: Table | None) -> History:
+    """One path with the inputs whose future is known as its last columns."""
+    if known is None:
+        return path
+    values, names = _rows_at(
+        known, path.layout, path.layout.index(path.ticks), "rows of the series"
+    )
+    if taken := [name for name in names if name is not None and name in path.layout.names]:
+        raise ValueError(f"Column {taken[0]!r} is in known, and also in the series or its inputs.")
+    layout = replace(path.layout, names=(*path.layout.names, *names))
+    return replace(path, values=np.hstack([path.values, values]), layout=layout)
+
+
+def with_future(path: History, num_known: int, known: Table, steps: int) -> History:
+    """One path and `steps` more rows, which hold the known inputs alone."""
+    layout, index, wanted = path.layout, path.future(steps), list(path.layout.names[-num_known:])
+    values, names = _rows_at(known, layout, index, "steps to forecast")
+    if len(names) != num_known or (names != wanted and None not in names + wanted):
+        if not set(wanted) <= set(names) or None in wanted:
+            raise ValueError(f"Expected the known inputs {wanted}, but got {names}.")
+        values = values[:, [names.index(name) for name in wanted]]
+    for row, column in np.argwhere(np.isnan(values)):
+        raise ValueError(
+            f"{layout.describe(column - num_known)} of known has no value at {index[row]}. Every "
+            "step to forecast needs one."
+        )
+    values = np.hstack([np.full((steps, len(layout.names) - num_known), np.nan), values])
+    return joined([path, History(values, np.zeros(steps, np.int64), index_ticks(index)[0], layout)])
+
+
+def split_known(history: History, known: Table, steps: int) -> tuple[Table, Table]:
+    """Known inputs for the rows of the last path and for the steps after it, apart."""
+    count = len(history.last_path())
+    if history.layout.is_pandas and isinstance(known, pd.Series | pd.DataFrame):
+        return known, known
+    values, _ = as_columns(known, "known")
+    if len(values) != count + steps:
+        raise ValueError(
+            f"With series=, known needs its {count:,} rows and the {steps:,} steps, but has "
+            f"{len(values):,} rows."
+        )
+    return values[:count], values[count:]
+
+
+def _rows_at(known: Table, layout: Layout, index: pd.Index, what: str) -> tuple[Matrix, list[Any]]:
+    """Known inputs at some times, and their names: by time if both have times, else by position."""
+    values, names = as_columns(known, "known")
+    if layout.is_pandas and isinstance(known, pd.Series | pd.DataFrame):
+        own = known.index
+        own = pd.DatetimeIndex(own) if own.inferred_type in ("date", "datetime") else own
+        if own.has_duplicates:
+            raise ValueError(f"known has two rows for {own[own.duplicated()][0]}.")
+        rows = own.get_indexer(index)
+        if (rows >= 0).all():
+            return values[rows], names
+        is_numbered = own.dtype.kind in "iuO" and not isinstance(own, pd.PeriodIndex)
+        if not is_numbered or len(own) != len(index):
+            raise ValueError(
+                f"known has no row for {index[rows < 0][0]}, one of the {len(index):,} {what}."
+            )
+    if len(values) != len(index):
+        raise ValueError(f"known has {len(values):,} rows, but there are {len(index):,} {what}.")
+    return values, names

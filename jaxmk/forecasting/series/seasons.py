@@ -15,7 +15,7 @@ from ..._core import parameter, warn
 from ...tables import calendar_periods
 from .direct.panel import as_panel, carried_forward
 from .history import History
-from .host import Matrix, apply_linear, evenly, least_squares
+from .regression import Matrix, apply_linear, least_squares, thinned
 
 Periods: TypeAlias = tuple[float, ...]
 Season: TypeAlias = Periods | Literal["auto"] | None
@@ -93,7 +93,10 @@ def _paths(history: History, num_known: int) -> list[Matrix]:
     """
     panel, _ = as_panel(history, num_known)
     spans, paths = panel.spans(), []
-    for number in {*evenly(len(spans), _MOST_PATHS).tolist(), int(panel.counts().argmax())}:
+    for number in {
+        *thinned(np.arange(len(spans)), _MOST_PATHS).tolist(),
+        int(panel.counts().argmax()),
+    }:
         values = panel.values[spans[number]]
         known = np.nan_to_num(carried_forward(values[:, panel.known].T).T)
         for column in values[:, : history.layout.num_series].T:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from .host import Matrix
+from .regression import Matrix
 
 MOST_ERRORS = 5000  # kept for fitting the spread
 MOST_SHOCKS = 1000  # the latest scaled errors, from which quantiles and paths come
@@ -150,6 +150,10 @@ def as_shocks(scaled_errors: Matrix, largest: float) -> Matrix:
     return np.vstack([errors, errors - 2 * errors.mean(axis=0)])
 
 
-def tail_share(level: float, num_errors: int) -> float:
-    """The quantile of resampled shocks below which a new one falls with chance (1 − level)/2."""
-    return max(((1 - level) / 2 * (num_errors + 1) - 0.5) / num_errors, 0.0)
+def interval(samples: np.ndarray, level: float, num_errors: int, axis: int) -> np.ndarray:
+    """The lower and upper ends, stacked, from samples built on `num_errors` past errors.
+
+    They are the quantiles beyond which a new error falls with chance (1 − level)/2 each.
+    """
+    tail = max(((1 - level) / 2 * (num_errors + 1) - 0.5) / num_errors, 0.0)
+    return np.quantile(samples, [tail, 1 - tail], axis=axis, method="hazen")

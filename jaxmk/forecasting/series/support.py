@@ -4,7 +4,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from .history import History
-from .host import Matrix
+from .regression import Matrix
 
 _LARGEST_LOGARITHM = 300.0
 _ZERO_SHARE = 0.3

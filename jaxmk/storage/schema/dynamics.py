@@ -20,7 +20,7 @@ KINDS: dict[str, Kind] = {
         frames="_frames",
     ),
     "projection": kind(
-        "dynamics.coordinates.Projection",
+        "dynamics.features.Projection",
         lower=Entry("lower", "coordinates"),
         upper=Entry("upper", "coordinates"),
         center=Entry("center", "coordinates"),

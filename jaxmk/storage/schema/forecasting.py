@@ -9,9 +9,9 @@ def _series(path: str, *plain: str, **entries: Entry | str) -> Kind:
 
 KINDS: dict[str, Kind] = {
     # Conditional laws
-    "centered model": _series("regression.CenteredModel", "model", "center"),
+    "centered model": _series("conditional.CenteredModel", "model", "center"),
     "moments": _series(
-        "moments.ConditionalMoments",
+        "conditional.ConditionalMoments",
         "order",
         "arguments",
         mean="_mean",
@@ -19,14 +19,14 @@ KINDS: dict[str, Kind] = {
         target_shape="_target_shape",
     ),
     "expectation": _series(
-        "observables.ConditionalExpectation", "observable", model="_model", shape="_shape"
+        "conditional.ConditionalExpectation", "observable", model="_model", shape="_shape"
     ),
-    "probabilities": _series("observables.NextStateProbabilities", "states", model="_model"),
+    "probabilities": _series("conditional.NextStateProbabilities", "states", model="_model"),
     "linear transition": _series("filtering.LinearTransition", "matrix", "covariance", "offset"),
     # Forecasters
     "forecaster": _series("series.forecaster.Forecaster", "lags", "log", "season"),
     "fitted forecaster": _series(
-        "series.fitted.FittedForecaster", model="_model", history="_history"
+        "series.forecast.FittedForecaster", model="_model", history="_history"
     ),
     "history": _series(
         "series.history.History",
@@ -36,7 +36,7 @@ KINDS: dict[str, Kind] = {
         times=Entry("ticks", "rows", "any"),
     ),
     "layout": _series(
-        "series.layout.Layout",
+        "series.history.Layout",
         "names",
         "num_series",
         "is_flat",
@@ -45,7 +45,7 @@ KINDS: dict[str, Kind] = {
         "index_name",
     ),
     "autoregressive model": _series(
-        "series.model.SeriesModel",
+        "series.autoregression.AutoregressiveModel",
         *("lags", "num_logged", "scaling", "predictor", "spread"),
         blend="recipe",
         past_errors="record",
@@ -53,10 +53,10 @@ KINDS: dict[str, Kind] = {
     ),
     "direct model": _series("series.direct.model.DirectModel", "structure", "is_logged", "blends"),
     "structure": _series(
-        "series.direct.structure.Structure", "seasons", "period", "lags", "reach", "num_known"
+        "series.direct.panel.Structure", "seasons", "period", "lags", "reach", "num_known"
     ),
     "direct blend": _series(
-        "series.direct.blend.Blend",
+        "series.direct.model.Blend",
         "models",
         weights=Entry("weights", rule="not negative"),
         errors=Entry("errors", "reach", "any"),
@@ -70,16 +70,18 @@ KINDS: dict[str, Kind] = {
     "context": _series("series.direct.anchored.Context", "mean", "components", **positive("scale")),
     "lagged model": _series("series.direct.lagged.Lagged", "scaling", "linear", "correction"),
     "scaling": _series(
-        "series.predictor.Scaling",
+        "series.regression.Scaling",
         center=Entry("center", "columns"),
         scale=Entry("scale", "columns", "positive"),
     ),
-    "blend": _series("series.selection.Recipe", "weights", **positive("lengthscales", "penalties")),
+    "blend": _series(
+        "series.autoregression.Recipe", "weights", **positive("lengthscales", "penalties")
+    ),
     "predictor": _series(
-        "series.predictor.Predictor", "linear", "corrections", "low", "high", "margin"
+        "series.autoregression.Predictor", "linear", "corrections", "low", "high", "margin"
     ),
     "correction": _series(
-        "series.ridge.Correction", "centers", "coefficients", **positive("lengthscale")
+        "series.regression.Correction", "centers", "coefficients", **positive("lengthscale")
     ),
     "past errors": _series("series.spread.Record", "latest", "predictions", "errors"),
     "spread": _series(

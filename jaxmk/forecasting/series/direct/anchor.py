@@ -1,8 +1,9 @@
 """The anchor: a simple forecast from one window of a series, and the state that describes it.
 
-Seasonal indices are subtracted, and what is left goes on as in the Theta method: exponential
-smoothing plus half the drift. A window that keeps to a straight line goes on along it instead.
-Windows are rows, oldest value first, with NaN before a path starts.
+Seasonal indices are subtracted, and what is left goes on as in the Theta method
+(Assimakopoulos and Nikolopoulos, 2000), which is exponential smoothing plus half the drift (Hyndman
+and Billah, 2003). A window that keeps to a straight line goes on along it instead. Windows are
+rows, oldest value first, with NaN before a path starts.
 """
 
 from typing import NamedTuple
@@ -10,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from ..host import Matrix
+from ..regression import Matrix
 from .panel import carried_forward, present_mean
 
 Column = Float[np.ndarray, " k"]
@@ -30,7 +31,7 @@ class Anchor(NamedTuple):
     Attributes:
         drift: The slope of the forecast.
         peak: The largest value in the window.
-        doubt: The likely error of that slope.
+        drift_error: The likely error of the slope.
         indices: The seasonal indices of the next cycle's steps.
         weight: The smoothing weight.
         age: The number of values in the window.
@@ -43,7 +44,7 @@ class Anchor(NamedTuple):
     level: Column
     drift: Column
     peak: Column
-    doubt: Column
+    drift_error: Column
     indices: Float[np.ndarray, "k period"]
     weight: Column
     age: Int[np.ndarray, " k"]
@@ -58,14 +59,14 @@ class Anchor(NamedTuple):
         return self.level[:, None] + self.drift[:, None] * steps + seasonal
 
     def spread(self, steps: Int[np.ndarray, " h"]) -> Float[np.ndarray, "k h"]:
-        """The likely size of its error.
+        """The likely size of the forecast's error so many steps ahead.
 
         To exponential smoothing's variance it adds that of estimates from few values, and the
         chance that the drift goes on whole or stops.
         """
         weight, age = self.weight[:, None], self.age[:, None]
         variance = 1 + weight**2 * (steps - 1) + (8 + 2 * (weight * steps) ** 2) / age
-        return np.hypot(self.noise[:, None] * np.sqrt(variance), self.doubt[:, None] * steps)
+        return np.hypot(self.noise[:, None] * np.sqrt(variance), self.drift_error[:, None] * steps)
 
 
 def window_length(period: int) -> int:

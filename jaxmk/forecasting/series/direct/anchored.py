@@ -13,14 +13,10 @@ from jaxtyping import Float
 
 from ...._core import each_step
 from ....solvers import suffix_coordinates
-from ..host import Matrix, evenly
-from ..predictor import fit_scaling
-from ..ridge import Correction, leading_components
+from ..regression import Correction, Matrix, fit_scaling, leading_components, thinned
 from ..support import exponential
 from .anchor import Anchor, fit_anchor, window_length
-from .effects import fit_effects
-from .panel import Panel, Rows, present_mean
-from .structure import Prediction, Steps, Structure
+from .panel import Panel, Prediction, Rows, Steps, Structure, harmonics, present_mean
 
 _MOST_ROWS = 30_000
 _MOST_WINDOW_VALUES = 6 * 10**6
@@ -34,6 +30,10 @@ _PAST_THE_PEAK = 0.4  # in the logarithm
 _TRUST = 0.8  # the share of the correction that is applied, given many rows
 _ROWS_PER_STEP = 5  # of the reach, at which that share is halved
 _YOUNGEST = 4  # rows before an origin
+
+_SMOOTHING_WEIGHTS = (0.02, 0.1, 0.3, 0.6, 1.0)
+_MOST_EFFECT_ROWS = 20_000
+_HARMONICS = 4
 
 
 class Context(eqx.Module):
@@ -57,7 +57,7 @@ class Anchored(eqx.Module):
     def predict(
         self, structure: Structure, panel: Panel, origins: Rows, steps: Steps
     ) -> Prediction:
-        """With logarithms it is NaN from a window that is not positive."""
+        """The forecasts from some origins. With logarithms, a window not above 0 gives NaN."""
         panel, effects = _adjusted(structure, panel, origins, self.is_logged)
         anchor = _anchors(structure, panel, origins)
         spread = anchor.spread(structure.steps)
@@ -73,10 +73,6 @@ class Anchored(eqx.Module):
         level = anchor.level[:, None] + effects.values[origins]
         is_positive = _is_positive(structure, panel, origins)[:, None]
         return Prediction(np.where(is_positive, center, np.nan), np.exp(level) * spread)
-
-    def refitted(self, structure: Structure, panel: Panel) -> "Anchored":
-        """The same kind of model, from other rows."""
-        return fit_anchored(structure, panel, self.is_logged)
 
     def _corrected(self, anchor: Anchor, period: int, steps: Steps) -> Matrix:
         reach = self.coordinates.shape[1]
@@ -104,7 +100,10 @@ def training_origins(structure: Structure, panel: Panel) -> Rows:
 
 
 def fit_anchored(structure: Structure, panel: Panel, is_logged: bool) -> Anchored:
-    """Learn from every path of a filled panel."""
+    """The anchored model of every path of a filled panel.
+
+    Two rounds of iteratively reweighted ridge regression aim it at the absolute error.
+    """
     last, reach = panel.last_seen(), structure.reach
     origins, last = training_origins(structure, panel), last[last >= 0]
     panel, _ = _adjusted(structure, panel, last, is_logged)
@@ -149,7 +148,7 @@ def _adjusted(
     series = panel.values[:, 0]
     if is_logged:
         series = np.log(np.where(series > 0, series, np.nan))
-    effects = fit_effects(structure, panel.with_series(series), origins)
+    effects = _fit_effects(structure, panel.with_series(series), origins)
     return panel.with_series(series - effects), replace(panel, values=effects[:, None])
 
 
@@ -196,12 +195,9 @@ def _latest_moves(windows: Matrix) -> Matrix:
 
 def _fit_context(context: Matrix) -> Context:
     scaling, size = fit_scaling(context), context.shape[1]
-    pool = np.clip(scaling.apply(context[evenly(len(context), _POOL)]), -3, 3)
-    return Context(
-        scaling.center,
-        scaling.scale,
-        leading_components(np.full(size, 1.5 * size**0.5), pool, _COMPONENTS),
-    )
+    pool = np.clip(scaling.apply(thinned(context, _POOL)), -3, 3)
+    components = leading_components(np.full(size, 1.5 * size**0.5), pool, _COMPONENTS)
+    return Context(scaling.center, scaling.scale, components)
 
 
 def _features(state: Matrix, description: Matrix, context: Context | None) -> Matrix:
@@ -210,3 +206,68 @@ def _features(state: Matrix, description: Matrix, context: Context | None) -> Ma
         return state
     factors = np.insert(context(description) * (_PENALTY / _CONTEXT_PENALTY) ** 0.5, 0, 1, axis=1)
     return (factors[:, :, None] * state[:, None, :]).reshape(len(state), -1)
+
+
+def _fit_effects(structure: Structure, panel: Panel, origins: Rows) -> Float[np.ndarray, " n"]:
+    """What known inputs and long seasons add at each row: regression with smoothed errors.
+
+    Each path's effects are estimated from its rows up to its first origin.
+    """
+    effects = np.zeros(len(panel.values))
+    if not panel.num_known and not structure.smooth_seasons:
+        return effects
+    for _, rows, past in panel.pasts(origins):
+        age = past.stop - past.start
+        waves = [
+            harmonics(np.arange(rows.stop - rows.start), season, _HARMONICS)
+            for season in structure.smooth_seasons
+            if age >= 1.5 * season
+        ]
+        x, y = np.hstack([panel.values[rows, panel.known.start :], *waves]), panel.values[rows, 0]
+        used = np.flatnonzero(panel.is_seen[rows][:age] & np.isfinite(y + x.sum(axis=1))[:age])
+        used = used[-_MOST_EFFECT_ROWS:]
+        if len(used) > 3 and x.shape[1]:
+            x = np.nan_to_num(x - x[used].mean(axis=0))
+            period = structure.period if len(used) >= 2 * structure.period else 1
+            effects[rows] = x @ _effect_coefficients(x[used], y[used], used % period)
+    return effects
+
+
+def _effect_coefficients(x: Matrix, y: np.ndarray, phases: Rows) -> Float[np.ndarray, " inputs"]:
+    """The inputs' coefficients at the best smoothing weight, shrunk as far as they are uncertain.
+
+    Exponential smoothing's one-step errors are linear in the series. So for each weight, least
+    squares of the series' errors on the inputs' errors gives the coefficients of most likelihood.
+    """
+    joined, counts = np.column_stack([x, y - y[0]]), np.bincount(phases[1:])
+    sizes = np.abs(x).max(axis=0)
+    joined[:, :-1] /= np.where(sizes > 0, sizes, 1)
+    fits = []
+    for weight in _SMOOTHING_WEIGHTS:
+        errors = _smoothing_errors(joined, weight)
+        means = np.stack([np.bincount(phases[1:], column) for column in errors.T], axis=1)
+        errors -= (means / np.maximum(counts, 1)[:, None])[phases[1:]]  # the season and the drift
+        inputs, target = errors[:, :-1], errors[:, -1]
+        inverse = np.linalg.inv(inputs.T @ inputs + 1e-6 * np.eye(x.shape[1]))
+        slopes = inverse @ (inputs.T @ target)
+        fits.append((np.sum((target - inputs @ slopes) ** 2), slopes, inputs, target))
+    squares, slopes, inputs, target = min(fits, key=lambda fit: fit[0])
+    freedom = len(target) - np.count_nonzero(counts) - x.shape[1]
+    if freedom < 1:
+        return np.zeros(x.shape[1])
+    # Ridge whose prior gives each coefficient the size that least squares found.
+    penalties = squares / freedom / (slopes**2 + 1e-300) + 1e-9
+    slopes = np.linalg.solve(
+        inputs.T @ inputs + np.diag(np.minimum(penalties, 1e12)), inputs.T @ target
+    )
+    return slopes / np.where(sizes > 0, sizes, 1)
+
+
+def _smoothing_errors(values: Matrix, weight: float) -> Matrix:
+    """e_t = v_t − v_{t−1} + (1 − weight) e_{t−1} for each column, by recursive doubling."""
+    errors, lag = np.diff(values, axis=0), 1
+    errors[0] += (1 - weight) * (values[0] - values[: round(1 / weight)].mean(axis=0))
+    while lag < len(errors) and (1 - weight) ** lag > 1e-12:
+        errors[lag:] += (1 - weight) ** lag * errors[:-lag]
+        lag *= 2
+    return errors

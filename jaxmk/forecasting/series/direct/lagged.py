@@ -12,11 +12,8 @@ from jaxtyping import Float
 
 from ...._core import each_step
 from ....solvers import suffix_coordinates
-from ..host import Matrix, evenly
-from ..predictor import Scaling, fit_scaling
-from ..ridge import Correction, fit_correction
-from .panel import Panel, Rows
-from .structure import Prediction, Steps, Structure, harmonics
+from ..regression import Correction, Matrix, Scaling, fit_correction, fit_scaling, thinned
+from .panel import Panel, Prediction, Rows, Steps, Structure, harmonics
 
 FEWEST_ORIGINS = 150
 _MOST_ORIGINS = 8000
@@ -31,7 +28,10 @@ _LANDMARKS = 512
 
 
 class Lagged(eqx.Module):
-    """Works in standard units. Without a `scaling`, each path is scaled by its own past."""
+    """A linear model for each step ahead, and one kernel correction, in standard units.
+
+    Without a `scaling`, each path is scaled by its own past.
+    """
 
     scaling: Scaling | None
     linear: Float[np.ndarray, "reach features"]
@@ -40,7 +40,7 @@ class Lagged(eqx.Module):
     def predict(
         self, structure: Structure, panel: Panel, origins: Rows, steps: Steps
     ) -> Prediction:
-        """It is NaN from an origin with too short a past."""
+        """The forecasts from some origins, and NaN from one with too short a past."""
         scaled, center, scale = _standardised(panel, origins, self.scaling)
         times = _seasonal_times(structure, scaled, origins)
         if steps.max() <= structure.reach:
@@ -49,10 +49,6 @@ class Lagged(eqx.Module):
             values = self._in_leaps(structure, scaled, times, origins, steps)
         spread = np.repeat(scale[:, None], structure.reach, axis=1)
         return Prediction(center[:, None] + scale[:, None] * values, spread)
-
-    def refitted(self, structure: Structure, panel: Panel) -> "Lagged":
-        """The same kind of model, from other rows."""
-        return fit_lagged(structure, panel)
 
     def _direct(
         self, structure: Structure, panel: Panel, times: Matrix, origins: Rows, steps: Steps
@@ -72,11 +68,11 @@ class Lagged(eqx.Module):
         self, structure: Structure, panel: Panel, times: Matrix, origins: Rows, steps: Steps
     ) -> Matrix:
         """Past the reach, the forecasts so far stand in for the series."""
-        offsets = np.arange(-depth(structure), steps.max() + structure.reach)
+        offsets = np.arange(-_depth(structure), steps.max() + structure.reach)
         results = []
         for own in np.array_split(origins, 1 + len(origins) * len(offsets) // 10**6):
             copies, rows = panel.copies(own, offsets)
-            latest = copies.edges[:-1] + depth(structure)
+            latest = copies.edges[:-1] + _depth(structure)
             # An explosive linear part may go no further than this.
             limit = np.nan_to_num(np.abs(copies.at(latest, offsets[offsets <= 0]))).max(axis=1) + 3
             for done in range(0, steps.max(), structure.reach):
@@ -96,7 +92,7 @@ def _periods(structure: Structure) -> list[int]:
     return [round(season) for season in structure.seasons if season <= _LONGEST_LAG]
 
 
-def depth(structure: Structure) -> int:
+def _depth(structure: Structure) -> int:
     """How far back from an origin the features go."""
     return max([structure.lags, 8, *(_CYCLES * period for period in _periods(structure))])
 
@@ -104,18 +100,17 @@ def depth(structure: Structure) -> int:
 def usable_origins(structure: Structure, panel: Panel) -> Rows:
     """The observed rows with a whole past and a future."""
     origins = np.flatnonzero(panel.is_seen)
-    return origins[(panel.ages(origins) > depth(structure)) & (panel.remaining(origins) > 0)]
+    return origins[(panel.ages(origins) > _depth(structure)) & (panel.remaining(origins) > 0)]
 
 
 def fit_lagged(structure: Structure, panel: Panel) -> Lagged:
-    """Learn from every path of a filled panel."""
+    """The lagged model of every path of a filled panel."""
     is_one = len(panel.edges) == 2
     last = panel.last_seen()
     scaling = fit_scaling(panel.values[: last[0] + 1]) if is_one else None
     scaled, _, _ = _standardised(panel, last[last >= 0], scaling)
     times = _seasonal_times(structure, scaled, last[last >= 0])
-    origins = usable_origins(structure, panel)
-    origins = origins[evenly(len(origins), _MOST_ORIGINS)]
+    origins = thinned(usable_origins(structure, panel), _MOST_ORIGINS)
 
     def rows_for(step: int) -> tuple[Matrix, Matrix, Matrix]:
         features, state = _describe(structure, scaled, times, origins, np.full(len(origins), step))
@@ -149,7 +144,7 @@ def _ridge(features: Matrix, y: Matrix, penalty: float) -> Matrix:
 
 
 def _best_penalty(features: Matrix, y: Matrix) -> float:
-    """The one whose fit to the early rows is best on the last quarter."""
+    """The penalty whose fit to the early rows is best on the last quarter."""
     split = 3 * len(y) // 4
 
     def error(penalty: float) -> float:

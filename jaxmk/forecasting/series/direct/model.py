@@ -1,6 +1,12 @@
-"""The direct model of a history: a blend for each of the series' columns."""
+"""The direct model: for each column a blend of forecasts, and the law of its errors.
 
+The anchored and lagged models are weighed by their errors in time order. Those errors, in units of
+the anchor's spread, also give the intervals and the paths.
+"""
+
+from collections.abc import Sequence
 from dataclasses import replace
+from statistics import NormalDist
 from typing import NamedTuple
 
 import equinox as eqx
@@ -8,12 +14,236 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from ..history import History
-from ..host import Matrix
+from ..regression import Matrix, thinned
+from ..spread import as_shocks
 from ..support import before_launch, exponential, floor_of, holding_zero, is_often_zero, logged
-from .blend import Blend
-from .calibration import ErrorLaw, fit_error_law
-from .panel import Panel, Rows, as_panel
-from .structure import Steps, Structure
+from .anchored import Anchored, fit_anchored, training_origins
+from .lagged import FEWEST_ORIGINS, Lagged, fit_lagged, usable_origins
+from .panel import Panel, Prediction, Rows, Steps, Structure, as_panel, present_mean
+
+_MOST_ERRORS = 60_000  # origins × steps
+_ENOUGH_ORIGINS = 1000
+_LATE_SHARE = 0.25
+_FIRST_SPREAD = 0.2  # as a share of the value
+_SHORTEST_FOR_LAGGED = 200  # rows of a typical path
+
+# The normal scores at which quantiles are kept.
+_SCORES = np.linspace(-4, 4, 161)
+_SHARES = np.array([NormalDist().cdf(score) for score in _SCORES])
+# Before any error is seen, tails are heavier than normal: ±1.9 holds 90%.
+_PRIOR = 1.08 * _SCORES * (1 + _SCORES**2 / 40)
+_PRIOR_SIZE = float(np.abs(_PRIOR) @ np.gradient(_SHARES))
+_PRIOR_ERRORS = 30
+_LARGEST = 20.0
+
+
+class Blend(eqx.Module):
+    """A weighted mean of models, of which the first is anchored on the series itself.
+
+    Attributes:
+        errors: From past origins to each step of the reach, over the anchors' spread.
+    """
+
+    models: tuple[Anchored | Lagged, ...]
+    weights: Float[np.ndarray, " models"]
+    errors: Float[np.ndarray, "origins reach"]
+
+    def predict(
+        self, structure: Structure, panel: Panel, origins: Rows, steps: Steps
+    ) -> Prediction:
+        """The weighted mean of the models' forecasts from observed rows of a filled panel."""
+        results = [model.predict(structure, panel, origins, steps) for model in self.models]
+        spread = _spread(self.models, results, structure, panel.ages(origins))
+        return Prediction(_mean(results, self.weights), spread)
+
+    def kernel_weight(self) -> float:
+        """The share of the models that have a Gaussian kernel."""
+        kernels = [m.context if isinstance(m, Anchored) else m.correction for m in self.models]
+        return float(self.weights @ [kernel is not None for kernel in kernels])
+
+    def updated(self, structure: Structure, panel: Panel, start: int, refit: bool) -> "Blend":
+        """The blend after the rows from `start` on, with the same weights."""
+        filled, origins = panel.filled(structure.period), training_origins(structure, panel)
+        origins = origins[origins >= start - structure.reach][-_MOST_ERRORS // structure.reach :]
+        errors = self.errors
+        if len(origins):
+            actual = panel.at(origins, structure.steps)
+            actual[origins[:, None] + structure.steps < start] = np.nan
+            new = _scaled(actual, self.predict(structure, filled, origins, structure.steps))
+            errors = np.vstack([errors, new])[-_MOST_ERRORS // structure.reach :]
+        return replace(self.refitted(structure, filled) if refit else self, errors=errors)
+
+    def refitted(self, structure: Structure, panel: Panel) -> "Blend":
+        """The blend with each model that has a share in the mean fitted to a filled panel."""
+        models = list(self.models)
+        for k in np.flatnonzero(self.weights):
+            if isinstance(model := models[k], Anchored):
+                models[k] = fit_anchored(structure, panel, model.is_logged)
+            else:
+                models[k] = fit_lagged(structure, panel)
+        return replace(self, models=tuple(models))
+
+
+class TestedBlend(NamedTuple):
+    """A blend before its last fit, and its errors from some origins.
+
+    Attributes:
+        is_late: The rows that it has not seen.
+    """
+
+    blend: Blend
+    is_late: Bool[np.ndarray, " n"]
+    origins: Rows
+    errors: Float[np.ndarray, "origins reach"]
+
+    def finished(self, structure: Structure, panel: Panel) -> Blend:
+        """The blend, fitted to all rows."""
+        if not self.is_late.any():
+            return self.blend
+        return self.blend.refitted(structure, panel.filled(structure.period))
+
+
+def try_blend(structure: Structure, panel: Panel, may_log: bool, hold_out: bool) -> TestedBlend:
+    """Fit the models that suit the panel, and weigh them.
+
+    The anchored ones are too stiff to flatter themselves, so their own rows can judge them. Beside
+    a lagged model, or with `hold_out`, all are judged on the late rows of each path instead.
+    """
+    is_late = panel.late_rows(_LATE_SHARE)
+    early, counts = panel.hiding(is_late), panel.counts()
+    is_long = (
+        bool(structure.seasons or structure.num_known)
+        and counts @ counts >= _SHORTEST_FOR_LAGGED * counts.sum()
+        and len(usable_origins(structure, early)) >= FEWEST_ORIGINS
+    )
+    origins = training_origins(structure, panel)
+    if is_long or hold_out:
+        origins = origins[is_late[origins + 1]]
+    else:
+        early, is_late = panel, np.zeros_like(is_late)
+    early = early.filled(structure.period)
+    models: list[Anchored | Lagged] = [fit_anchored(structure, early, False)]
+    if may_log and np.mean(panel.values[panel.is_seen, 0] > 0) > 0.8:
+        models.append(fit_anchored(structure, early, True))
+    if is_long:
+        models.append(fit_lagged(structure, early))
+    if (has_indices := panel.ages(origins) >= 2 * structure.period).any():
+        origins = origins[has_indices]
+    if len(origins) > _ENOUGH_ORIGINS:
+        # Errors from the first rows of a path are larger than a forecast from its end will make.
+        origins = origins[2 * panel.ages(origins) >= panel.remaining(origins)]
+    origins = thinned(origins, _MOST_ERRORS // structure.reach)
+    weights, actual = np.full(len(models), 1 / len(models)), panel.at(origins, structure.steps)
+    if not len(origins):
+        return TestedBlend(Blend(tuple(models), weights, actual), is_late, origins, actual)
+    filled = replace(panel.filled(structure.period), has_hindsight=not is_late.any())
+    results = [model.predict(structure, filled, origins, structure.steps) for model in models]
+    # A model that has no forecast from any of these origins cannot be judged.
+    judged = [k for k, each in enumerate(results) if k == 0 or np.isfinite(each.center).any()]
+    models, results = [models[k] for k in judged], [results[k] for k in judged]
+    spread = _spread(models, results, structure, panel.ages(origins))
+    weights = _weigh([_scaled(actual, Prediction(r.center, spread)) for r in results], len(origins))
+    mixed = Prediction(_mean(results, weights), spread)
+    # The anchored models give the spread, even without a share in the mean.
+    kept = [k for k, model in enumerate(models) if weights[k] > 0 or isinstance(model, Anchored)]
+    blend = Blend(tuple(models[k] for k in kept), weights[kept], _scaled(actual, mixed))
+    return TestedBlend(blend, is_late, origins, actual - mixed.center)
+
+
+def _mean(results: list[Prediction], weights: Float[np.ndarray, " models"]) -> Matrix:
+    """The weighted mean of forecasts. Where a model has none, the first one's stands in."""
+    centers = np.stack([result.center for result in results])
+    changes = np.where(np.isfinite(centers), centers - centers[0], 0)
+    return centers[0] + np.tensordot(weights, changes, 1)
+
+
+def _spread(
+    models: Sequence[Anchored | Lagged], results: list[Prediction], structure: Structure, ages: Rows
+) -> Matrix:
+    """The geometric mean of the anchored models' spreads, which follows a level that has grown."""
+    spread = results[0].spread
+    for model, result in zip(models[1:], results[1:], strict=True):
+        if isinstance(model, Anchored):
+            is_usable = np.isfinite(result.center[:, :1] + result.spread)
+            spread = np.where(is_usable, np.sqrt(spread) * np.sqrt(result.spread), spread)
+    # One value shows no spread, and an interval of no width would pass for certainty.
+    guess = np.abs(results[0].center[:, :1]) * _FIRST_SPREAD * np.sqrt(structure.steps)
+    return np.where(ages[:, None] == 1, guess, spread)
+
+
+def _scaled(actual: Matrix, prediction: Prediction) -> Matrix:
+    """The errors in units of the spread, or NaN after a flat window, which has no spread."""
+    return (actual - prediction.center) / np.where(prediction.spread > 0, prediction.spread, np.nan)
+
+
+def _weigh(errors: list[Matrix], num_origins: int) -> Float[np.ndarray, " models"]:
+    """A tempered likelihood of the absolute errors. Models that are close get equal shares."""
+    own = np.minimum(np.abs(errors), 10).reshape(len(errors), -1)
+    first = np.where(np.isnan(own), np.nan, own[0])  # wherever each model has a forecast
+    sizes = (present_mean(own) + 1e-12) / (present_mean(first) + 1e-12)
+    weights = (sizes.min() / sizes) ** np.clip(num_origins / 20, 2, 10)
+    weights[weights < 0.03] = 0
+    return weights / weights.sum()
+
+
+class ErrorLaw(NamedTuple):
+    """An error is the spread × its step's size × a shock. A Gaussian copula joins the steps.
+
+    Attributes:
+        quantiles: Of the shocks, at `_SCORES`.
+        root: The Cholesky factor of the copula's correlations.
+    """
+
+    sizes: Float[np.ndarray, " reach"]
+    quantiles: Float[np.ndarray, " scores"]
+    root: Float[np.ndarray, "reach reach"]
+
+    def scales(self, spread: Float[np.ndarray, "k reach"], steps: Steps) -> Matrix:
+        """The size of an error at some steps. Past the reach it grows by the same power law."""
+        known, reach = spread * self.sizes, len(self.sizes)
+        middle, last = known[:, reach // 2 - 1] + 1e-300, known[:, -1] + 1e-300
+        power = np.clip(np.log(last / middle) / np.log(reach / (reach // 2)), 0, 1)
+        growth = np.maximum(steps / reach, 1) ** power[:, None]
+        return known[:, np.minimum(steps, reach) - 1] * growth
+
+    def ends(self, level: float) -> Float[np.ndarray, "2"]:
+        """The shocks that bound an interval."""
+        score = NormalDist().inv_cdf((1 - level) / 2)
+        return np.interp([score, -score], _SCORES, self.quantiles)
+
+    def variance(self) -> float:
+        """The variance of a shock."""
+        return float(self.quantiles**2 @ np.gradient(_SHARES))
+
+    def draw(self, random: np.random.Generator, num_paths: int, steps: int) -> Matrix:
+        """Paths of shocks. Each has its mirror image, which keeps their mean near 0."""
+        reach, half = len(self.root), -(-num_paths // 2)
+        scores = random.normal(size=(max(steps, reach), half))
+        scores[:reach] = self.root @ scores[:reach]
+        memory = self.root[-1] @ self.root[-2]
+        for step in range(reach, steps):
+            scores[step] = memory * scores[step - 1] + np.sqrt(1 - memory**2) * scores[step]
+        both = np.hstack([scores[:steps], -scores[:steps]])[:, :num_paths]
+        return np.interp(both.T, _SCORES, self.quantiles)
+
+
+def _fit_error_law(errors: Float[np.ndarray, "k reach"]) -> ErrorLaw:
+    """The law of scaled errors, NaN where there is none, shrunk to a prior if they are few."""
+    errors, is_present = np.clip(errors, -_LARGEST, _LARGEST), ~np.isnan(errors)
+    counts, steps = is_present.sum(axis=0), np.arange(1, errors.shape[1] + 1)
+    # Errors from neighbouring origins overlap, so far steps have fewer that are independent.
+    trust = counts / (counts + _PRIOR_ERRORS * np.sqrt(steps))
+    sizes = trust * present_mean(np.abs(errors), axis=0) / _PRIOR_SIZE + 1 - trust
+    shocks, quantiles = errors / sizes, _PRIOR
+    if is_present.any():
+        relative = errors / (present_mean(np.abs(errors), axis=0) / _PRIOR_SIZE + 1e-300)
+        seen = np.quantile(as_shocks(relative[is_present][:, None], _LARGEST), _SHARES)
+        quantiles = trust[0] * seen + (1 - trust[0]) * _PRIOR
+    bounded = np.nan_to_num(np.clip(shocks, -3, 3))
+    walk = np.minimum.outer(steps, steps) / np.sqrt(np.outer(steps, steps))
+    moments = bounded.T @ bounded + _PRIOR_ERRORS * (walk + np.eye(len(steps))) / 2
+    lengths = np.sqrt(moments.diagonal())
+    return ErrorLaw(sizes, quantiles, np.linalg.cholesky(moments / np.outer(lengths, lengths)))
 
 
 class Outlook(NamedTuple):
@@ -27,17 +257,18 @@ class Outlook(NamedTuple):
     is_often_zero: Bool[np.ndarray, "k h"]
 
     def value(self, shocks: np.ndarray) -> np.ndarray:
-        """In the original units."""
+        """The values that some shocks lead to, in the original units."""
         values = self.center + self.scale * shocks
         return exponential(values) if self.is_logged else np.maximum(values, self.floor)
 
-    def mean(self) -> Matrix:
-        """After a logarithm it lies above the centre, as for a lognormal law."""
-        return self.value(self.is_logged * self.scale * self.law.variance() / 2)
+    def summary(self, level: float) -> Float[np.ndarray, "3 k h"]:
+        """The mean, and the lower and upper ends of the intervals.
 
-    def ends(self, level: float) -> Float[np.ndarray, "2 k h"]:
-        """Of the intervals."""
-        return holding_zero(self.value(self.law.ends(level)[:, None, None]), self.is_often_zero)
+        After a logarithm the mean lies above the centre, as that of a lognormal law does.
+        """
+        mean = self.value(self.is_logged * self.scale * self.law.variance() / 2)
+        ends = self.value(self.law.ends(level)[:, None, None])
+        return np.stack([mean, *holding_zero(ends, self.is_often_zero)])
 
 
 def model_panel(
@@ -63,14 +294,14 @@ class DirectModel(eqx.Module):
         return self.structure.lags
 
     def panel(self, history: History, ahead: int = 0) -> tuple[Panel, Rows]:
-        """`model_panel` for this model."""
+        """A history's panel in this model's units, and its rows' places there."""
         return model_panel(history, self.is_logged, self.structure.num_known, ahead)
 
     def outlook(self, column: int, panel: Panel, origins: Rows, steps: Steps) -> Outlook:
-        """From observed rows of a panel that the column leads."""
+        """The law of a column after observed rows of a panel that this column leads."""
         blend, filled = self.blends[column], panel.filled(self.structure.period)
         center, spread = blend.predict(self.structure, filled, origins, steps)
-        law, floors = fit_error_law(blend.errors), np.full(len(panel.edges), -np.inf)
+        law, floors = _fit_error_law(blend.errors), np.full(len(panel.edges), -np.inf)
         for path, _, past in panel.pasts(origins):
             if panel.is_seen[past].any():
                 floors[path] = floor_of(panel.values[past, :1])[0]

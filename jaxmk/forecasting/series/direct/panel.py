@@ -1,18 +1,24 @@
-"""Paths on a regular grid of times, from which any window can be read."""
+"""What the direct models share: paths on a regular grid of times, and their seasons."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import NamedTuple
 
+import equinox as eqx
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from ..history import NEW_PATH, History
-from ..host import Matrix
+from ..regression import Matrix
 
 Rows = Int[np.ndarray, " k"]
 
 _LONGEST_GAP = 1000  # absent times; after more, a new path starts
+
+Steps = Int[np.ndarray, " h"]
+
+_LONGEST_INDEXED = 340  # steps: a week of half hours, but not a year of days
 
 
 @dataclass(frozen=True)
@@ -78,7 +84,7 @@ class Panel:
         return replace(self, values=np.column_stack([series, self.values[:, 1:]]))
 
     def hiding(self, is_hidden: Bool[np.ndarray, " n"]) -> "Panel":
-        """The same grid, where some rows hold their known inputs alone."""
+        """The panel with some rows reduced to their known inputs."""
         values = self.values.copy()
         values[is_hidden, : self.known.start] = np.nan
         return replace(self, values=values, is_seen=self.is_seen & ~is_hidden)
@@ -89,7 +95,7 @@ class Panel:
         return replace(self, values=values, is_seen=~np.isnan(values[:, 0]))
 
     def filled(self, period: int) -> "Panel":
-        """With the series' gaps interpolated, and each input's last value carried on.
+        """The panel with the series' gaps interpolated, and each input's last value carried on.
 
         No value depends on a row after the next observed one, so an observed origin sees no future.
         """
@@ -164,3 +170,55 @@ def carried_forward(windows: Float[np.ndarray, "k w"]) -> Float[np.ndarray, "k w
     is_present = ~np.isnan(windows)
     sources = np.where(is_present, np.arange(windows.shape[1]), is_present.argmax(axis=1)[:, None])
     return np.take_along_axis(windows, np.maximum.accumulate(sources, axis=1), axis=1)
+
+
+class Prediction(NamedTuple):
+    """Forecasts from k origins, and the likely size of an error at each step of the reach."""
+
+    center: Float[np.ndarray, "k h"]
+    spread: Float[np.ndarray, "k reach"]
+
+
+class Structure(eqx.Module):
+    """The seasons, and the sizes that follow from them.
+
+    Attributes:
+        period: The season that has an index for each of its steps, or 1.
+        reach: How many steps ahead have a model of their own.
+        num_known: How many of the last columns are known inputs.
+    """
+
+    seasons: tuple[float, ...] = eqx.field(static=True)
+    period: int = eqx.field(static=True)
+    lags: int = eqx.field(static=True)
+    reach: int = eqx.field(static=True)
+    num_known: int = eqx.field(static=True)
+
+    @property
+    def smooth_seasons(self) -> list[float]:
+        """The seasons that the indices do not cover, and that sines and cosines stand for."""
+        return [season for season in self.seasons if self.period % season]
+
+    @property
+    def steps(self) -> Steps:
+        """The steps ahead that have a model of their own: 1 to the reach."""
+        return np.arange(1, self.reach + 1)
+
+
+def plan_structure(
+    seasons: tuple[float, ...], lags: int | None, num_known: int, longest: int
+) -> Structure:
+    """The structure for series of up to `longest` steps."""
+    whole = [int(season) for season in seasons if season % 1 == 0 and season <= _LONGEST_INDEXED]
+    period = max((p for p in whole if p == whole[0] or longest >= 3 * p), default=1)
+    shortest = round(min(seasons, default=1))
+    reach = int(np.clip(2 * shortest, 8, 48 if shortest <= 48 or shortest > 96 else shortest))
+    usual_lags = int(np.clip(2 * shortest + 2, 12, 26)) if seasons else 8
+    return Structure(seasons, period, lags or usual_lags, reach, num_known)
+
+
+def harmonics(times: Float[np.ndarray, " n"], season: float, number: int) -> Matrix:
+    """The sines and cosines of a season's first harmonics."""
+    multiples = np.arange(1, max(min(number, int((season - 1) / 2)), 1) + 1)
+    angles = 2 * np.pi / season * times[:, None] * multiples
+    return np.hstack([np.sin(angles), np.cos(angles)])

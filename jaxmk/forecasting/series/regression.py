@@ -1,7 +1,8 @@
-"""The forecaster's calls to the solvers: in float64, on arrays padded to a few shapes.
+"""The regressions that the forecaster's models share: least squares, and Gaussian kernel ridge.
 
-Sizes change with every series, and each new shape would be compiled. Further inputs of 0 change
-no Gaussian kernel, and further centres with coefficients of 0 change no function.
+The calls to the solvers are in float64, on arrays padded to a few shapes: sizes change with every
+series, and each new shape would be compiled. Further inputs of 0 change no Gaussian kernel, and
+further centres with coefficients of 0 change no function.
 """
 
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from ..._core import compiled
+from ..._core import compiled, spread_rows
 from ...kernels import Gaussian
 from ...solvers import (
     NormalEquations,
@@ -25,11 +26,55 @@ from ...solvers import (
     rows_between,
     zero_padded,
 )
-from .host import Matrix, evenly
+
+Matrix = Float[np.ndarray, "n m"]
 
 MOST_LANDMARKS = 1024
 _LANDMARK_POOL = 1536
 _PIECE = 1024  # rows in each call
+
+_with_samples = compiled(NormalEquations.with_samples)
+
+
+def thinned(rows: np.ndarray, most: int) -> np.ndarray:
+    """All the rows, or up to `most` of them by `spread_rows`, in order and each at most once."""
+    return rows[np.unique(spread_rows(len(rows), min(len(rows), most)))]
+
+
+class Scaling(eqx.Module):
+    """The shift and scale that standardise each column."""
+
+    center: Float[np.ndarray, " d"]
+    scale: Float[np.ndarray, " d"]
+
+    def apply(self, values: Matrix) -> Matrix:
+        """Rows in standard units."""
+        return (values - self.center) / self.scale
+
+    def undo(self, values: Matrix) -> Matrix:
+        """Rows in their own units."""
+        return values * self.scale + self.center
+
+
+def fit_scaling(values: Matrix) -> Scaling:
+    """Mean 0 and variance 1, missing values apart. A constant column becomes exactly 0."""
+    low, high = np.nanmin(values, axis=0), np.nanmax(values, axis=0)
+    span = np.where(high > low, high - low, 1.0)
+    unit = (values - low) / span
+    scale = np.where(high > low, np.nanstd(unit, axis=0) * span, 1.0)
+    return Scaling(low + np.nanmean(unit, axis=0) * span, scale)
+
+
+def least_squares(x: Matrix, y: Matrix) -> Matrix:
+    """The coefficients of a linear model, with the intercepts in the last row."""
+    x_mean, y_mean = x.mean(axis=0), y.mean(axis=0)
+    slopes = np.linalg.lstsq(x - x_mean, y - y_mean, rcond=1e-10)[0]
+    return np.vstack([slopes, y_mean - x_mean @ slopes])
+
+
+def apply_linear(coefficients: Matrix, x: Matrix) -> Matrix:
+    """The predictions at x of a linear model whose intercepts are its last row."""
+    return x @ coefficients[:-1] + coefficients[-1]
 
 
 class Correction(eqx.Module):
@@ -83,7 +128,7 @@ def fit_correction(
     max_rank: int,
 ) -> Correction:
     """Σ share · (ridge with that penalty) over the pairs (penalty, share), on shared landmarks."""
-    kernel, x, pool = _widened(lengthscale, x, x[evenly(len(x), _LANDMARK_POOL)])
+    kernel, x, pool = _widened(lengthscale, x, thinned(x, _LANDMARK_POOL))
     pool = np.resize(pool, (min(padded_size(len(pool), 256), _LANDMARK_POOL), pool.shape[1]))
     basis = pivot_concrete(kernel, pool, MOST_LANDMARKS, tolerance, min(max_rank, MOST_LANDMARKS))
     rank = int(basis.rank)
@@ -99,9 +144,6 @@ def fit_correction(
     )
     centers = np.asarray(basis.centers)[:rank, : len(lengthscale)]
     return Correction(lengthscale, centers, np.asarray(coefficients)[:rank])
-
-
-_with_samples = compiled(NormalEquations.with_samples)
 
 
 @compiled
