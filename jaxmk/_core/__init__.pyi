@@ -3,10 +3,12 @@ from .arrays import Data as Data
 from .arrays import as_float as as_float
 from .arrays import as_float_beside as as_float_beside
 from .arrays import as_rows as as_rows
+from .arrays import common_float as common_float
 from .arrays import default_float as default_float
 from .arrays import namespace as namespace
 from .arrays import on_host as on_host
 from .arrays import require_finite as require_finite
+from .arrays import require_precision as require_precision
 from .arrays import spread_fractions as spread_fractions
 from .arrays import spread_rows as spread_rows
 from .files import atomic_write as atomic_write
@@ -56,6 +58,7 @@ from .tracing import Tree as Tree
 from .tracing import compiled as compiled
 from .tracing import first_success as first_success
 from .tracing import is_traced as is_traced
+from .tracing import one_member_at_a_time as one_member_at_a_time
 from .tracing import only_if as only_if
 from .tracing import results_are_traced as results_are_traced
 from .tracing import while_loop as while_loop

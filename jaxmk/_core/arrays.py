@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import DTypeLike
+from jax.typing import ArrayLike, DTypeLike
 from jaxtyping import Float, Int
 
 from .tracing import Tree, is_traced
@@ -28,6 +28,29 @@ def namespace(*arrays: object) -> ModuleType:
 def default_float() -> np.dtype:
     """float64 if JAX's x64 mode is on, and otherwise float32."""
     return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
+
+
+def common_float(*arrays: ArrayLike) -> np.dtype:
+    """float32 if that is all the floating arrays have and the integers fit it. Else the default."""
+    dtypes = [getattr(array, "dtype", np.dtype(float)) for array in arrays]
+    floats = [d for d in dtypes if isinstance(d, np.dtype) and jnp.issubdtype(d, jnp.floating)]
+    is_short = floats and all(dtype.itemsize <= 4 for dtype in floats)
+    integers = [
+        np.asarray(array)
+        for array, dtype in zip(arrays, dtypes, strict=True)
+        if getattr(dtype, "kind", "f") in "iu" and is_short and not is_traced(array)
+    ]
+    fits = all(np.abs(array).max(initial=0) <= 2**24 for array in integers)
+    return np.dtype(np.float32) if is_short and fits else default_float()
+
+
+def require_precision(dtype: np.dtype) -> None:
+    """Refuse to compute with a float64 model where JAX would round it to float32."""
+    if dtype.itemsize > default_float().itemsize:
+        raise ValueError(
+            "This model is float64, but JAX's x64 mode is off. Call "
+            "jax.config.update('jax_enable_x64', True) first."
+        )
 
 
 def as_float(values: Any, name: str, dtype: DTypeLike | None = None) -> Data:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from equinox.internal import unvmap_any
+from jax.custom_batching import sequential_vmap
 from jax.tree_util import PyTreeDef
 from jax.typing import ArrayLike
 
@@ -133,12 +134,19 @@ def first_success(
     return result
 
 
+def one_member_at_a_time(compute: Callable[[], Tree]) -> Tree:
+    """`compute()`, which under `vmap` loops over the batch and so needs one member's memory.
+
+    That suits a costly branch: XLA reserves a branch's memory even if it never runs.
+    """
+    closed = eqx.filter_closure_convert(lambda: jax.tree.map(jnp.asarray, compute()))
+    arrays, program = eqx.partition(closed, eqx.is_array)
+    return sequential_vmap(lambda arrays: eqx.combine(arrays, program)())(arrays)
+
+
 def without_gradient(tree: Tree) -> Tree:
     """`stop_gradient` for a pytree that may hold other things than arrays."""
     return jax.tree.map(lambda leaf: jax.lax.stop_gradient(leaf) if is_traced(leaf) else leaf, tree)
-
-
-AnyModule = TypeVar("AnyModule", bound=eqx.Module)
 
 
 class Module(eqx.Module):
@@ -150,8 +158,8 @@ class Module(eqx.Module):
     __getattribute__ = object.__getattribute__
 
 
-def with_fields(module: AnyModule, **changes: object) -> AnyModule:
-    """A copy with some fields changed, by the pytree's own rule and so at little cost."""
+def with_fields(module: Tree, **changes: object) -> Tree:
+    """A module or a named tuple with some fields changed, by the pytree's own cheap rule."""
     fields, structure = jax.tree.flatten_with_path(module, is_leaf=lambda node: node is not module)
     values = [changes.pop(path[0].name, value) for path, value in fields]
     if changes:

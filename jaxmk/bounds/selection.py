@@ -17,6 +17,7 @@ from .._core import count
 from ..chains import AbstractChain
 from ..kernels import Kernel
 from ..learners import KernelLearner, KernelRidge, KernelRLS, KernelSGD, PenalizedModel
+from ..solvers import is_exact, landmark_room
 from ..theory import (
     KernelConstants,
     Problem,
@@ -377,8 +378,8 @@ def _known_to_all(
 
 def _solver_caveats(learner: KernelLearner) -> list[Hypothesis]:
     """What must be assumed of an approximate solver, as the results are about the exact fit."""
-    kind = "low-rank solver" if learner.solver._width else "solver"
-    return [] if learner.solver._is_exact else [assume(f"the {kind}'s error is negligible")]
+    kind = "low-rank solver" if landmark_room(learner.solver) else "solver"
+    return [] if is_exact(learner.solver) else [assume(f"the {kind}'s error is negligible")]
 
 
 def _best_of(batch: Bound) -> Bound:

@@ -25,19 +25,17 @@ from .._core import (
     namespace,
     platform,
     results_are_traced,
-    without_gradient,
 )
 from ..kernels import Kernel, kernel_table
 from ..solvers import (
     Basis,
     Samples,
     Tile,
-    exponential_clocks,
     fold_tiles,
     map_pieces,
     map_rows,
     padded_size,
-    pivot,
+    select_landmarks,
     take,
 )
 from .algebra import product, whitening_of
@@ -174,10 +172,8 @@ def random_basis(kernel: Kernel, pool: Float[Data, "m p"], rank: int, seed: int)
 
     Gradients reach the kernel's parameters, but not the choice or the place of the landmarks.
     """
-    fixed, pool = without_gradient((kernel, pool))
-    clocks = exponential_clocks(len(pool), seed, pool.dtype)
     aim = 1e-9 if pool.dtype == np.float64 else 1e-4
-    basis = pivot(fixed, pool, np.ones(len(pool), bool), rank, aim, np.int32(rank), clocks)
+    basis = select_landmarks(kernel, pool, rank, aim, seed=seed)
     return basis.differentiable(kernel) if is_traced(kernel) else basis
 
 

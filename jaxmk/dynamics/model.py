@@ -19,9 +19,9 @@ from .._core import (
     namespace,
     parameter,
     require_finite,
+    require_precision,
 )
 from ..kernels import Kernel, require_domain
-from ..solvers import require_precision
 from . import equations
 from .algebra import product
 from .equations import OfStates

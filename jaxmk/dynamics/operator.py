@@ -21,7 +21,7 @@ from .._core import (
 )
 from ..kernels import Kernel, Laplacian, require_domain, require_kernel
 from ..sampling import Paths
-from ..solvers import Exact, Sketch
+from ..solvers import basis_on
 from ..tuning import FitsPaths
 from .features import (
     Features,
@@ -218,7 +218,7 @@ def held_out_loss(operator: TransferOperator, paths: Paths) -> Scalar:
     spreads = pool.std(axis=0)
     rough = Laplacian(spreads + (spreads == 0).astype(spreads.dtype))
     landmarks = random_basis(rough, pool, rank, operator.seed).centers
-    features = Features(kernel, Sketch(landmarks, Exact())._basis(kernel))
+    features = Features(kernel, basis_on(kernel, landmarks))
     runs = runs_of(frames, operator.lag, MOST_PAIRS)
     sums = sum_over_pairs(moments_for_scores, features, points, runs)
     return -held_out_scores(sums, [1 + rank], operator.num_modes, points.dtype).mean()

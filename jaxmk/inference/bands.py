@@ -14,16 +14,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from .._core import Data, Scalar, Status, compiled, matmul, safe_sqrt
 from ..bounds import Guarantee, Hypothesis, all_hold, assume, check
 from ..learners import PenalizedModel
-from ..solvers import (
-    Basis,
-    Samples,
-    Tile,
-    fold_tiles,
-    in_spanning_basis,
-    inputs_only,
-    kernel_errors,
-    rows_per_tile,
-)
+from ..solvers import Basis, Samples, Tile, fold_tiles, inputs_only, kernel_errors, rows_per_tile
 from .arguments import (
     checked_key,
     data_hypotheses,
@@ -32,6 +23,7 @@ from .arguments import (
     per_output,
     probability,
 )
+from .features import in_spanning_basis
 from .sandwich import (
     NUM_DRAWS,
     PerOutput,
@@ -118,7 +110,7 @@ def band(
         raise ValueError("at is empty: a band needs at least one point.")
     failure = probability(failure_probability, "failure_probability", samples.x.dtype)
     compute = partial(_band, model, points, key, bool(simultaneous), failure)
-    return in_spanning_basis(compute, model.kernel, samples, model._state.space.landmarks)
+    return in_spanning_basis(compute, model.kernel, samples, model._state.space)
 
 
 def _reference_hypotheses(
@@ -276,7 +268,7 @@ def estimate_error(
 ) -> ErrorEstimate:
     """`error_estimate` for checked samples."""
     compute = partial(_estimate, model, key, failure)
-    return in_spanning_basis(compute, model.kernel, samples, model._state.space.landmarks)
+    return in_spanning_basis(compute, model.kernel, samples, model._state.space)
 
 
 def _error_parts(reference: Sandwich, penalty: Scalar) -> tuple[PerOutput, PerOutput, PerOutput]:

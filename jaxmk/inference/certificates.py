@@ -19,7 +19,6 @@ from ..solvers import (
     Tile,
     apply_kernel,
     fold_tiles,
-    in_spanning_basis,
     innovations,
     moments_of,
     ridge_matrix,
@@ -34,6 +33,7 @@ from .arguments import (
     per_output,
     probability,
 )
+from .features import in_spanning_basis
 from .sandwich import (
     PerOutput,
     Sandwich,
@@ -79,15 +79,13 @@ def certificate(
     """
     samples = fitted_samples(model, x, y)
     failure = probability(failure_probability, "failure_probability", samples.x.dtype)
-    ends, landmarks = output_range(y_range, samples.y), model._state.space.landmarks
+    ends, space = output_range(y_range, samples.y), model._state.space
     tail = failure / samples.y.shape[1]
     if ends is None:
-        return in_spanning_basis(
-            partial(_asymptotic, model, tail), model.kernel, samples, landmarks
-        )
+        return in_spanning_basis(partial(_asymptotic, model, tail), model.kernel, samples, space)
     in_basis, dense = (partial(each, model, ends, tail) for each in (_in_basis, _dense))
     allowed_error = negligible_kernel_error(model)
-    return in_spanning_basis(in_basis, model.kernel, samples, landmarks, dense, allowed_error)
+    return in_spanning_basis(in_basis, model.kernel, samples, space, dense, allowed_error)
 
 
 @compiled

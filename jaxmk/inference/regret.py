@@ -23,15 +23,7 @@ from .._core import (
 from ..bounds import Bound, assume, check
 from ..kernels import Kernel, kernel_diagonal, require_kernel
 from ..learners import training_samples
-from ..solvers import (
-    Basis,
-    NormalEquations,
-    Samples,
-    exact_tolerance,
-    in_spanning_basis,
-    map_rows,
-    sum_over_samples,
-)
+from ..solvers import Basis, NormalEquations, Samples, exact_tolerance, map_rows, sum_over_samples
 from ..theory import feature_dimension
 from .arguments import (
     ONE_STEP,
@@ -43,6 +35,7 @@ from .arguments import (
     probability,
     shaped_like,
 )
+from .features import in_spanning_basis
 from .sandwich import normal_quantile
 
 _QUANTITY = "the predictions' mean excess risk, beyond that of any fixed g with ‖g‖_K ≤ norm"

@@ -45,7 +45,7 @@ class Spectrum(NamedTuple):
     @classmethod
     def of(cls, kernel: Kernel, basis: Basis, samples: Samples) -> Self:
         """The spectrum of the samples' features in a basis, from one pass over them."""
-        system = NormalEquations.empty(basis, samples.y.shape[1]).with_samples(kernel, samples)
+        system = NormalEquations.of(kernel, basis, samples)
         values, vectors = eigh(system.gram)
         # Below this an eigenvalue is rounding error, which a small penalty would magnify.
         floor = jnp.finfo(values.dtype).eps * values[-1]

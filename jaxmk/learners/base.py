@@ -1,16 +1,37 @@
-"""What learners have in common."""
+"""What learners have in common: their interface, and the checks of what users pass to them."""
 
 import abc
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Int
 
-from .._core import Module, Status, as_rows, is_traced, require_finite, with_fields
-from ..kernels import Kernel
-from ..solvers import Auto, Method, Samples, Solver, Task, inputs_only
+from .._core import (
+    Data,
+    Module,
+    Status,
+    as_float,
+    as_rows,
+    common_float,
+    is_traced,
+    require_finite,
+    with_fields,
+)
+from ..kernels import Kernel, PairFunction, require_domain, require_outputs, require_resolved
+from ..solvers import (
+    Auto,
+    Exact,
+    LowRank,
+    Method,
+    Nystrom,
+    Samples,
+    Solver,
+    Task,
+    freeze,
+    inputs_only,
+)
 
 
 class Predictor(Protocol):
@@ -51,18 +72,16 @@ class KernelLearner(Learner):
     solver: Solver
 
     def resolve_solver(self, x: ArrayLike) -> Self:
-        points = as_rows(x, "x")
-        require_finite(points, "x")
-        self.kernel.check_domain(points)
-        solver = self.solver._resolved(self._task(inputs_only(points), len(points)))
+        inputs = checked_inputs(self.kernel, x)
+        solver = freeze(self.solver, self._task(inputs, len(inputs.x)))
         return self if solver is self.solver else with_fields(self, solver=solver)
 
     @abc.abstractmethod
     def _task(self, samples: Samples, num_samples: int) -> Task:
         """What a solver needs to know, to plan for so many samples like these."""
 
-    def _explain(self, status: Status, dtype: np.dtype) -> str:
-        """The cause of a failure, and a remedy."""
+    def _failure_message(self, status: Status, dtype: np.dtype) -> str:
+        """The cause of a failure with this status, and a remedy."""
         return {
             Status.RANK_EXHAUSTED: "The samples need more landmarks than this model has room for, "
             "and it cannot go on exactly. Use solver=mk.solvers.Exact() or a larger "
@@ -77,17 +96,96 @@ class KernelLearner(Learner):
 
 def require_solver(solver: Solver | None, method: Method) -> Solver:
     """The solver, with `Auto()` for None, if it serves the method."""
-    if solver is None:
-        return Auto()
-    if method not in getattr(solver, "_methods", ()) or isinstance(solver, type):
+    serving = Solver if method == "ridge" else Auto | Exact | LowRank | Nystrom
+    if solver is not None and not isinstance(solver, serving):
         others = ", ConjugateGradient() or your own Solver" if method == "ridge" else ""
         raise ValueError(
             f"For {method}, solver must be mk.solvers.Auto(), Exact(), LowRank(), Nystrom()"
             f"{others}, but is {solver!r}."
         )
-    return solver
+    return Auto() if solver is None else solver
 
 
 def quoted(value: ArrayLike) -> str:
     """A hyperparameter for a message. A traced one has no value to show."""
     return "given" if is_traced(value) else ", ".join(f"{each:g}" for each in np.ravel(value))
+
+
+class Shapes(NamedTuple):
+    """The shapes of one input and one target, each () or (length,)."""
+
+    input_shape: tuple[int, ...]
+    target_shape: tuple[int, ...]
+
+
+def read_samples(
+    x: ArrayLike, y: ArrayLike, dtype: np.dtype | None = None
+) -> tuple[Samples, Shapes]:
+    """The samples as rows of one dtype, with their values unchecked."""
+    dtype = dtype or common_float(x, y)
+    inputs, targets = as_float(x, "x", dtype), as_float(y, "y", dtype)
+    rows = as_rows(inputs, "x", dtype), as_rows(targets, "y", dtype)
+    if len(inputs) != len(targets):
+        raise ValueError(
+            f"x and y need one row for each sample, but have shapes {inputs.shape} and "
+            f"{targets.shape}."
+        )
+    return Samples(*rows, None, len(inputs)), Shapes(inputs.shape[1:], targets.shape[1:])
+
+
+def check_values(kernel: PairFunction | None, samples: Samples, given_x: ArrayLike) -> None:
+    """Refuse concrete samples that are not finite, or are outside the kernel's domain."""
+    require_finite(samples.x, "x")
+    require_finite(samples.y, "y")
+    if kernel is not None:
+        require_resolved(kernel, given_x, samples.x)
+        require_domain(kernel, samples.x)
+        require_outputs(kernel, samples.y.shape[1])
+
+
+def checked_inputs(kernel: PairFunction | None, x: ArrayLike) -> Samples:
+    """Inputs without targets, as finite rows in the kernel's domain."""
+    points = as_rows(x, "x")
+    require_finite(points, "x")
+    if kernel is not None:
+        kernel.check_domain(points)
+    return inputs_only(points)
+
+
+def training_samples(
+    kernel: PairFunction | None, x: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None
+) -> tuple[Samples, Shapes]:
+    """At least one sample, checked as far as it is concrete."""
+    samples, shapes = read_samples(x, y)
+    if not samples.size:
+        raise ValueError("x and y are empty: fitting needs at least one sample.")
+    check_values(kernel, samples, x)
+    if weights is not None:
+        samples = samples._replace(given_weights=_checked_weights(weights, samples))
+    return samples, shapes
+
+
+def _checked_weights(values: ArrayLike, samples: Samples) -> Data:
+    """The weights in the samples' dtype: one for each, none negative, and not all 0."""
+    weights = as_float(values, "weights", samples.x.dtype)
+    if weights.shape != (samples.size,):
+        raise ValueError(
+            f"weights needs shape ({samples.size},), one for each sample, but has {weights.shape}."
+        )
+    require_finite(weights, "weights")
+    if not is_traced(weights):
+        if weights.min() < 0:
+            row = weights.argmin()
+            raise ValueError(f"weights cannot be negative, but row {row} has {weights[row]:g}.")
+        if not weights.any():
+            raise ValueError("The weights are all zero: at least one must be positive.")
+    return weights
+
+
+def require_one_for_each_output(shape: tuple[int, ...], num_outputs: int) -> None:
+    """Refuse a shape of λ that does not match the targets."""
+    if shape not in ((), (num_outputs,)):
+        raise ValueError(
+            f"regularization has shape {shape}, but y has {num_outputs} "
+            "outputs. Give one number, or one for each output."
+        )

@@ -1,5 +1,7 @@
 """What fitted kernel models have in common, and how their status reaches the user."""
 
+import abc
+from functools import partial
 from typing import Self
 
 import equinox as eqx
@@ -13,18 +15,34 @@ from .._core import (
     Data,
     FitError,
     Module,
+    Parameter,
     Scalar,
     Status,
     compiled,
     is_traced,
     raise_if,
     read_status,
+    require_precision,
     warn,
     with_fields,
 )
 from ..kernels import Kernel
-from ..solvers import Auto, Expansion, Solution, Solver, checked_points, require_precision
-from .base import KernelLearner
+from ..solvers import (
+    Expansion,
+    Factor,
+    PenalizedSolution,
+    Posterior,
+    Solution,
+    Solver,
+    checked_points,
+    exact_tolerance,
+    is_exact,
+    landmark_room,
+    map_pieces,
+    map_rows,
+    solver_in_use,
+)
+from .base import KernelLearner, quoted
 
 
 class Model(Module):
@@ -65,22 +83,23 @@ class Model(Module):
     def expansion(self) -> Expansion:
         """The function as Σ c_i K(x_i, ·), over the samples or the landmarks."""
         self._require_usable()
-        return self._shaped(self._state.whole_expansion(self._solved_kernel))
+        return self._in_target_shape(self._state.whole_expansion(self._system_kernel))
 
     @property
-    def _short_expansion(self) -> Expansion:
-        """The same, but on the landmarks alone even if that is less exact away from the samples."""
+    def _landmark_expansion(self) -> Expansion:
+        """The function as an expansion on its space's centres, without any samples it has kept."""
         self._require_usable()
-        return self._shaped(self._state.expansion(self._solved_kernel))
+        return self._in_target_shape(self._state.expansion(self._system_kernel))
 
-    def _shaped(self, columns: Expansion) -> Expansion:
+    def _in_target_shape(self, columns: Expansion) -> Expansion:
+        """The solution's expansion, which has a column for each output, as the user sees it."""
         coefficients = columns.coefficients.reshape(-1, *self.target_shape)
         return Expansion(self.kernel, columns.centers, coefficients, columns.size)
 
     def rkhs_norm(self) -> Scalar:
         """‖f‖_K, with the squares summed over the outputs."""
         self._require_usable()
-        return self._state.norm(self._solved_kernel)
+        return self._state.norm(self._system_kernel)
 
     @property
     def kernel(self) -> Kernel:
@@ -90,7 +109,7 @@ class Model(Module):
     @property
     def solver(self) -> Solver:
         """The solver in use, which is never `Auto`."""
-        return self.learner.solver._in_use(self._state)
+        return solver_in_use(self.learner.solver, self._state)
 
     @property
     def rank(self) -> Int[Array, ""]:
@@ -100,7 +119,7 @@ class Model(Module):
     @property
     def kernel_error(self) -> Scalar:
         """The largest error of the landmarks' K(x, x) over all samples. It is 0 when exact."""
-        return self._state.kernel_error(self._solved_kernel)
+        return self._state.kernel_error(self._system_kernel)
 
     @property
     def solver_error(self) -> Scalar:
@@ -110,10 +129,9 @@ class Model(Module):
         """
         if (estimates := self._state.space.estimates) is not None:
             return estimates.solver_error
-        error, scale = self.kernel_error, getattr(self._state.space, "scale", 0)
-        return jnp.where(error <= Auto()._tolerance(error.dtype) * scale, 0, jnp.inf).astype(
-            error.dtype
-        )
+        error, scale = self.kernel_error, getattr(self._state.space, "max_diagonal", 0)
+        is_small = error <= exact_tolerance(error.dtype) * scale
+        return jnp.where(is_small, 0, jnp.inf).astype(error.dtype)
 
     @property
     def sampling_error(self) -> Scalar:
@@ -126,17 +144,21 @@ class Model(Module):
         return estimates.sampling_error
 
     @property
-    def _solved_kernel(self) -> Kernel:
+    def _system_kernel(self) -> Kernel:
+        """The kernel of the system that was solved. Coupled outputs have one of their own."""
         return self.kernel
 
     @property
     def _centers(self) -> Float[Array, "n d"]:
+        """The samples or landmarks that the function is built on, as inputs."""
         return self._state.space.centers
 
     def _predict(self, points: Float[Data, "q d"]) -> Float[Data, "q m"]:
+        """The function at checked points, with a column for each output."""
         return self._state.predict(self.kernel, points)
 
     def _require_usable(self) -> None:
+        """Refuse a batch of models, and a model whose precision JAX cannot keep."""
         if self.status.ndim:
             raise ValueError("This is a batch of models from jax.vmap: use it under jax.vmap too.")
         # Unpickling, or passing through jit, rounds arrays without a word when x64 is off.
@@ -148,49 +170,47 @@ class Model(Module):
             )
 
     def _checked(self, x: ArrayLike) -> Float[Data, "q d"]:
+        """Inputs as finite rows of the model's dimension and dtype, in its kernel's domain."""
         self._require_usable()
         return checked_points(self.kernel, x, self._centers, self.rank)
 
-    def _reported(
-        self, throw: bool, before: "Model | None" = None, extra: Float[Data, "n m"] | None = None
-    ) -> tuple[Self, Float[Data, "n m"] | None]:
-        """Raise if the status is a failure, and warn of an approximation new since `before`.
+    def _reported(self, throw: bool, before: "Model | None" = None) -> Self:
+        """The model, after its status has been raised as an error or given as a warning.
 
-        Under a trace, `extra` also waits for that check.
+        A model that lives on landmarks by the user's choice may miss their tolerance: that is a
+        warning, unless the model `before` an update had missed already. Under a trace nothing
+        warns, and a failure is raised at run time.
         """
         status = None if is_traced(self.status) else read_status(self.status)
         if status == Status.OK and before is not None:
-            return self, extra
-        dtype = np.dtype(self._dtype)
-        is_approximate = self.learner.solver._width or self._state.space.estimates is not None
-        least = Status.CAPACITY_EXCEEDED if is_approximate else Status.RANK_EXHAUSTED
+            return self
+        may_miss = landmark_room(self.learner.solver) or self._state.space.estimates is not None
+        least = Status.CAPACITY_EXCEEDED if may_miss else Status.RANK_EXHAUSTED
+        explain = partial(self.learner._failure_message, dtype=np.dtype(self._dtype))
+        if status is None and throw:
+            messages = [explain(each) if each >= least else None for each in Status]
+            state, checked = raise_if((self._state, self.status), self.status, messages)
+            return with_fields(self, _state=state, status=checked)
         if status is not None:
             if throw and status >= least:
-                raise FitError(self.learner._explain(status, dtype))
-            if doubt := self._doubt(throw and status == Status.RANK_EXHAUSTED, before):
-                warn(doubt)
-        elif throw:
-            messages = [
-                self.learner._explain(each, dtype) if each >= least else None for each in Status
-            ]
-            state, checked, extra = raise_if(
-                (self._state, self.status, extra), self.status, messages
-            )
-            return with_fields(self, _state=state, status=checked), extra
-        return self, extra
+                raise FitError(explain(status))
+            has_missed = throw and status == Status.RANK_EXHAUSTED
+            if message := self._approximation_warning(has_missed, before):
+                warn(message)
+        return self
 
-    def _doubt(self, has_missed: bool, before: "Model | None") -> str | None:
-        """What the user must be told of an approximation."""
+    def _approximation_warning(self, has_missed: bool, before: "Model | None") -> str | None:
+        """The warning, if any, of an approximation that `Auto` chose or that has newly missed."""
         solver, estimates = self.learner.solver, self._state.space.estimates
-        is_unasked = before is None and estimates is not None and solver._is_exact
+        is_unasked = before is None and estimates is not None and is_exact(solver)
         is_news = has_missed and (before is None or read_status(before.status) == Status.OK)
         if not (is_unasked or is_news):
             return None
         if estimates is None:
             error = "" if is_traced(self) else f" of {float(self.kernel_error):.1e}"
             return (
-                f"With max_rank={solver._width} the landmarks leave a kernel error{error}, so the "
-                "model is approximate. Raise max_rank, or the tolerance."
+                f"With max_rank={landmark_room(solver)} the landmarks leave a kernel error{error}, "
+                "so the model is approximate. Raise max_rank, or the tolerance."
             )
         if before is not None:
             return (
@@ -215,3 +235,64 @@ class Model(Module):
 def _predict_one(model: Model, point: Float[Array, "1 d"]) -> Float[Array, "1 *m"]:
     """A stream's prediction in one call, with no padding to add or remove."""
     return jnp.reshape(model._predict(point), (1, *model.target_shape))
+
+
+class PenalizedModel(Model):
+    """A model that minimises Σ w_i (f(x_i) − y_i)² + penalty · ‖f‖²_K.
+
+    On an exact model, each of the three methods factorises the Gram matrix again.
+    """
+
+    _state: PenalizedSolution
+
+    @property
+    @abc.abstractmethod
+    def penalty(self) -> Scalar:
+        """The a of (G + aI) c = y. For ridge it is the regularization times the total weight."""
+
+    def posterior_variance(self, x: ArrayLike) -> Float[Array, " q"]:
+        """K(x, x) − k_xᵀ(G + aI)⁻¹k_x at each input: small where the samples pin f down."""
+        points, width = self._checked(x), self._state.space.width
+        return jax.device_put(map_pieces(_variance, (self._posterior(), width), points, width))
+
+    def posterior_covariance(self, x: ArrayLike) -> Float[Array, "q q"]:
+        """K(x, z) − k_xᵀ(G + aI)⁻¹k_z for each pair of the inputs."""
+        return _covariance(self._posterior(), self._checked(x))
+
+    def log_determinant(self) -> Scalar:
+        """ln det(I + G / a)."""
+        return self._posterior().log_determinant()
+
+    def _require_positive_penalty(self) -> None:
+        """Refuse a concrete penalty of 0, at which there is no posterior."""
+        self._require_usable()
+        if not is_traced(self.penalty) and self.penalty == 0:
+            raise ValueError("The posterior needs a positive regularization, but this one is 0.")
+
+    def _posterior(self) -> Posterior | Factor:
+        """The posterior of the model's ridge system."""
+        self._require_positive_penalty()
+        return self._state.posterior(self.kernel, self.penalty)
+
+
+@compiled
+def _variance(operands: tuple[Posterior | Factor, int], points: Array) -> Float[Array, " q"]:
+    """The posterior variance at one piece of points, in tiles for a posterior of that width."""
+    posterior, width = operands
+    return map_rows(posterior.posterior_variance, points, width)
+
+
+@compiled
+def _covariance(posterior: Posterior | Factor, points: Array) -> Float[Array, "q q"]:
+    """The posterior covariance of the points."""
+    return posterior.posterior_covariance(points)
+
+
+def explain_ill_conditioned(name: str, value: Parameter, dtype: np.dtype) -> str:
+    """The message for a system that cannot be solved."""
+    wider = ", or compute in float64" if dtype == np.float32 else ""
+    return (
+        f"The Gram matrix is too near singular for the {name} {quoted(value)} in {dtype}, or the "
+        f"kernel is not positive semi-definite. Raise the {name}, centre and scale the "
+        f"inputs{wider}."
+    )

@@ -1,47 +1,96 @@
-"""Learning one sample after another: the public methods of SGD and RLS.
+"""Learning one sample after another: what SGD and RLS share.
+
+`OnlineModel.update` finds room for the samples, and calls `_advance`, the one compiled step. That
+hands them to the model's `_absorb`, which is the algorithm itself.
 
 Compiled code keeps the shape of a model's state. Between compiled calls an eager update may change
-it: a full buffer doubles, and `Auto` moves from one space to the other.
+it: a full buffer grows, and `Auto` moves from a buffer to landmarks or back.
 """
 
 import abc
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from .._core import (
     MAX_SAMPLES,
+    Data,
     Status,
     as_float_beside,
     compiled,
     count,
     first_success,
+    flag,
     has_failed,
     has_missed,
+    is_traced,
     limited_count,
     namespace,
+    only_if,
     read_status,
     require_memory,
     results_are_traced,
     with_fields,
+    without_gradient,
 )
-from ..solvers import Basis, Samples, Solver, Space, rows_between
-from .base import KernelLearner
-from .checks import Shapes, check_values, read_samples, training_samples
+from ..solvers import (
+    Basis,
+    Buffer,
+    LowRank,
+    Nystrom,
+    Plan,
+    Samples,
+    Solution,
+    Space,
+    basis_of,
+    count_outside,
+    empty_basis,
+    empty_buffer,
+    grow,
+    guarded_inputs,
+    is_exact,
+    is_invalid,
+    kernel_tolerance,
+    pieces,
+    pivoting_aim,
+    plans,
+    require_room,
+    rows_between,
+    select_spanning,
+    skipped_if,
+    space,
+    take,
+)
+from .base import KernelLearner, Shapes, check_values, read_samples, training_samples
 from .model import Model
-from .online_state import Errors, OnlineState, Run, advance, follow, rebase
 
-Step = Callable[["OnlineModel", Samples, bool], tuple[Run, Errors | None]]
+Errors = Float[Data, "n m"]  # prequential errors, which have no rows unless they are wanted
 
-_advance = partial(advance, None)
+
+class Run(NamedTuple):
+    """The fields of a model that learning changes.
+
+    Attributes:
+        status: The worst failure so far that later samples cannot mend.
+        final_status: The model's status if it were to stop here.
+    """
+
+    state: Solution
+    status: Int[Array, ""]
+    num_samples: Int[Array, ""]
+    final_status: Int[Array, ""]
+
+
+# A compiled step: a model, samples, and whether prequential errors are wanted.
+Step = Callable[["OnlineModel", Samples, bool], tuple[Run, Errors]]
 
 
 class OnlineLearner(KernelLearner):
@@ -60,7 +109,7 @@ class OnlineLearner(KernelLearner):
         """
         samples, shapes = training_samples(self.kernel, x, y)
         (model,), _ = self._learn(samples, shapes, [len(samples.x)], with_errors=False)
-        return model._reported(throw)[0]
+        return model._reported(throw)
 
     def prequential_errors(
         self, x: ArrayLike, y: ArrayLike, *, throw: bool = True
@@ -71,8 +120,8 @@ class OnlineLearner(KernelLearner):
         """
         samples, shapes = training_samples(self.kernel, x, y)
         (model,), errors = self._learn(samples, shapes, [len(samples.x)], with_errors=True)
-        _, errors = model._reported(throw, extra=errors)
-        errors = namespace(errors, model.status).where(has_failed(model.status), np.nan, errors)
+        status = model._reported(throw).status
+        errors = namespace(errors, status).where(has_failed(status), np.nan, errors)
         return jax.device_put(errors.reshape(samples.size, *shapes.target_shape))
 
     def snapshots(
@@ -87,9 +136,7 @@ class OnlineLearner(KernelLearner):
             )
         models, _ = self._learn(rows_between(samples, 0, max(stops[-1], 1)), shapes, stops, False)
         # Only the last model warns.
-        return [
-            model._reported(throw, None if model is models[-1] else model)[0] for model in models
-        ]
+        return [model._reported(throw, None if model is models[-1] else model) for model in models]
 
     def init(
         self, x_like: ArrayLike, y_like: ArrayLike, capacity: int | None = None
@@ -103,70 +150,63 @@ class OnlineLearner(KernelLearner):
                 1,024 for RLS. A `LowRank` model has room for any number.
         """
         samples, shapes = read_samples(x_like, y_like)
-        xp = namespace(samples)
-        point = xp.nan_to_num(samples.x[0]) if samples.size else np.zeros(samples.x.shape[1:])
-        room = (
-            self._default_capacity
-            if capacity is None
-            else limited_count(capacity, "capacity", MAX_SAMPLES)
-        )
-        if not self.solver._width:
-            row_bytes = samples.x.dtype.itemsize * (samples.x.shape[1] + 2 * samples.y.shape[1])
+        xp, dtype, num_outputs = namespace(samples), samples.x.dtype, samples.y.shape[1]
+        # Unused centres stand at a sample if there is one, as that is in the kernel's domain.
+        point = xp.nan_to_num(samples.x[0]) if samples.size else np.zeros(samples.x.shape[1], dtype)
+        room = self._default_capacity if capacity is None else capacity
+        room = limited_count(room, "capacity", MAX_SAMPLES)
+        if isinstance(self.solver, Nystrom):
+            raise ValueError(
+                "Nystrom takes its landmarks from the samples, so it cannot start empty. Start "
+                "from learner.fit on the first of them."
+            )
+        if isinstance(self.solver, LowRank):
+            start: Space = empty_basis(point, require_room(self.solver.max_rank, dtype))
+        else:
+            row_bytes = dtype.itemsize * (len(point) + 2 * num_outputs)
             require_memory(2 * room * row_bytes, f"A capacity of {room:,}", "Lower it.")
-        space = self.solver._empty_space(xp.asarray(point, samples.x.dtype), room)
-        return self._model(_empty_run(self, space, samples.y.shape[1]), shapes)
+            start = empty_buffer(point, room)
+        return self._model(_empty_run(self, start, num_outputs, False), shapes)
 
     @abc.abstractmethod
-    def _empty_state(self, space: Space, num_outputs: int) -> OnlineState:
-        """The state before any sample."""
+    def _empty_state(self, space: Space, num_outputs: int, is_conditional: bool) -> Solution:
+        """The state before any sample. That of a conditional plan holds only what all can give."""
 
-    def _check_stream(self, model: "OnlineModel", num_further: int) -> None:
-        """Warn if so many further samples take a concrete model past what its solver promises."""
-
-    def _model(self, run: Run, shapes: Shapes, is_final: bool = True) -> "OnlineModel":
-        status, dtype = run.final_status if is_final else run.status, run.state.coordinates.dtype
-        return self._model_type(self, run.state, status, run.num_samples, *shapes, dtype.name)
+    def _model(self, run: Run, shapes: Shapes) -> "OnlineModel":
+        """The model of a run that has ended."""
+        dtype = run.state.coordinates.dtype.name
+        return self._model_type(self, run.state, run.final_status, run.num_samples, *shapes, dtype)
 
     def _learn(
         self, samples: Samples, shapes: Shapes, stops: list[int], with_errors: bool
-    ) -> tuple[list["OnlineModel"], Errors | None]:
-        """The model after each number of samples, and the errors since the last but one."""
+    ) -> tuple[list["OnlineModel"], Errors]:
+        """The model after each number of samples, and the errors since the last but one.
+
+        They come from the solver's first plan whose landmarks do not miss.
+        """
         task = self._task(samples, len(samples.x))
 
-        def attempt(plan: Solver) -> tuple[tuple[list[Run], Errors | None], ArrayLike]:
-            run = _empty_run(
-                self, plan._space_for(task), samples.y.shape[1], plan._is_chosen_at_run_time
-            )
-            step, runs, errors = partial(advance, plan._shortcut(task)), [], None
+        def attempt(plan: Plan) -> tuple[tuple[list[Run], Errors], ArrayLike]:
+            run = _empty_run(self, space(plan, task), samples.y.shape[1], plan.is_conditional)
+            through = basis_of(plan, task) if plan.route == "through_basis" else None
+            step: Step = partial(_advance, through)
+            learn = step if task.is_traced else partial(_in_pieces, step)
+            empty, runs, errors = self._model(run, shapes), [], samples.y[:0]
             for start, stop in itertools.pairwise([0, *stops]):
                 if stop > start:
                     stretch = rows_between(samples, start, stop)
-                    model = self._model(run, shapes, is_final=False)
-                    learn = (
-                        partial(step, model) if task.is_traced else partial(model._in_pieces, step)
-                    )
-                    run, errors = learn(stretch, with_errors)
+                    run, errors = learn(empty._resumed(run), stretch, with_errors)
                 runs.append(run)
             return (runs, errors), has_missed(run.status)
 
-        runs, errors = first_success(self.solver._plans(task), attempt)
+        runs, errors = first_success(plans(self.solver, task), attempt)
         return [self._model(run, shapes) for run in runs], errors
-
-
-@compiled
-def _empty_run(
-    learner: OnlineLearner, space: Space, num_outputs: int, is_lean: bool = False
-) -> Run:
-    state = learner._empty_state(space, num_outputs)
-    status = jnp.int32(Status.OK)
-    return Run(state.lean() if is_lean else state, status, jnp.zeros((), int), status)
 
 
 class OnlineModel(Model):
     """A model that can go on learning."""
 
     learner: OnlineLearner
-    _state: OnlineState[Self]
 
     def update(self, x: ArrayLike, y: ArrayLike, *, throw: bool = True) -> Self:
         """The model after further samples, of shapes (n,) or (n, d) and (n,) or (n, m).
@@ -175,7 +215,7 @@ class OnlineModel(Model):
         a lack of room in the status.
         """
         run, _ = self._learn(self._checked_samples(x, y), with_errors=False)
-        return self._after(run)._reported(throw, self)[0]
+        return self._after(run)._reported(throw, self)
 
     def predict_then_update(
         self, x: ArrayLike, y: ArrayLike, *, throw: bool = True
@@ -183,15 +223,46 @@ class OnlineModel(Model):
         """The prediction at each x[t] from everything before it, and the updated model."""
         samples = self._checked_samples(x, y)
         run, errors = self._learn(samples, with_errors=True)
-        model, errors = self._after(run)._reported(throw, self, errors)
-        assert errors is not None
+        model = self._after(run)._reported(throw, self)
+        if throw and is_traced(model.status):
+            # Compiled code drops a check on whose result nothing depends.
+            errors = jnp.where(has_failed(model.status), jnp.nan, errors)
         return jax.device_put((samples.y - errors).reshape(samples.size, *self.target_shape)), model
 
-    def _after(self, run: Run, is_final: bool = True) -> Self:
-        status = run.final_status if is_final else run.status
-        return with_fields(self, _state=run.state, status=status, num_samples=run.num_samples)
+    @abc.abstractmethod
+    def _absorb(
+        self, samples: Samples, with_errors: bool, through: Basis | None
+    ) -> tuple[Solution, Int[Array, ""], Errors]:
+        """The algorithm: the state after samples that fit, a status, and their errors.
+
+        With `through`, a state in a buffer is computed in that basis, which spans all samples.
+        """
+
+    @abc.abstractmethod
+    def _moved_to(self, space: Space) -> Solution:
+        """The model's state in a larger buffer, or in a basis that spans its centres."""
+
+    def _final_status(self, last_input: Float[Array, "1 d"]) -> ArrayLike:
+        """A failure that counts if the run ends here, but that later samples may mend."""
+        return Status.OK
+
+    def _pieces(self, samples: Samples) -> Iterable[Samples]:
+        """Concrete samples in the parts that `_absorb` takes best."""
+        return pieces(samples)
+
+    def _warn_of_growth(self, num_further: int) -> None:
+        """Warn if so many further samples take a concrete model past what its solver promises."""
+
+    def _after(self, run: Run) -> Self:
+        """The model at the end of a run."""
+        return self._resumed(run._replace(status=run.final_status))
+
+    def _resumed(self, run: Run) -> Self:
+        """The model from which a run goes on."""
+        return with_fields(self, _state=run.state, status=run.status, num_samples=run.num_samples)
 
     def _checked_samples(self, x: ArrayLike, y: ArrayLike) -> Samples:
+        """Further samples in the model's dtype, if their shapes and values suit it."""
         self._require_usable()
         dtype = self._centers.dtype
         inputs = as_float_beside(x, "x", self._centers, self.rank)
@@ -208,39 +279,119 @@ class OnlineModel(Model):
         check_values(self.kernel, samples, x)
         return samples
 
-    def _learn(self, samples: Samples, with_errors: bool) -> tuple[Run, Errors | None]:
-        """The run after further samples. If they are concrete, it makes room for them."""
+    def _learn(self, samples: Samples, with_errors: bool) -> tuple[Run, Errors]:
+        """The run after further samples, and their errors if those are wanted.
+
+        Concrete samples get the first of these that serves: the space as it is, new landmarks
+        within its width, or a larger space.
+        """
         if not samples.size:
             return Run(self._state, self.status, self.num_samples, self.status), samples.y
         if results_are_traced(self, samples):
-            return follow(self, samples, with_errors)
-        space, run = self._state.space, None
-        if space.has_room(len(samples.x)):
+            return _update_with_new_landmarks(self, samples, with_errors)
+        old, size, found = self._state.space, len(samples.x), None
+        if isinstance(old, Basis) or int(old.rank) + size <= old.width:
             was_ok = read_status(self.status) == Status.OK
             # New territory is rare, and looking for it first would cost as much as a small update.
-            for step in (_advance, follow) if was_ok and space.estimates is None else (follow,):
-                run = self._in_pieces(step, samples, with_errors)
-                if not was_ok or read_status(run[0].final_status) != Status.RANK_EXHAUSTED:
-                    self.learner._check_stream(self, len(samples.x))
-                    return run
-        task = self.learner._task(samples, int(self.num_samples) + len(samples.x))
-        if (larger := self.learner.solver._larger_space(task, space)) is None:
-            assert run is not None  # only a basis cannot grow, and a basis always has room
-            return run
-        old: OnlineState = self._state
-        state = rebase(self, larger) if isinstance(larger, Basis) else old.moved_to(self, larger)
-        return with_fields(self, _state=state)._in_pieces(_advance, samples, with_errors)
+            hopeful = [_advance_in_place] if was_ok and old.estimates is None else []
+            for step in [*hopeful, _update_with_new_landmarks]:
+                found = _in_pieces(step, self, samples, with_errors)
+                if not was_ok or read_status(found[0].final_status) != Status.RANK_EXHAUSTED:
+                    self._warn_of_growth(size)
+                    return found
+        task = self.learner._task(samples, int(self.num_samples) + size)
+        if (larger := grow(self.learner.solver, old, task)) is None:
+            assert found is not None  # only a basis cannot grow, and a basis always has room
+            return found
+        state = _in_basis(self, larger) if isinstance(larger, Basis) else self._moved_to(larger)
+        return _in_pieces(_advance_in_place, with_fields(self, _state=state), samples, with_errors)
 
-    def _in_pieces(
-        self, step: Step, samples: Samples, with_errors: bool
-    ) -> tuple[Run, Errors | None]:
-        """A compiled step on each piece of concrete samples."""
-        run, parts = None, []
-        for piece in self._state.pieces(samples):
-            run, errors = step(
-                self if run is None else self._after(run, is_final=False), piece, with_errors
-            )
-            if errors is not None:
-                parts.append(errors)
-        assert run is not None
-        return run, np.concatenate(parts)[: samples.size] if with_errors else None
+
+def _in_pieces(
+    step: Step, model: OnlineModel, samples: Samples, with_errors: bool
+) -> tuple[Run, Errors]:
+    """A compiled step on each piece of concrete samples, so that few shapes are compiled."""
+    run, parts = None, []
+    for piece in model._pieces(samples):
+        run, errors = step(model if run is None else model._resumed(run), piece, with_errors)
+        parts.append(errors)
+    assert run is not None
+    return run, np.concatenate(parts)[: samples.size] if with_errors else errors
+
+
+@compiled
+def _empty_run(learner: OnlineLearner, space: Space, num_outputs: int, is_conditional: bool) -> Run:
+    """A run that has seen no sample."""
+    state, status = learner._empty_state(space, num_outputs, is_conditional), jnp.int32(Status.OK)
+    return Run(state, status, jnp.zeros((), int), status)
+
+
+@compiled
+def _advance(
+    through: Basis | None, model: OnlineModel, samples: Samples, with_errors: bool
+) -> tuple[Run, Errors]:
+    """The run after as many of the samples as fit in the model's space, with all checks made.
+
+    With `through`, the work is done in that basis, or skipped if it misses the tolerance.
+    """
+    space, seen = model._state.space, model.num_samples
+    tolerance = kernel_tolerance(model.learner.solver, samples.x.dtype)
+    offered = jnp.asarray(samples.size, seen.dtype)
+    taken = jnp.minimum(offered, jnp.iinfo(seen.dtype).max - seen)
+    # In a basis the size stays static if it was, which spares the loop a branch.
+    if isinstance(space, Buffer):
+        taken = jnp.minimum(taken, (space.width - space.rank).astype(seen.dtype))
+        fitting = samples._replace(size=taken.astype(jnp.int32))
+    else:
+        fitting = samples._replace(x=guarded_inputs(samples.x, model.kernel, space, samples.size))
+    if through is not None:
+        fitting = skipped_if(through.misses(tolerance), fitting)
+
+    state, status, errors = model._absorb(fitting, with_errors, through)
+
+    if through is not None:
+        status = jnp.where(through.misses(tolerance), jnp.int32(Status.RANK_EXHAUSTED), status)
+    status = jnp.maximum(model.status, status)
+    status = flag(status, state.space.misses(tolerance), Status.RANK_EXHAUSTED)
+    status = flag(status, taken < offered, Status.CAPACITY_EXCEEDED)
+    status = flag(status, is_invalid(model.kernel, samples), Status.INVALID_INPUT)
+    last_input = take(samples, jnp.int32(samples.size)[None] - 1).x
+    ending = with_fields(model, _state=state)._final_status(last_input)
+    final_status = jnp.maximum(status, jnp.int32(ending))
+    return Run(state, status, seen + taken, final_status), errors if with_errors else errors[:0]
+
+
+_advance_in_place: Step = partial(_advance, None)
+
+
+@compiled
+def _update_with_new_landmarks(
+    model: OnlineModel, samples: Samples, with_errors: bool
+) -> tuple[Run, Errors]:
+    """`_advance`, on new landmarks if the samples enter new territory and there is room.
+
+    Appending landmarks is unstable on a trend, so all are chosen again and the state is mapped.
+    """
+    state, old, status = model._state, model._state.space, model.status
+    if isinstance(old, Basis):
+        kernel, solver = model.kernel, model.learner.solver
+        tolerance = kernel_tolerance(solver, samples.x.dtype)
+        limit = tolerance if old.estimates is None else old.estimates.coverage_limit
+        num_outside = count_outside(*without_gradient((kernel, old, samples, limit)))
+        if old.estimates is None:
+            aim = pivoting_aim(model.learner._task(samples, 1).method) if is_exact(solver) else None
+            choose = partial(select_spanning, kernel, old, samples, tolerance, aim)
+            is_needed = (num_outside > 0) & (old.rank < old.width)
+            state = only_if(is_needed, lambda: _in_basis(model, choose()), state)
+        else:
+            # Landmarks that approximate stay as they are. A few samples in the tails are no news.
+            status = flag(status, num_outside > samples.size // 100, Status.RANK_EXHAUSTED)
+    return _advance(None, with_fields(model, _state=state, status=status), samples, with_errors)
+
+
+@compiled
+def _in_basis(model: OnlineModel, basis: Basis) -> Solution:
+    """The model's state in a basis, which inherits the kernel errors that were seen so far."""
+    if isinstance(old := model._state.space, Basis):
+        basis = basis._replace(peaks=jnp.maximum(old.peaks, basis.peaks))
+    return model._moved_to(basis)

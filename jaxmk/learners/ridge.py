@@ -1,16 +1,25 @@
-"""Kernel ridge regression."""
+"""Kernel ridge regression: its hyperparameters, `fit`, and its models.
+
+With a matrix-valued kernel, or a λ for each output, each output of each sample becomes a sample of
+its own, at the input (x, index of the output). So every solver applies, at the cost of a problem
+that is m times as large (Micchelli and Pontil, 2005).
+"""
+
+import math
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from .._core import (
+    Data,
     Parameter,
     Scalar,
     Status,
     compiled,
+    eigh,
     first_success,
     flag,
     has_missed,
@@ -19,15 +28,47 @@ from .._core import (
     parameter,
     results_are_traced,
     safe_sqrt,
+    spread_rows,
 )
-from ..kernels import Kernel, MatrixKernel, require_any_kernel
-from ..solvers import Fit, Samples, Solver, Task, differentiable_at_zero, effective_size, is_invalid
-from .base import KernelLearner, quoted, require_solver
-from .checks import require_one_for_each_output, training_samples
-from .least_squares import has_lost_directions
-from .model import Model
-from .penalized import PenalizedModel, explain_ill_conditioned
-from .ridge_coupled import CoupledRidgeModel, entry_kernel, entry_samples, pooled
+from ..kernels import (
+    EntryKernel,
+    Kernel,
+    MatrixKernel,
+    Separable,
+    kernel_diagonal,
+    kernel_table,
+    require_any_kernel,
+)
+from ..solvers import (
+    Auto,
+    Exact,
+    Expansion,
+    Fit,
+    IterativeSolution,
+    LowRank,
+    PenalizedSolution,
+    Plan,
+    Samples,
+    Solution,
+    Solver,
+    Task,
+    differentiable_at_zero,
+    effective_size,
+    is_invalid,
+    plans,
+    solve_concrete,
+    solve_traced,
+)
+from .base import (
+    KernelLearner,
+    quoted,
+    require_one_for_each_output,
+    require_solver,
+    training_samples,
+)
+from .model import Model, PenalizedModel, explain_ill_conditioned
+
+_MOST_ROWS = 256
 
 
 class KernelRidge(KernelLearner):
@@ -62,7 +103,7 @@ class KernelRidge(KernelLearner):
         self.solver = require_solver(solver, "ridge")
         if jnp.ndim(self.regularization):
             parameter(regularization, "A regularization for each output", above=0, max_ndim=1)
-        elif not self.solver._allows_zero_penalty:
+        elif not isinstance(self.solver, Auto | Exact | LowRank):
             parameter(regularization, f"With {type(solver).__name__}, regularization", above=0)
 
     def fit(
@@ -80,39 +121,17 @@ class KernelRidge(KernelLearner):
         require_one_for_each_output(jnp.shape(self.regularization), samples.y.shape[1])
         if is_traced(samples.given_weights):
             samples = samples._replace(given_weights=differentiable_at_zero(samples.given_weights))
-        task, dtype = self._task(samples, len(samples.x)), samples.x.dtype
-        xp, (_, targets, given_weights, size) = namespace(task), task.samples
-        total = xp.asarray(size if given_weights is None else given_weights.sum(), dtype)
-        penalty = xp.asarray(task.regularization, dtype) * total
-        may_vanish = is_traced(task.regularization) or bool(task.regularization == 0)
-
-        def attempt(plan: Solver) -> tuple[Fit, ArrayLike]:
-            fit = plan._fit(task, penalty, may_vanish)
-            return fit, has_missed(fit[1])
-
-        state, status = first_success(self.solver._plans(task), attempt)
-        if may_vanish and not is_traced(task.regularization):
-            status = flag(
-                status,
-                has_lost_directions(task.kernel, task.samples, state),
-                Status.ILL_CONDITIONED,
-            )
-        # Concrete values have been checked, but the kernel may overflow at them.
-        if results_are_traced(status) or int(status) != Status.OK:
-            status = _with_input_check(status, task.kernel, task.samples, penalty)
-        fields = (
-            self,
-            state,
-            status,
-            jax.device_put(np.asarray(len(samples.x))),
-            *shapes,
-            dtype.name,
-        )
+        task = self._task(samples, len(samples.x))
+        solution, status, penalty = _solve(self.solver, task)
+        size = jax.device_put(np.asarray(len(samples.x)))
+        fields = self, solution, status, size, *shapes, task.dtype.name
         if self._coupled_outputs():
-            return CoupledRidgeModel(*fields)._reported(throw)[0]
-        weighted = targets if given_weights is None else given_weights[:, None] * targets
-        sums = penalty, xp.einsum("nm,nm->", weighted, targets), effective_size(task)
-        return RidgeModel(*fields, *map(jax.device_put, sums))._reported(throw)[0]
+            return CoupledRidgeModel(*fields)._reported(throw)
+        targets, weights = samples.y, samples.given_weights
+        weighted = targets if weights is None else weights[:, None] * targets
+        squares = namespace(samples).einsum("nm,nm->", weighted, targets)
+        sums = map(jax.device_put, (penalty, squares, effective_size(task)))
+        return RidgeModel(*fields, *sums)._reported(throw)
 
     def _coupled_outputs(self) -> int:
         """The number of outputs that the kernel or the regularization is for, or else 0."""
@@ -121,15 +140,18 @@ class KernelRidge(KernelLearner):
         return jnp.size(self.regularization) if jnp.ndim(self.regularization) else 0
 
     def _task(self, samples: Samples, num_samples: int) -> Task:
-        if not (outputs := self._coupled_outputs()):
-            return Task("ridge", self.kernel, samples, num_samples, self.regularization)
-        kernel = entry_kernel(self.kernel, outputs)
-        entries = entry_samples(samples, self.regularization, outputs)
-        return Task(
-            "ridge", kernel, entries, outputs * num_samples, pooled(self.regularization, outputs)
-        )
+        kernel, regularization = self.kernel, self.regularization
+        traced = results_are_traced(self, samples)
+        if outputs := self._coupled_outputs():
+            kernel = _entry_kernel(kernel, outputs)
+            samples, num_samples = (
+                _entry_samples(samples, regularization, outputs),
+                outputs * num_samples,
+            )
+            regularization = _pooled(regularization, outputs)
+        return Task("ridge", kernel, samples, num_samples, traced, regularization)
 
-    def _explain(self, status: Status, dtype: np.dtype) -> str:
+    def _failure_message(self, status: Status, dtype: np.dtype) -> str:
         if status == Status.ILL_CONDITIONED:
             return explain_ill_conditioned("regularization", self.regularization, dtype)
         if status == Status.NOT_CONVERGED:
@@ -138,12 +160,64 @@ class KernelRidge(KernelLearner):
                 f"{quoted(self.regularization)} in {dtype}. Raise it, or the max_steps or max_rank "
                 "of mk.solvers.ConjugateGradient."
             )
-        return super()._explain(status, dtype)
+        return super()._failure_message(status, dtype)
+
+
+def _solve(solver: Solver, task: Task) -> tuple[PenalizedSolution, Int[Array, ""], Float[Data, ""]]:
+    """The solution by the solver's first plan that does not miss, its status, and the penalty.
+
+    The mean squared error plus λ‖f‖² is, times the total weight, the system that solvers take: the
+    sum of squared errors plus a penalty times ‖f‖².
+    """
+    samples, regularization, xp = task.samples, task.regularization, namespace(task)
+    total = samples.size if samples.given_weights is None else samples.given_weights.sum()
+    penalty = xp.asarray(regularization, task.dtype) * xp.asarray(total, task.dtype)
+    is_zero = not is_traced(regularization) and bool(regularization == 0)
+    solve = solve_traced if task.is_traced else solve_concrete
+
+    def attempt(plan: Plan) -> tuple[Fit, ArrayLike]:
+        solution, status = solve(plan, task, penalty, is_zero or is_traced(regularization))
+        return (solution, status), has_missed(status)
+
+    solution, status = first_success(plans(solver, task), attempt)
+    if is_zero:
+        is_lost = _has_lost_directions(task.kernel, samples, solution)
+        status = flag(status, is_lost, Status.ILL_CONDITIONED)
+    # Concrete values have been checked, but the kernel may overflow at them.
+    if task.is_traced or int(status) != Status.OK:
+        status = _with_input_check(status, task.kernel, samples, penalty)
+    return solution, status, penalty
 
 
 @compiled
 def _with_input_check(status: Array, kernel: Kernel, samples: Samples, penalty: Scalar) -> Array:
+    """The status, raised to `INVALID_INPUT` if a sample, K(x, x) or the penalty is at fault."""
     return flag(status, is_invalid(kernel, samples) | ~(penalty >= 0), Status.INVALID_INPUT)
+
+
+@compiled
+def _has_lost_directions(kernel: Kernel, samples: Samples, solution: Solution) -> Bool[Array, ""]:
+    """At λ = 0, whether rounding has hidden directions that the kernel has and the fit needs.
+
+    That is so if the fit leaves residuals, and standardised inputs give the Gram matrix more rank.
+    Shifting and scaling the inputs adds no function to a polynomial kernel's space, but far from 0
+    its higher terms sink below the rounding error.
+    """
+    rows = spread_rows(len(samples.x), min(len(samples.x), _MOST_ROWS))
+    x, y = jnp.asarray(samples.x)[rows], jnp.asarray(samples.y)[rows]
+
+    def rank(points: Array) -> Array:
+        values = eigh(kernel_table(kernel, points, points.T))[0]
+        return jnp.sum(values > max(len(points), 8) * jnp.finfo(x.dtype).eps * values[-1])
+
+    largest_residual = jnp.abs(y - solution.values(kernel, x)).max()
+    misfits = largest_residual > jnp.finfo(x.dtype).eps ** 0.25 * jnp.abs(y).max()
+    centred = x - x.mean(axis=0, keepdims=True)
+    spread = jnp.abs(centred).max(axis=0, keepdims=True)
+    standardised = centred / jnp.where(spread > 0, spread, 1)
+    # A kernel with a lengthscale has the same K(x, x) everywhere, and no polynomial terms.
+    is_polynomial = jnp.ptp(kernel_diagonal(kernel, x)) > 0
+    return misfits & is_polynomial & (rank(standardised) > rank(x))
 
 
 class RidgeModel(PenalizedModel):
@@ -177,4 +251,65 @@ class RidgeModel(PenalizedModel):
     @property
     def iterations(self) -> tuple[Int[Array, ""], Scalar] | None:
         """After conjugate gradients, the number of steps and the relative residual. Else None."""
-        return self._state.iterations
+        state = self._state
+        return (state.num_steps, state.residual) if isinstance(state, IterativeSolution) else None
+
+
+def _by_entry(x: Float[Data, "n d"], num_outputs: int) -> Float[Data, "n*m d+1"]:
+    """Each input once for each output, with the output's index appended."""
+    xp = namespace(x)
+    indices = np.tile(np.arange(num_outputs, dtype=x.dtype), len(x))[:, None]
+    return xp.concatenate([xp.repeat(x, num_outputs, axis=0), indices], axis=1)
+
+
+def _entry_kernel(kernel: Kernel | MatrixKernel, num_outputs: int) -> Kernel:
+    """The scalar kernel on inputs that have an output's index appended."""
+    if isinstance(kernel, MatrixKernel):
+        return EntryKernel(kernel)
+    return EntryKernel(Separable(kernel, np.eye(num_outputs)))
+
+
+def _pooled(regularization: Parameter, num_outputs: int) -> Parameter:
+    """The one λ of the scalar problem that stands for a problem with coupled outputs."""
+    return (
+        1 / (1 / regularization).sum() if jnp.ndim(regularization) else regularization / num_outputs
+    )
+
+
+def _entry_samples(samples: Samples, regularization: Parameter, num_outputs: int) -> Samples:
+    """The samples of the scalar problem, whose weights stand for the outputs' own λ."""
+    xp, inputs = namespace(samples, regularization), _by_entry(samples.x, num_outputs)
+    weights = xp.repeat(samples.weights, num_outputs)
+    if jnp.ndim(regularization):
+        shares = _pooled(regularization, num_outputs) / regularization
+        weights = weights * xp.tile(xp.asarray(shares, weights.dtype), len(samples.x))
+    return Samples(
+        inputs, samples.y.reshape(len(inputs), min(samples.y.shape[1], 1)), weights, len(inputs)
+    )
+
+
+class CoupledRidgeModel(Model):
+    """The result of `KernelRidge.fit` with a matrix-valued kernel or a λ for each output.
+
+    Each of its landmarks or centres serves one output.
+    """
+
+    def _in_target_shape(self, inner: Expansion) -> Expansion:
+        outputs = inner.centers[:, -1].astype(jnp.int32)
+        masks = jax.nn.one_hot(outputs, math.prod(self.target_shape), dtype=self._dtype)
+        coefficients = (masks * inner.coefficients).reshape(-1, *self.target_shape)
+        return Expansion(self.kernel, inner.centers[:, :-1], coefficients, inner.size)
+
+    @property
+    def _system_kernel(self) -> Kernel:
+        return _entry_kernel(self.kernel, math.prod(self.target_shape))
+
+    @property
+    def _centers(self) -> Float[Array, "n d"]:
+        centers = self._state.space.centers
+        return namespace(centers).asarray(centers)[:, :-1]
+
+    def _predict(self, points: Float[Data, "q d"]) -> Float[Data, "q m"]:
+        return self._state.predict(
+            self._system_kernel, _by_entry(points, math.prod(self.target_shape))
+        )

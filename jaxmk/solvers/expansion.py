@@ -13,8 +13,8 @@ from .._core import (
     as_float_beside,
     as_rows,
     compiled,
-    default_float,
     require_finite,
+    require_precision,
     safe_sqrt,
 )
 from ..kernels import (
@@ -26,15 +26,6 @@ from ..kernels import (
     require_resolved,
 )
 from .products import apply_kernel, map_pieces
-
-
-def require_precision(dtype: np.dtype) -> None:
-    """Refuse to compute with a float64 model where JAX would round it to float32."""
-    if dtype.itemsize > default_float().itemsize:
-        raise ValueError(
-            "This model is float64, but JAX's x64 mode is off. Call "
-            "jax.config.update('jax_enable_x64', True) first."
-        )
 
 
 def checked_points(
@@ -107,6 +98,7 @@ class Expansion(eqx.Module):
 
 @compiled
 def _evaluate(function: Expansion, points: Float[Array, "q d"]) -> Float[Array, "q *m"]:
+    """The expansion at checked points."""
     columns = function.coefficients.reshape(len(function.centers), -1)
     values = apply_kernel(function.kernel, points, function.centers, columns, function.size)
     return values.reshape(len(points), *function.coefficients.shape[1:])
@@ -114,4 +106,5 @@ def _evaluate(function: Expansion, points: Float[Array, "q d"]) -> Float[Array, 
 
 @compiled
 def _norm(function: Expansion) -> Float[Array, ""]:
+    """√(cᵀGc), summed over the outputs under the root."""
     return safe_sqrt(jnp.sum(function.coefficients * _evaluate(function, function.centers)))

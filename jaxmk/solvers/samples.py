@@ -1,4 +1,9 @@
-"""Samples in the shapes that compiled code sees, and loops over their tiles."""
+"""Samples in the shapes that compiled code sees, and loops over their tiles.
+
+XLA compiles a program for each shape. So concrete samples are padded to one of a few lengths, or
+cut into *pieces* of a few lengths, and carry their true size as an operand. Inside a program they
+are visited in *tiles*, which are small enough to stay in a CPU's cache.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple, TypeVar
@@ -10,9 +15,8 @@ from jax.ad_checkpoint import checkpoint_name
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
-from .._core import Count, Data, namespace, only_if
+from .._core import Count, Data, namespace, only_if, platform
 from ..kernels import PairFunction, kernel_peaks
-from .sizes import rows_per_tile
 
 Carry = TypeVar("Carry")
 
@@ -53,13 +57,46 @@ class Samples(NamedTuple):
         return counts if self.given_weights is None else counts * self.given_weights
 
 
+def round_up(size: int, multiple: int) -> int:
+    """The least multiple of `multiple` that is at least `size`."""
+    return -(-size // multiple) * multiple
+
+
+def padded_size(size: int, least: int, steps_per_doubling: int = 1) -> int:
+    """The next size on a geometric ladder, so that nearby sizes share one compilation."""
+    if size <= least:
+        return least
+    power_below = 1 << ((size - 1).bit_length() - 1)
+    return round_up(size, max(power_below // steps_per_doubling, 1))
+
+
+def dense_size(num_rows: int) -> int:
+    """The padded size of a dense system. Large ones cost more to pad than to compile."""
+    return num_rows if num_rows > 4096 else padded_size(num_rows, 256, steps_per_doubling=8)
+
+
+def even_tile(size: int, longest: int, multiple: int) -> int:
+    """The length of equal tiles, of about `longest` at most, that cover `size` rows."""
+    if size <= multiple:
+        return size
+    num_tiles = -(-size // longest)
+    return round_up(-(-size // num_tiles), multiple)
+
+
+def rows_per_tile(num_rows: int, width: int) -> int:
+    """How many rows to take at once against `width` columns: a multiple of 256, or all."""
+    rows, columns = platform().tile_rows, platform().tile_columns
+    longest = min(max(rows * columns // width, rows), 64 * rows)
+    return even_tile(num_rows, longest, 256)
+
+
 def inputs_only(x: Float[Data, "n d"]) -> Samples:
     """Samples without targets."""
     return Samples(x, x[:, :0], None, len(x))
 
 
 def take(samples: Samples, rows: Int[Array, " b"]) -> Tile:
-    """The tile of the given rows."""
+    """The tile of the given rows. Rows outside the samples repeat an end, with weight 0."""
     x, y, weights, size = samples
     valid = (rows >= 0) & (rows < size)
     inside = jnp.clip(rows, 0, jnp.maximum(size - 1, 0))
@@ -161,6 +198,7 @@ def scan_tiles(
     """`lax.scan` over the tiles of some samples, with one output for each target.
 
     Tiles are gathered on demand and recomputed for gradients, so scratch memory is one tile's.
+    Empty ones are skipped by a `cond`, which unlike a loop of traced length has a reverse mode.
     """
     num_rows, num_outputs = samples.y.shape
     offsets = jnp.arange(tile_size, dtype=jnp.int32)
@@ -185,7 +223,7 @@ def scan_tiles(
 def fold_tiles(
     step: Callable[[Carry, Tile], Carry], carry: Carry, samples: Samples, tile_size: int
 ) -> Carry:
-    """`scan_tiles` without outputs."""
+    """The carry after `step(carry, tile)` has visited each tile of the samples, in order."""
     return scan_tiles(lambda c, tile: (step(c, tile), tile.y), carry, samples, tile_size)[0]
 
 
@@ -211,3 +249,17 @@ def is_invalid(kernel: PairFunction, samples: Samples) -> Bool[Array, ""]:
         return valid & (tile.weights >= 0).all()
 
     return ~fold_tiles(check, jnp.bool(True), samples, rows_per_tile(len(samples.x), 1))
+
+
+@jax.custom_jvp
+def differentiable_at_zero(weights: Float[Array, " n"]) -> Float[Array, " n"]:
+    """The weights. Under differentiation a 0 becomes negligible, so that its root has a slope."""
+    return weights
+
+
+@differentiable_at_zero.defjvp
+def _weights_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """The identity's rule, but with each 0 among the values raised to eps² of the largest."""
+    (weights,) = primals
+    tiny = jnp.finfo(weights.dtype).eps ** 2 * jax.lax.stop_gradient(weights).max()
+    return weights + jnp.where(weights == 0, tiny, 0), tangents[0]

@@ -1,4 +1,8 @@
-"""The two spaces in which a function has coordinates: a buffer of samples, a basis of landmarks.
+"""The two spaces in which a function has coordinates, and the solution that a model keeps.
+
+A `Buffer` has a centre for each sample. A `Basis` has a few landmarks, whose Nyström features stand
+in for the kernel (Williams and Seeger, 2001). Each has a fixed `width`, of which the first `rank`
+places are in use, so that compiled code keeps its shapes.
 
 Their fields have the types that compiled code sees. On the way there they may be NumPy arrays.
 """
@@ -12,8 +16,12 @@ from jaxtyping import Array, Bool, Float, Int
 
 from .._core import (
     Data,
+    Module,
     Scalar,
     Square,
+    add_to_diagonal,
+    compiled,
+    inverse_cholesky,
     largest,
     matmul,
     namespace,
@@ -23,8 +31,8 @@ from .._core import (
 )
 from ..kernels import Kernel, kernel_diagonal, kernel_table
 from .expansion import Expansion
-from .samples import Samples, Tile, fold_tiles, pad_rows, take
-from .sizes import rows_per_tile
+from .products import apply_kernel, map_pieces
+from .samples import Samples, Tile, fold_tiles, pad_rows, rows_per_tile, take
 
 Coordinates: TypeAlias = Float[Array, "width m"]
 
@@ -33,16 +41,17 @@ class Estimates(NamedTuple):
     """What is known of landmarks that approximate the kernel, as of the fit that chose them.
 
     Attributes:
-        solver_error: The root mean square distance from the exact fit.
-        sampling_error: The same from noise.
-        suffices: Whether the first is well inside the second.
-        reach: The kernel error, as a share of K(x, x), past which a sample has left the landmarks.
+        solver_error: The root mean square distance of the fit from the exact one.
+        sampling_error: The root mean square distance by which noise moves the exact fit.
+        suffices: Whether the solver's error is well inside the sampling error.
+        coverage_limit: The kernel error, as a share of K(x, x), past which a new sample counts as
+            outside the region that the landmarks cover.
     """
 
     solver_error: Scalar
     sampling_error: Scalar
     suffices: Bool[Array, ""]
-    reach: Scalar
+    coverage_limit: Scalar
 
 
 class Buffer(NamedTuple):
@@ -62,18 +71,9 @@ class Buffer(NamedTuple):
         return None
 
     @property
-    def landmarks(self) -> None:
-        """The basis that the space offers for features, which a buffer lacks."""
-        return None
-
-    @property
     def error(self) -> Scalar:
         """The largest kernel error, which is 0."""
         return jax.device_put(np.zeros(np.shape(self.rank), self.centers.dtype))
-
-    def has_room(self, num_samples: int) -> bool:
-        """Whether a concrete buffer can take so many more samples."""
-        return int(self.rank) + num_samples <= self.width
 
     def misses(self, tolerance: float) -> bool:
         """Whether the kernel error is above the tolerance, which it never is."""
@@ -105,7 +105,7 @@ class Buffer(NamedTuple):
         )
 
     def resized(self, width: int) -> "Buffer":
-        """The same concrete buffer with more room."""
+        """A concrete buffer with these centres and more room."""
         return self._replace(centers=jax.device_put(pad_rows(self.centers, width)))
 
 
@@ -139,24 +139,29 @@ class Basis(NamedTuple):
         return self.peaks[..., 0]
 
     @property
-    def landmarks(self) -> "Basis":
-        """The basis that the space offers for features: itself."""
-        return self
+    def max_relative_error(self) -> Scalar:
+        """The largest kernel error as a share of its own K(x, x)."""
+        return self.peaks[..., 1]
 
     @property
-    def scale(self) -> Scalar:
+    def max_diagonal(self) -> Scalar:
         """The largest K(x, x)."""
         return self.peaks[..., 2]
 
-    def has_room(self, num_samples: int) -> bool:
-        """Whether it can take so many more samples, which it always can."""
-        return True
+    @property
+    def least_regularization(self) -> Scalar:
+        """The λ below which a fit would show the kernel errors, which it magnifies by 1 / λ."""
+        return 0.99 * (1e-8 if self.centers.dtype == jnp.float64 else 1e-6) * self.max_diagonal
 
     def misses(self, tolerance: float) -> Bool[Array, ""]:
         """Whether the kernel error is above the tolerance, or an approximation too rough."""
-        return (
-            self.peaks[..., 1] > tolerance if self.estimates is None else ~self.estimates.suffices
-        )
+        if self.estimates is None:
+            return self.max_relative_error > tolerance
+        return ~self.estimates.suffices
+
+    def missing_if(self, condition: Bool[Array, ""]) -> "Basis":
+        """The basis, with a relative error of 1 on record where the condition holds."""
+        return self._replace(peaks=self.peaks.at[1].max(condition.astype(self.peaks.dtype)))
 
     def coefficients(self, coordinates: Coordinates) -> Coordinates:
         """The function as an expansion on the landmarks."""
@@ -187,19 +192,24 @@ class Basis(NamedTuple):
         return self._replace(peaks=jax.lax.stop_gradient(peaks)), features
 
     def resized(self, width: int) -> "Basis":
-        """The same concrete basis in NumPy arrays, with other room, which must hold its rank."""
+        """A concrete basis with these landmarks and another width, which must hold its rank."""
         centers, whitening, *rest = jax.device_get(self)
         kept = min(width, self.width)
         whitening = np.pad(whitening[:kept, :kept], (0, width - kept))
         return Basis(pad_rows(centers[:kept], width), whitening, *rest)  # type: ignore[arg-type]
 
     def differentiable(self, kernel: Kernel) -> "Basis":
-        """The same basis, with a whitening that follows the kernel's parameters."""
+        """The basis with a whitening whose derivative follows the kernel's parameters."""
         gram = kernel_table(kernel, self.centers, self.centers.T)
         return self._replace(whitening=_whitening_of(gram, self.whitening))
 
 
 Space: TypeAlias = Buffer | Basis
+
+
+def exact_tolerance(dtype: np.dtype) -> float:
+    """The kernel error, as a share of K(x, x), up to which landmarks count as exact."""
+    return 1e-12 if dtype == np.float64 else 1e-5
 
 
 def kernel_errors(
@@ -235,9 +245,22 @@ def empty_basis(point: Float[Data, " d"], width: int) -> Basis:
     return Basis(centers, whitening, rank, peaks)  # type: ignore[arg-type]
 
 
+def basis_on(kernel: Kernel, landmarks: Float[Data, "r d"]) -> Basis:
+    """The basis on all the given landmarks, as a smooth function of the kernel's parameters."""
+    centers = jnp.asarray(landmarks)
+    gram = kernel_table(kernel, centers, centers.T)
+    # A long lengthscale makes landmarks redundant. The jitter fades them out smoothly.
+    jitter = 4 * jnp.finfo(gram.dtype).eps * jnp.trace(gram) * len(gram) ** 0.5
+    whitening = inverse_cholesky(add_to_diagonal(gram, jitter))
+    return Basis(centers, whitening, jnp.int32(len(gram)), jnp.zeros(3, gram.dtype))
+
+
 @jax.custom_jvp
 def _whitening_of(gram: Square, known: Square) -> Square:
-    # Factorising the nearly singular Gram matrix again, with other rounding, could fail.
+    """The whitening that pivoting gave, with the derivative of the Gram matrix's inverse factor.
+
+    Factorising the nearly singular Gram matrix again, with other rounding, could fail.
+    """
     return known
 
 
@@ -247,3 +270,43 @@ def _whitening_jvp(
 ) -> tuple[Square, Square]:
     whitening = _whitening_of(*primals)
     return whitening, whitening_tangent(whitening, tangents[0])
+
+
+class Solution(Module):
+    """A function with a column for each output. The kernel stays with the learner."""
+
+    space: Space
+    coordinates: Coordinates
+
+    def kernel_error(self, kernel: Kernel) -> Scalar:
+        """The largest error in an entry of the Gram matrix that was used."""
+        return self.space.error
+
+    def values(self, kernel: Kernel, points: Float[Array, "q d"]) -> Float[Array, "q m"]:
+        """The function at some points, inside compiled code."""
+        space, coefficients = self.space, self.space.coefficients(self.coordinates)
+        return apply_kernel(kernel, points, jnp.asarray(space.centers), coefficients, space.rank)
+
+    def predict(self, kernel: Kernel, points: Float[Data, "q d"]) -> Float[Data, "q m"]:
+        """The function at any number of concrete or traced points."""
+        return map_pieces(_values, (self, kernel), points, self.space.width)
+
+    def expansion(self, kernel: Kernel) -> Expansion:
+        """The function as Σ c_i K(x_i, ·)."""
+        space = self.space
+        return Expansion(kernel, space.centers, space.coefficients(self.coordinates), space.rank)
+
+    def whole_expansion(self, kernel: Kernel) -> Expansion:
+        """An expansion that equals `predict` away from the samples too. It may have n centres."""
+        return self.expansion(kernel)
+
+    def norm(self, kernel: Kernel) -> Scalar:
+        """The function's RKHS norm."""
+        return self.space.norm(kernel, self.coordinates)
+
+
+@compiled
+def _values(operands: tuple[Solution, Kernel], points: Float[Array, "q d"]) -> Float[Array, "q m"]:
+    """`Solution.values` as a compiled function of one piece of points."""
+    solution, kernel = operands
+    return solution.values(kernel, points)

@@ -8,7 +8,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from ..learners import Model
+from ..learners import Learner, Model
 from .manifest import Arrays, Decoder, Node, array_node, encode
 from .schema import kind_of
 

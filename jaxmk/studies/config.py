@@ -16,8 +16,7 @@ from .. import kernels, solvers, tables
 from .._core import limited_count
 from ..chains import Chain, FiniteChain, catalog
 from ..learners import KernelRidge, KernelRLS, KernelSGD, PowerDecay
-from .design import SCHEME_OPTIONS, Scheme, Source, Study
-from .limits import MAX_CONFIG_BYTES, refuse_many_settings
+from .design import MAX_CONFIG_BYTES, SCHEME_OPTIONS, Scheme, Source, Study, refuse_many_settings
 from .planning import blaming
 
 Table = dict[str, Any]

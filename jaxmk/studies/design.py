@@ -1,6 +1,6 @@
-"""What a study compares."""
+"""What a study compares, and how large it may be."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -12,8 +12,14 @@ from ..bounds import Bound
 from ..chains import AbstractChain, resolve_start
 from ..learners import Learner
 from ..sampling import MAX_SPACING, checked_offset
-from .limits import MAX_SEEDS, refuse_large_study
 
+MAX_SEEDS = 10**6
+MAX_SETTINGS = 10_000  # chains × schemes × learners
+MAX_SAMPLE_SIZE = 10**8
+MAX_NUM_SIZES = 1000
+MAX_RESULTS = 5 * 10**7  # settings × sample sizes × seeds
+MAX_CONFIG_BYTES = 10**7
+MAX_HOSTS = 10_000
 SCHEME_OPTIONS = {
     "trajectory": (),
     "diagonal": (),
@@ -141,7 +147,7 @@ class Study:
             raise ValueError("sample_sizes must list at least one size.")
         self.seeds = limited_count(seeds, "seeds", MAX_SEEDS)
         settings = len(self.chains) * len(self.learners) * len(self.sampling)
-        refuse_large_study(settings, self.sample_sizes, self.seeds)
+        _refuse_large_study(settings, self.sample_sizes, self.seeds)
         if not isinstance(bounds, bool | np.bool_):
             raise ValueError(f"bounds must be true or false, but is {bounds!r}.")
         self.bounds = bool(bounds)
@@ -160,3 +166,24 @@ def _named(items: Any, what: str, kind: Any) -> dict[str, Any]:
             kinds = " or ".join(each.__name__ for each in getattr(kind, "__args__", [kind]))
             raise ValueError(f"{what}[{name!r}] must be a {kinds}, but is a {type(item).__name__}.")
     return dict(items)
+
+
+def refuse_many_settings(num_settings: int) -> None:
+    """Raise `ValueError` if a grid is past its limit."""
+    if num_settings > MAX_SETTINGS:
+        raise ValueError(
+            f"The grid has {num_settings:,} settings (chains × schemes × learners), past the limit "
+            f"of {MAX_SETTINGS:,}. Shorten its lists, or split it into several studies."
+        )
+
+
+def _refuse_large_study(num_settings: int, sample_sizes: Sequence[int], seeds: int) -> None:
+    """Raise `ValueError` if a study's sizes are past their limits, singly or together."""
+    refuse_many_settings(num_settings)
+    limited_count(max(sample_sizes), "Each of sample_sizes", MAX_SAMPLE_SIZE)
+    limited_count(len(sample_sizes), "The number of sample_sizes", MAX_NUM_SIZES)
+    if (num_results := num_settings * len(sample_sizes) * seeds) > MAX_RESULTS:
+        raise ValueError(
+            f"The study has {num_results:,} results (settings × sample sizes × seeds), past the "
+            f"limit of {MAX_RESULTS:,}. Use fewer, or split it into several studies."
+        )

@@ -16,7 +16,7 @@ import jax
 from jax._src.distributed import global_state
 
 from .._core import count, limited_count
-from .limits import MAX_HOSTS
+from .design import MAX_HOSTS
 
 _PATIENCE_MS = 24 * 24 * 3600 * 1000  # a host that dies is noticed by its missing heartbeats
 _runs = itertools.count()

@@ -29,6 +29,7 @@ from ..learners import (
     Predictor,
     status_of,
 )
+from ..solvers import ConjugateGradient, landmark_room
 from ..theory import Problem, excess_risk
 from .design import Scheme
 
@@ -134,9 +135,14 @@ def learn_chunk(
 
 def has_band(learner: Learner, problem: Problem) -> bool:
     """Whether the confidence band can be valid: the target's norm must be computable."""
-    if not isinstance(learner, KernelRidge | KernelRLS) or not learner.solver._has_closed_forms:
+    if not isinstance(learner, KernelRidge | KernelRLS):
         return False
-    if isinstance(learner.kernel, MatrixKernel) or np.ndim(getattr(learner, "regularization", 0)):
+    is_iterative = isinstance(learner.solver, ConjugateGradient)
+    if (
+        is_iterative
+        or isinstance(learner.kernel, MatrixKernel)
+        or np.ndim(getattr(learner, "regularization", 0))
+    ):
         return False
     return not problem.chain.is_estimate and dimension(learner.kernel, problem) is not None
 
@@ -152,7 +158,7 @@ def _curve(
         # Snapshots have one shape, so they are scored by one piece of compiled code.
         arrays, rest = eqx.partition(learner.snapshots(x, y, sizes, throw=False), eqx.is_array)
         return jax.lax.map(lambda model: score(eqx.combine(model, rest[0])), _stack(arrays))
-    if not (isinstance(learner, KernelRidge) and learner.solver._width):
+    if not (isinstance(learner, KernelRidge) and landmark_room(learner.solver)):
         return _stack([score(learner.fit(x[:size], y[:size], throw=False)) for size in sizes])
     return jax.lax.map(lambda size: score(fit_to_first(learner, x, y, size)), jnp.asarray(sizes))
 

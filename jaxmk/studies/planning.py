@@ -12,7 +12,16 @@ from jax.sharding import Mesh
 from .._core import default_float, require_memory, with_fields
 from ..chains import decorrelation_lag, simulate
 from ..learners import KernelLearner, Learner
-from ..solvers import Solver, inputs_only
+from ..solvers import (
+    ConjugateGradient,
+    Exact,
+    Nystrom,
+    SharedLandmarks,
+    Solver,
+    freeze,
+    inputs_only,
+    landmark_room,
+)
 from ..theory import Problem, problem_of
 from .design import SCHEME_OPTIONS, Scheme, Study
 from .members import Dataset, root_key, runs_seeds_together
@@ -96,13 +105,16 @@ def _planned(
         if isinstance(learner, KernelLearner):
             with blaming(f"Learner {name!r} on chain {chain!r}"):
                 learner.kernel.check_domain(inputs)
-                solver = learner.solver._shared(learner._task(inputs_only(inputs), size))
+                task = learner._task(inputs_only(inputs), size)
+                solver = freeze(learner.solver, task, pilot="path")
             alike.setdefault(jax.tree.structure(learner), {})[name] = solver
     # Learners that differ only in their numbers get one width, and so one compilation.
     for solvers in alike.values():
-        width = max(solver._width for solver in solvers.values())
+        width = max(map(landmark_room, solvers.values()))
         for name, solver in solvers.items():
-            planned[name] = with_fields(learners[name], solver=solver._padded_to(width))
+            if isinstance(solver, SharedLandmarks):
+                solver = SharedLandmarks(solver.basis.resized(width))
+            planned[name] = with_fields(learners[name], solver=solver)
     return planned
 
 
@@ -138,7 +150,13 @@ def _seeds_per_device(cell: Cell, budget: float, mesh: Mesh) -> int:
 
 def _working_numbers(learner: Learner, problem: Problem, size: int) -> int:
     """About how many numbers one fit holds at once. A user's learner may well compare all pairs."""
-    if isinstance(learner, KernelLearner):
-        inputs = inputs_only(np.asarray(problem.points).reshape(len(problem.points), -1))
-        return learner.solver._working_numbers(learner._task(inputs, size))
-    return size * min(size, 1024)
+    if not isinstance(learner, KernelLearner):
+        return size * min(size, 1024)
+    inputs = inputs_only(np.asarray(problem.points).reshape(len(problem.points), -1))
+    solver, task = learner.solver, learner._task(inputs, size)
+    if isinstance(solver, Exact) and task.method != "SGD":
+        return 3 * task.num_samples**2
+    tiles_and_rows = 2**19 + 8 * task.num_samples
+    if isinstance(solver, ConjugateGradient):
+        return tiles_and_rows + solver.max_rank * (8 * solver.max_rank + task.num_samples)
+    return tiles_and_rows + (28 if isinstance(solver, Nystrom) else 8) * landmark_room(solver) ** 2

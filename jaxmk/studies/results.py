@@ -10,8 +10,14 @@ from .._core import Status, warn
 from .description import describe, numbers_in
 from .design import Study
 from .folder import Arrays
-from .from_data import Observed, method_for
-from .guarantees import BOUND_COLUMNS, bound_rows, theoretical_rate, with_probability
+from .guarantees import (
+    BOUND_COLUMNS,
+    Observed,
+    bound_rows,
+    method_for,
+    theoretical_rate,
+    with_probability,
+)
 from .members import Outcome
 from .planning import Cell
 

@@ -13,12 +13,12 @@ from jaxtyping import Array
 
 from .._core import Status, default_float, with_fields
 from ..learners import KernelLearner, Learner
-from ..solvers import LowRank, padded_rank
-from . import from_data, members
+from ..solvers import LowRank, is_exact, landmark_room, padded_rank
+from . import guarantees, members
 from .description import describe_study, first_difference, versions
 from .design import Study
 from .folder import Arrays, Folder, pack, unpack
-from .from_data import Observed
+from .guarantees import Observed
 from .hosts import Hosts
 from .members import Outcome
 from .planning import Cell, Chunk, blaming, plan_cells, plan_chunks
@@ -139,7 +139,7 @@ def _compute(study: Study, cell: Cell, chunk: Chunk, mesh: Mesh) -> Arrays:
         with blaming(f"Learner {name!r} on chain {cell.chain!r}"):
             outcome = _learn(study, cell, mesh, learner, samples)
             given = study.learners[name]
-            if isinstance(given, KernelLearner) and given.solver._is_exact:
+            if isinstance(given, KernelLearner) and is_exact(given.solver):
                 _redo_inexact(study, cell, mesh, learner, samples, outcome, len(seeds))
             observed = _observe(study, cell, mesh, learner, samples, seeds)
         outcomes.append((*outcome, *observed))
@@ -174,18 +174,18 @@ def _observe(
     seeds: np.ndarray,
 ) -> Observed:
     """The guarantees from the data, or NaN where they are not worked out."""
-    problem, is_wanted = cell.dataset.problem, seeds < from_data.NUM_SEEDS
-    method = from_data.method_for(learner, problem) if study.bounds and is_wanted.any() else None
+    problem, is_wanted = cell.dataset.problem, seeds < guarantees.NUM_SEEDS
+    method = guarantees.method_for(learner, problem) if study.bounds and is_wanted.any() else None
     found = np.full((2, len(seeds), len(study.sample_sizes)), np.nan, default_float())
     if method is not None:
-        observed = from_data.observe_chunk(
+        observed = guarantees.observe_chunk(
             mesh,
             members.runs_seeds_together(mesh),
             learner,
             method,
             np.array(study.sample_sizes, np.int32),
             np.asarray(study.failure_probability, default_float()),
-            (*samples, from_data.true_means(problem, samples[0])),
+            (*samples, guarantees.true_means(problem, samples[0])),
         )
         found[:, is_wanted] = np.asarray(observed)[:, : len(seeds)][:, is_wanted]
     return Observed(*found)
@@ -205,7 +205,9 @@ def _redo_inexact(
     if not len(missed):
         return
     assert isinstance(learner, KernelLearner)
-    roomier = with_fields(learner, solver=LowRank(padded_rank(2 * learner.solver._width + 4)))
+    roomier = with_fields(
+        learner, solver=LowRank(padded_rank(2 * landmark_room(learner.solver) + 4))
+    )
     x, y = map(np.asarray, samples)
     size = mesh.size * (
         max(1, len(x) // mesh.size // 4) if members.runs_seeds_together(mesh) else 1

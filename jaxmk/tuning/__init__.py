@@ -1,9 +1,8 @@
 """Differentiable objectives, and searches over a learner's hyperparameters."""
 
 from . import objectives
-from .driver import tune
-from .path import RidgePath, ridge_path
-from .result import TuningResult
+from .closed_forms import RidgePath, ridge_path
 from .scoring import FitsPaths as FitsPaths
+from .search import TuningResult, tune
 
 __all__ = ["RidgePath", "TuningResult", "objectives", "ridge_path", "tune"]

@@ -1,28 +1,32 @@
-"""Coordinates in which the allowed hyperparameters form a box, and a unit is a like change in each.
+"""A learner's hyperparameters by name, and the coordinates in which a search moves them.
 
-Positive values are logarithms. The regularization is relative to the largest K(x, x), and so is
-the first step, which makes "every step contracts" one side of the box.
+The allowed hyperparameters form a box there, and a unit is a like change in each. Positive values
+are logarithms. The regularization is relative to the largest K(x, x), and so is the first step,
+which makes "every step contracts" one side of the box.
 """
 
 import math
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from .._core import Data, default_float, matmul
+from .._core import Data, default_float, matmul, with_fields
 from ..kernels import PairFunction, kernel_peaks
-from ..learners import KernelLearner, KernelSGD, Learner, PowerDecay, evaluate_schedule
+from ..learners import KernelLearner, KernelRLS, KernelSGD, Learner, PowerDecay, evaluate_schedule
 from ..theory import has_constant_diagonal
-from .selection import hyperparameters, with_values
 
 Vector = Float[np.ndarray, " p"]
 Kind = Literal["positive", "penalty", "step", "power", "forgetting", "coupling", "free"]
 
-_REACH = 1e4  # the factor by which a positive value may move either way
+_SCHEDULE_OFFSETS = ("step_size.offset", "regularization.offset")
+_FIRST_FORGETTING = 0.999
+_RANGE = 1e4  # the factor by which a positive value may move either way
 # A fit responds to its regularization over decades, and to a lengthscale over small factors.
 _LOG_UNITS = {"positive": 0.7, "penalty": 2.0, "step": 1.0}
 _POWER_UNIT = 0.25
@@ -38,6 +42,82 @@ _KINDS: dict[str, Kind] = {
     "forgetting": "forgetting",
     "kernel.coupling": "coupling",
 }
+
+
+def _name(path: jax.tree_util.KeyPath) -> str:
+    """A leaf's dotted name."""
+    return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
+def hyperparameters(learner: Learner) -> dict[str, np.ndarray]:
+    """The floating leaves of a concrete learner, by names such as `kernel.lengthscale`."""
+    return {
+        _name(path): np.asarray(leaf, np.float64)
+        for path, leaf in jax.tree.leaves_with_path(learner)
+        if eqx.is_inexact_array_like(leaf)
+        and not _name(path).startswith(("initial_function", "solver."))
+    }
+
+
+def with_hyperparameters(learner: Learner, values: Mapping[str, ArrayLike]) -> Learner:
+    """The learner with the named hyperparameters replaced."""
+    return jax.tree.map_with_path(lambda path, leaf: values.get(_name(path), leaf), learner)
+
+
+def select_hyperparameters(
+    learner: Learner, trainable: str | Sequence[str] | None, kernel_peak: float
+) -> tuple[Learner, tuple[str, ...]]:
+    """The full names to tune, and the learner with a number in place of each None among them."""
+    explicit = _with_explicit_defaults(learner, kernel_peak)
+    values = hyperparameters(explicit)
+    if trainable is None:
+        names = [name for name in values if _is_tuned_by_default(learner, name, values)]
+    else:
+        wanted = [trainable] if isinstance(trainable, str) else trainable
+        is_list = isinstance(wanted, list | tuple | set)
+        if not (is_list and all(isinstance(word, str) for word in wanted)):
+            raise ValueError(
+                f"trainable must be a name or a list of names, out of {', '.join(values)}, but is "
+                f"a {type(trainable).__name__}."
+            )
+        for word in wanted:
+            if not any(_matches(word, name) for name in values):
+                raise ValueError(
+                    f"This learner has no hyperparameter {word!r}. Choose from {', '.join(values)}."
+                )
+        names = [name for name in values if any(_matches(word, name) for word in wanted)]
+    if not names:
+        raise ValueError("There is nothing to tune: name a hyperparameter in trainable.")
+    fields = {name.partition(".")[0] for name in names}
+    changes = {field: getattr(explicit, field) for field in fields}
+    return with_fields(learner, **changes), tuple(names)
+
+
+def _with_explicit_defaults(learner: Learner, kernel_peak: float) -> Learner:
+    """The learner with numbers for a forgetting or a step size of None, so they can be tuned."""
+    if isinstance(learner, KernelRLS) and learner.forgetting is None:
+        return with_fields(learner, forgetting=np.float64(_FIRST_FORGETTING))
+    if isinstance(learner, KernelSGD) and learner.step_size is None:
+        first_step, _ = eqx.filter_jit(KernelSGD.schedule)(learner, 0, np.float64(kernel_peak))
+        return with_fields(learner, step_size=PowerDecay(float(first_step), 0.5))
+    return learner
+
+
+def _matches(word: str, name: str) -> bool:
+    """Whether the word is a run of the name's parts. A schedule's offset needs its full name."""
+    return word == name if name in _SCHEDULE_OFFSETS else f".{word}." in f".{name}."
+
+
+def _is_tuned_by_default(learner: Learner, name: str, values: dict[str, np.ndarray]) -> bool:
+    """False for a schedule's offset, and for what is switched off, such as a λ of 0."""
+    if not isinstance(learner, KernelLearner):
+        return True
+    if isinstance(learner, KernelRLS) and name == "forgetting":
+        return learner.forgetting is not None
+    if name in ("regularization.initial", _REGULARIZATION_POWER):
+        return bool(values["regularization.initial"].any())
+    is_switched_off = name.endswith(".offset") and not values[name].any()
+    return name not in _SCHEDULE_OFFSETS and not is_switched_off
 
 
 class Axis(NamedTuple):
@@ -82,7 +162,7 @@ class Coordinates(eqx.Module):
         }
         # Each unit depends only on values of the kinds before it.
         for kind in ("power", "penalty", "step"):
-            learner = with_values(self.learner, values)
+            learner = with_hyperparameters(self.learner, values)
             for axis in self.axes:
                 if axis.kind == kind:
                     values[axis.name] *= self._unit(axis, learner)
@@ -94,6 +174,7 @@ class Coordinates(eqx.Module):
         return [self._unit(axis, self.learner) for axis in self.axes]
 
     def _unit(self, axis: Axis, learner: Any) -> Array:
+        """The value that one axis is relative to, given the learner's other hyperparameters."""
         dtype = default_float()
         if axis.name == _REGULARIZATION_POWER and self.theorem_region:
             return 1 - jnp.asarray(learner.step_size.power, dtype)
@@ -116,6 +197,7 @@ class Coordinates(eqx.Module):
 
 
 def _decoded(kind: Kind, part: Array) -> Array:
+    """A hyperparameter, in its unit, from its coordinates. A coupling is kept definite as A Aᵀ."""
     if kind == "forgetting":
         return -jnp.expm1(part)
     if kind == "power":
@@ -125,7 +207,8 @@ def _decoded(kind: Kind, part: Array) -> Array:
     return part if kind == "free" else jnp.exp(_LOG_UNITS[kind] * part)
 
 
-def _encoded(kind: Kind, value: Any) -> np.ndarray:
+def _encoded(kind: Kind, value: np.ndarray) -> np.ndarray:
+    """The coordinates of a hyperparameter that is given in its unit: the inverse of `_decoded`."""
     if kind == "forgetting":
         return np.log1p(-value)
     if kind == "power":
@@ -183,6 +266,7 @@ def parametrize(
 
 
 def _kind(learner: Learner, name: str, value: np.ndarray) -> Kind:
+    """How a hyperparameter is encoded. An unknown one that starts positive stays positive."""
     in_function = {"function", "feature_map"} & set(name.split("."))
     is_positive = (value > 0).all() or (name.endswith(".offset") and (value >= 0).all())
     known = _KINDS if isinstance(learner, KernelLearner) else {}
@@ -190,9 +274,12 @@ def _kind(learner: Learner, name: str, value: np.ndarray) -> Kind:
 
 
 def _start_and_limits(
-    coordinates: Coordinates, axis: Axis, value: Any, num_samples: int
-) -> tuple[Any, Any, Any]:
-    """In the axis's unit. A logarithm cannot start at 0, so it starts at an ordinary value."""
+    coordinates: Coordinates, axis: Axis, value: np.ndarray, num_samples: int
+) -> tuple[ArrayLike, ArrayLike, ArrayLike]:
+    """Where one hyperparameter starts, and its two limits, in the axis's unit.
+
+    A logarithm cannot start at 0, so it starts at an ordinary value instead.
+    """
     inputs = coordinates.inputs
     dtype = default_float() if inputs is None else inputs.dtype
     if axis.kind == "penalty":
@@ -200,21 +287,22 @@ def _start_and_limits(
         least = 1e-8 if dtype == np.float64 else 1e-6
         total = num_samples if axis.name == "penalty" else 1
         start = np.where(value > 0, value, 1e-3)
-        return start, np.minimum(least * total, start), np.maximum(_REACH * total, start)
+        return start, np.minimum(least * total, start), np.maximum(_RANGE * total, start)
     if axis.kind == "step":
-        step, most = value or 0.5, 1 - 16 * float(np.finfo(dtype).eps)
-        return step, min(1e-6, step), _REACH * step if inputs is None else most
+        step, most = float(value) or 0.5, 1 - 16 * float(np.finfo(dtype).eps)
+        return step, min(1e-6, step), _RANGE * step if inputs is None else most
     if axis.kind == "power":
-        return value, *_power_limits(coordinates, axis.name, value)
+        return value, *_power_limits(coordinates, axis.name, float(value))
     if axis.kind == "forgetting":
-        return value, min(0.5, value), max(1 - 1e-6, value)
+        return value, np.minimum(0.5, value), np.maximum(1 - 1e-6, value)
     if axis.kind == "positive":
         start = np.where(value > 0, value, 1)
-        return start, start / _REACH, start * _REACH
+        return start, start / _RANGE, start * _RANGE
     return value, -np.inf, np.inf
 
 
-def _power_limits(coordinates: Coordinates, name: str, value: Any) -> tuple[float, float]:
+def _power_limits(coordinates: Coordinates, name: str, value: float) -> tuple[float, float]:
+    """The range of a schedule's power. In the theorem's region, β is a share of 1 − θ."""
     if not coordinates.theorem_region:
         return 0, max(1 if name == _STEP_POWER else 2, value)
     if name == _REGULARIZATION_POWER:
@@ -225,6 +313,7 @@ def _power_limits(coordinates: Coordinates, name: str, value: Any) -> tuple[floa
 
 
 def _require_theorem_region(learner: Learner) -> None:
+    """Refuse a learner to which Theorem 4.2.4 of De Scalzi (2025) does not apply at the start."""
     if isinstance(learner, KernelSGD):
         step, regularization = learner.step_size, learner.regularization
         if isinstance(step, PowerDecay) and isinstance(regularization, PowerDecay):

@@ -18,7 +18,7 @@ from ..learners import (
     Shapes,
     training_samples,
 )
-from ..solvers import Samples, inputs_only
+from ..solvers import LowRank, Samples, exact_basis, inputs_only, kernel_tolerance
 
 
 class FitsPaths(Module):
@@ -67,13 +67,14 @@ def couples_outputs(learner: Learner) -> bool:
 
 
 def warn_if_approximate(learner: Learner, x: Float[np.ndarray, "n d"]) -> None:
-    """Warn if the learner's solver has too few landmarks for its tolerance at the inputs."""
-    if isinstance(learner, KernelLearner) and learner.solver._falls_short(
-        learner._task(inputs_only(x), len(x))
-    ):
+    """Warn if the learner's `LowRank` has too few landmarks for its tolerance at the inputs."""
+    if not (isinstance(learner, KernelLearner) and isinstance(solver := learner.solver, LowRank)):
+        return
+    task = learner._task(inputs_only(x), len(x))
+    if not exact_basis(task.kernel, task.x, solver.max_rank, kernel_tolerance(solver, task.dtype)):
         warn(
-            f"With max_rank={learner.solver._width} the landmarks do not reproduce this kernel, "
-            "so the score is that of an approximate model. Raise max_rank, or use "
+            f"With max_rank={solver.max_rank} the landmarks do not reproduce this kernel, so the "
+            "score is that of an approximate model. Raise max_rank, or use "
             "solver=mk.solvers.Auto()."
         )
 

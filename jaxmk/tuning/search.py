@@ -1,212 +1,362 @@
-"""Searches in a box. Each is a generator that yields points and is sent their scores.
+"""`tune`: from a learner and an objective to a better learner."""
 
-The loops run in Python, so the objective is compiled once, and not again inside a line search.
-Several searches advance together on one batched evaluation.
-"""
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, cast
 
-from collections.abc import Callable, Generator, Sequence
-from typing import Any, NamedTuple, TypeAlias
-
+import equinox as eqx
+import jax
 import numpy as np
+import optax
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float
 
-from .coordinates import Box, Vector
-from .result import StopReason
+from .._core import (
+    FitError,
+    Scalar,
+    count,
+    default_float,
+    limited_count,
+    parameter,
+    results_are_traced,
+    spread_rows,
+    warn,
+    with_fields,
+)
+from ..learners import (
+    KernelLearner,
+    KernelRidge,
+    Learner,
+    OnlineLearner,
+    checked_inputs,
+    training_samples,
+)
+from ..solvers import (
+    Auto,
+    ConjugateGradient,
+    Exact,
+    Nystrom,
+    Samples,
+    Sketch,
+    Solver,
+    basis_of,
+    freeze,
+    is_exact,
+    landmark_room,
+    plans,
+)
+from . import objectives
+from .coordinates import (
+    Box,
+    hyperparameters,
+    kernel_peak,
+    parametrize,
+    peak_inputs,
+    select_hyperparameters,
+    with_hyperparameters,
+)
+from .landscape import Landscape, optax_step, search_from
+from .optimizers import Descent, Search, StopReason, lbfgs_search, optax_search, spread_starts
+from .scoring import (
+    FitsPaths,
+    as_given,
+    couples_outputs,
+    kernel_of,
+    warn_if_approximate,
+)
 
-_MEMORY = 10
-_LONGEST_MOVE = 2.0
-_MOST_TRIALS = 12
-_PATIENCE = 10
-_LEAST_DRIFT = 0.2
-_SPREAD = 3.5
+_LEAST_SKETCHED = 1500
 
 
-class Trial(NamedTuple):
-    """A point with its loss, its gradient and its hyperparameters."""
+@dataclass(frozen=True, eq=False)
+class TuningResult:
+    """The outcome of `mk.tune`. With several starts, the search described is the best one.
 
-    point: Vector
+    Attributes:
+        learner: The tuned learner, with the solver it was given. If the search found nothing
+            better, it is the learner that was passed in.
+        loss: Its score, never above `initial_loss`.
+        initial_loss: The score of the learner that was passed in.
+        history: The loss where the search began, and after each step. Steps that were taken on
+            landmarks in place of the exact solver count as one.
+        path: The value of each tuned hyperparameter at those points, by name.
+        stop_reason: `"converged"`; `"max_steps"`; `"stalled"` if no step along the gradient
+            lowers the loss, as at a kink or at rounding level; `"flat"` if the gradient is 0 at
+            the start; or `"not_finite"` if every further step makes the fit fail.
+        at_limit: The hyperparameters that ended at a limit of their range.
+        solver: The solver that the scores were computed with, if the learner has one.
+        num_evaluations: How often the objective and its gradient were computed, over all starts.
+    """
+
+    learner: Any
     loss: float
-    gradient: Vector
-    values: dict[str, np.ndarray]
-
-    @property
-    def is_finite(self) -> bool:
-        """Whether a search can go on from here."""
-        return bool(np.isfinite(self.loss) and np.isfinite(self.gradient).all())
-
-
-class Run(NamedTuple):
-    """The points that a search stepped to, and why it stopped."""
-
-    trials: list[Trial]
+    initial_loss: float
+    history: Float[np.ndarray, " steps"] = field(repr=False)
+    path: dict[str, Float[np.ndarray, "steps ..."]] = field(repr=False)
     stop_reason: StopReason
-
-    @property
-    def best(self) -> Trial:
-        """The first trial with the lowest loss."""
-        return min(self.trials, key=lambda trial: trial.loss)
+    at_limit: tuple[str, ...]
+    solver: Solver | None
+    num_evaluations: int
 
 
-Search: TypeAlias = Generator[Vector, Trial, Run]
+def tune(
+    learner: Learner | FitsPaths,
+    x: ArrayLike | Sequence[ArrayLike] | None = None,
+    y: ArrayLike | None = None,
+    *,
+    objective: Callable[..., Scalar] | None = None,
+    trainable: str | Sequence[str] | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    max_steps: int = 100,
+    tolerance: float | None = None,
+    num_starts: int = 1,
+    theorem_region: bool = False,
+) -> TuningResult:
+    """Lower an objective by gradient steps on a learner's hyperparameters.
 
+    Positive values stay positive, and a tuned step size stays small enough to contract. The result
+    never scores worse than the start. The search is eager: it cannot run under `jit`.
 
-def run_together(
-    searches: Sequence[Search], evaluate: Callable[[np.ndarray], list[Trial]]
-) -> tuple[list[Run], int]:
-    """The result of each search, and how many points they asked for."""
-    points = np.stack([next(search) for search in searches])
-    runs: dict[int, Run] = {}
-    num_evaluations = 0
-    while len(runs) < len(searches):
-        for index, trial in enumerate(evaluate(points.copy())):
-            if index in runs:
-                continue
-            num_evaluations += 1
-            try:
-                points[index] = searches[index].send(trial)
-            except StopIteration as stop:
-                runs[index] = stop.value
-    return [runs[index] for index in range(len(searches))], num_evaluations
+    Args:
+        learner: Where to start: a learner, or a `TransferOperator` with a kernel.
+        x: Inputs, of shape (n,) or (n, d). Without y they only show where the kernel will be
+            used, which decides the solver and the largest stable step. For a
+            `TransferOperator`, the paths.
+        y: Targets, of shape (n,) or (n, m).
+        objective: Called as `objective(learner, x, y)`, or without y as `objective(learner)`. By
+            default `prequential` for SGD and RLS, `leave_one_out` for ridge, and
+            `forward_chaining` for a learner of your own. For a `TransferOperator` it is called
+            as `objective(operator, paths)`, and is `mk.dynamics.held_out_loss` by default.
+        trainable: Names such as `"kernel.lengthscale"` or `"step_size.power"`. Part of a name,
+            such as `"kernel"`, stands for all that have it. By default all are tuned, except
+            schedules' offsets and what is switched off, such as a forgetting of 1.
+        optimizer: Any optax optimiser. By default L-BFGS.
+        max_steps: The most steps from each start.
+        tolerance: The search ends when it expects to gain less than this share of the loss.
+            By default 0.2 / n, well below what n samples can tell apart, and at most 1e-4.
+        num_starts: How many searches run side by side. The first starts at the learner, and the
+            others within a factor of about 10 in a lengthscale and 1,000 in a regularization.
+        theorem_region: Keep the powers θ of the step size and β of the regularization where
+            Theorem 4.2.4 of De Scalzi (2025) applies: 0 < θ < 1 and 0 ≤ β ≤ 1 − θ.
 
+    Warns:
+        UserWarning: If a value ends at a limit, if the objective is flat at the start, or if a
+            `LowRank` solver has too little room for the tuned kernel.
 
-def _reason_not_to_start(trial: Trial) -> StopReason | None:
-    if not trial.is_finite:
-        return "not_finite"
-    return "flat" if np.abs(trial.gradient).max() <= 1e-14 * abs(trial.loss) else None
-
-
-def lbfgs_search(box: Box, max_steps: int, tolerance: float) -> Search:
-    """L-BFGS on the coordinates that are not pressed against a limit."""
-    trials = [(yield box.start)]
-    if reason := _reason_not_to_start(trials[0]):
-        return Run(trials, reason)
-    oldest = 0
-    while len(trials) <= max_steps:
-        now = trials[-1]
-        direction, has_curvature = _direction(trials[oldest:][-_MEMORY - 1 :], box)
-        enough = tolerance * abs(now.loss)
-        gained = trials[-2].loss - now.loss if len(trials) > 1 else np.inf
-        settled = has_curvature and gained <= 10 * enough and -now.gradient @ direction <= enough
-        found = None
-        if direction.any() and not settled:
-            found = yield from _line_search(now, direction, box, enough)
-            if found is None and has_curvature:
-                oldest = len(trials) - 1
-                continue
-        if found is None and len(trials) > 1:
-            found = yield from _leap_to_limit(trials[-2], now, box)
-            oldest = len(trials)
-        if found is None:
-            return Run(trials, "converged" if settled or not direction.any() else "stalled")
-        trials.append(found)
-    return Run(trials, "max_steps")
-
-
-def _direction(trials: list[Trial], box: Box) -> tuple[Vector, bool]:
-    """The step to try, and whether curvature shaped it. If not, it is a unit step downhill."""
-    now = trials[-1]
-    pressed = np.where(now.gradient > 0, now.point <= box.lower, now.point >= box.upper)
-    gradient = np.where(pressed, 0, now.gradient)
-    if not gradient.any():
-        return gradient, False
-    # Scaling keeps products of the gradients of a tiny or huge loss within float32.
-    scale = np.abs(gradient).max()
-    moves = np.diff([trial.point for trial in trials], axis=0) * ~pressed
-    turns = np.diff([trial.gradient for trial in trials], axis=0) * ~pressed / scale
-    convex = np.sum(moves * turns, axis=1) > 1e-6 * np.sum(np.abs(moves * turns), axis=1)
-    if not convex.any():
-        return -gradient / scale, False
-    direction = -_inverse_hessian_times(gradient / scale, moves[convex], turns[convex])
-    if not gradient @ direction < 0:
-        return -gradient / scale, False
-    return direction / max(1, np.abs(direction).max() / _LONGEST_MOVE), True
-
-
-def _inverse_hessian_times(gradient: Vector, moves: np.ndarray, turns: np.ndarray) -> Vector:
-    """The L-BFGS recursion. optax's would compile, which takes longer than a whole small search."""
-    curvatures, shares = np.sum(moves * turns, axis=1), []
-    for move, turn, curvature in zip(moves[::-1], turns[::-1], curvatures[::-1], strict=True):
-        shares.append(move @ gradient / curvature)
-        gradient = gradient - shares[-1] * turn
-    product = gradient * curvatures[-1] / (turns[-1] @ turns[-1])
-    for move, turn, curvature in zip(moves, turns, curvatures, strict=True):
-        product = product + (shares.pop() - turn @ product / curvature) * move
-    return product
-
-
-def _line_search(
-    now: Trial, direction: Vector, box: Box, enough: float
-) -> Generator[Vector, Trial, Trial | None]:
-    """A point that is clearly lower, if there is one. A failed fit just shortens the step."""
-    length, longest, found = 1.0, _LONGEST_MOVE / np.abs(direction).max(), None
-    for attempt in range(_MOST_TRIALS):
-        point = box.clip(now.point + length * direction)
-        slope = now.gradient @ (point - now.point)
-        if slope >= 0:
-            length /= 2
-            continue
-        if found is not None and np.array_equal(point, found.point):
+    Examples:
+        >>> x = np.linspace(0, 1, 50)
+        >>> y = np.sin(6 * x) + 0.1 * np.random.default_rng(0).normal(size=50)
+        >>> result = mk.tune(mk.KernelRidge(mk.kernels.Gaussian(1.0), 0.1), x, y)
+        >>> result.stop_reason, result.loss < result.initial_loss / 10
+        ('converged', True)
+    """
+    if results_are_traced(learner, x, y):
+        raise ValueError("tune is eager. Under jit, vmap or grad, use mk.objectives with optax.")
+    if isinstance(learner, FitsPaths):
+        objective, data = _checked_paths(learner, x, y, objective)
+        # The search needs no more of a learner than a pytree's hyperparameters.
+        learner, samples, kernel = cast(Learner, learner), None, None
+    else:
+        kernel = kernel_of(learner)
+        samples, data = _checked_data(learner, cast(ArrayLike, x), y, objective)
+    rows = None if samples is None else np.asarray(samples.x)
+    if tolerance is None:
+        tolerance = min(1e-4, 0.2 / len(data[0])) if data else 1e-4
+    start_search = _searcher(optimizer, max_steps, tolerance)
+    num_starts = limited_count(num_starts, "num_starts", 10_000)
+    inputs = peak_inputs(kernel, rows)
+    template, names = select_hyperparameters(learner, trainable, float(kernel_peak(kernel, inputs)))
+    kernel_moves = any(name.startswith("kernel.") for name in names)
+    solver, num_evaluations = _search_solver(learner, samples, None, kernel_moves), 0
+    size, region = 1 if rows is None else len(rows), bool(theorem_region)
+    while True:  # until the solver that the search ran with serves the kernel that it found
+        scored = _with_solver(template, solver)
+        coordinates, box = parametrize(scored, names, inputs, size, region)
+        landscape = Landscape(objective or _default_objective(scored), data, coordinates)
+        sketch = None if objective else _sketched(landscape, samples)
+        starts = spread_starts(box, num_starts)
+        runs, spent = search_from(starts, landscape, start_search, sketch, 10 * tolerance)
+        num_evaluations += spent
+        run = min(runs, key=lambda each: each.best.loss)
+        tuned = with_hyperparameters(
+            template, {name: value[()] for name, value in run.best.values.items()}
+        )
+        if (following := _search_solver(tuned, samples, solver, kernel_moves)) is solver:
             break
-        trial = yield point
-        rise = trial.loss - now.loss
-        if trial.is_finite and rise <= 1e-4 * slope and (found is None or trial.loss < found.loss):
-            found = trial
-            if length >= longest or trial.gradient @ (point - now.point) > 0.9 * slope:
-                break
-            length = min(3 * length, longest)
-        elif found is not None or (attempt and -slope < 1e-3 * enough):
-            break
-        else:
-            vertex = -slope / (2 * (rise - slope)) if trial.is_finite else 0.25
-            longest = length = length * np.clip(vertex, 0.1, 0.5)
-    return found
+        solver = following
+
+    initial_loss = _initial_loss(_with_solver(learner, solver), landscape, runs[0])
+    if not np.isfinite(min(run.best.loss, initial_loss)):
+        raise FitError(
+            "The objective is not finite at the start, so there is no gradient to follow. See why "
+            "with learner.fit(x, y), or for a bound with mk.bounds.applicable, and start elsewhere."
+        )
+    improved = run.best.loss < initial_loss
+    at_limit = (run.best.point <= box.lower) | (run.best.point >= box.upper)
+    result = TuningResult(
+        learner=tuned if improved else learner,
+        loss=min(run.best.loss, initial_loss),
+        initial_loss=initial_loss,
+        history=np.array([trial.loss for trial in run.trials]),
+        path={name: np.array([trial.values[name] for trial in run.trials]) for name in names},
+        stop_reason=run.stop_reason,
+        at_limit=tuple(np.array(coordinates.names())[at_limit & improved].tolist()),
+        solver=getattr(solver, "stands_for", solver),
+        num_evaluations=num_evaluations,
+    )
+    _warn_of_weak_result(result, rows)
+    return result
 
 
-def _leap_to_limit(before: Trial, now: Trial, box: Box) -> Generator[Vector, Trial, Trial | None]:
-    """A lower point at a limit, if a coordinate was still drifting there as the loss levelled."""
-    move = now.point - before.point
-    limits = np.where(move > 0, box.upper, box.lower)
-    drifting = (np.abs(move) > _LEAST_DRIFT) & (move * now.gradient < 0)
-    found = now
-    for index in np.flatnonzero(drifting & np.isfinite(limits) & (limits != now.point)):
-        trial = yield np.where(np.arange(len(move)) == index, limits, found.point)
-        if trial.is_finite and trial.loss < found.loss:
-            found = trial
-    return None if found is now else found
+def _checked_data(
+    learner: Learner,
+    x: ArrayLike | None,
+    y: ArrayLike | None,
+    objective: Callable[..., Scalar] | None,
+) -> tuple[Samples | None, tuple[Array, ...]]:
+    """The samples, which may lack targets, and the objective's arguments after the learner."""
+    if y is not None and x is None:
+        raise ValueError("y was given without x: pass both.")
+    if y is None and objective is None:
+        raise ValueError("tune needs x and y, or an objective that takes the learner alone.")
+    if objective is not None:
+        _require_callable_with(objective, ["learner"] if y is None else ["learner", "x", "y"])
+    if x is None:
+        return None, ()
+    if y is not None:
+        samples, shapes = training_samples(kernel_of(learner), x, y)
+        return samples, jax.device_put(as_given(samples, shapes))
+    inputs = checked_inputs(kernel_of(learner), x)
+    return (inputs if inputs.size else None), ()
 
 
-def optax_search(
-    box: Box,
-    max_steps: int,
-    tolerance: float,
-    state: Any,
-    update: Callable[[Any, Trial], tuple[Vector, Any]],
-) -> Search:
-    """The steps of an optax optimiser, kept inside the box and halved where a fit fails."""
-    trials = [(yield box.start)]
-    if reason := _reason_not_to_start(trials[0]):
-        return Run(trials, reason)
-    while len(trials) <= max_steps:
-        now = trials[-1]
-        move, state = update(state, now)
-        for halvings in range(_MOST_TRIALS):
-            trial = yield box.clip(now.point + move / 2**halvings)
-            if trial.is_finite:
-                break
-        else:
-            return Run(trials, "not_finite")
-        trials.append(trial)
-        recent = [each.loss for each in trials[-_PATIENCE:]]
-        if len(recent) == _PATIENCE and np.ptp(recent) <= tolerance * abs(trial.loss):
-            return Run(trials, "converged")
-    return Run(trials, "max_steps")
+def _checked_paths(
+    learner: FitsPaths,
+    paths: ArrayLike | Sequence[ArrayLike] | None,
+    y: ArrayLike | None,
+    objective: Callable[..., Scalar] | None,
+) -> tuple[Callable[..., Scalar], tuple[Array, ...]]:
+    """The objective, and its arguments after the learner."""
+    if paths is None or y is not None:
+        raise ValueError(f"A {type(learner).__name__} is tuned on paths alone: pass x, and no y.")
+    default, path = learner._tuning_problem(paths)
+    _require_callable_with(objective or default, ["operator", "paths"])
+    return objective or default, (jax.device_put(path),)
 
 
-def spread_starts(box: Box, num_starts: int) -> list[Box]:
-    """The box with its own start, and with others in a Latin hypercube around that."""
-    low = np.maximum(box.lower, box.start - _SPREAD)
-    high = np.minimum(box.upper, box.start + _SPREAD)
-    fractions = (np.arange(num_starts - 1) + 0.5) / max(num_starts - 1, 1)
-    shuffled = np.random.default_rng(0).permuted(np.tile(fractions, (len(low), 1)), axis=1)
-    if num_starts == 2:
-        shuffled = shuffled / 2  # The one midpoint would be the first start again.
-    return [box, *(box._replace(start=low + (high - low) * row) for row in shuffled.T)]
+def _require_callable_with(objective: Callable[..., Scalar], arguments: list[str]) -> None:
+    """Refuse an objective whose signature does not take these positional arguments."""
+    try:
+        inspect.signature(objective).bind(*arguments)
+    except TypeError as error:
+        raise ValueError(
+            f"tune calls objective({', '.join(arguments)}), which fails: {error}. It passes x and "
+            "y on if y is given; bind other arguments with functools.partial."
+        ) from None
+
+
+def _search_solver(
+    learner: Learner, samples: Samples | None, previous: Solver | None, kernel_moves: bool
+) -> Solver | None:
+    """The learner's solver with its rank fixed for a search that starts at this learner.
+
+    It is `previous`, with which the last search ran, if that has room for the kernel it reached.
+    """
+    if not isinstance(learner, KernelLearner):
+        return None
+    solver = learner.solver
+    adapts = isinstance(solver, Auto) or (isinstance(solver, Nystrom) and solver.rank is None)
+    if samples is None or (previous is not None and (is_exact(previous) or not adapts)):
+        return previous or solver
+    # A shorter lengthscale needs more landmarks.
+    task, headroom = learner._task(samples, len(samples.x)), 2 if kernel_moves else 1
+    needed = freeze(solver, task, headroom=headroom) if isinstance(solver, Auto) else solver
+    if isinstance(needed, Nystrom):
+        # Random landmarks that were drawn afresh would make the score jump at each step.
+        basis, headroom = basis_of(next(plans(needed, task)), task), 1
+        rank = max(int(basis.rank), 1)
+        needed = Sketch(basis.centers[:rank], Nystrom(needed.max_rank, rank, needed.seed))
+    if previous is None or type(previous) is not type(needed):
+        return needed
+    return previous if landmark_room(needed) <= headroom * landmark_room(previous) else needed
+
+
+def _sketched(landscape: Landscape, samples: Samples | None) -> Landscape | None:
+    """A large exact ridge's landscape on a few landmarks, where a search gets close cheaply."""
+    solver = getattr(landscape.coordinates.learner, "solver", None)
+    is_dense = landscape.objective is objectives.leave_one_out and isinstance(solver, Exact)
+    if samples is None or not is_dense or (size := len(samples.x)) < _LEAST_SKETCHED:
+        return None
+    rows = spread_rows(size, min(128 * math.ceil(size // 8 / 128), 1024))
+    sketch = Sketch(np.asarray(samples.x)[rows], Exact())
+    return eqx.tree_at(lambda old: old.coordinates.learner.solver, landscape, sketch)
+
+
+def _with_solver(learner: Learner, solver: Solver | None) -> Learner:
+    """The learner with this solver, if it has one."""
+    return learner if solver is None else with_fields(learner, solver=solver)
+
+
+def _default_objective(learner: Learner) -> Callable[..., Scalar]:
+    """The cheapest honest score that the learner and its solver have."""
+    if isinstance(learner, KernelRidge) and not isinstance(learner.solver, ConjugateGradient):
+        return objectives.forward_chaining if couples_outputs(learner) else objectives.leave_one_out
+    is_online = isinstance(learner, OnlineLearner)
+    return objectives.prequential if is_online else objectives.forward_chaining
+
+
+def _searcher(
+    optimizer: optax.GradientTransformation | None, max_steps: int, tolerance: float
+) -> Callable[..., Search]:
+    """The function that starts a search on a landscape and in a box, with these settings."""
+    limits = count(max_steps, "max_steps"), float(parameter(tolerance, "tolerance", at_least=0))
+    if optimizer is None:
+        return lambda _, box: lbfgs_search(box, *limits)
+    if not isinstance(optimizer, optax.GradientTransformation):
+        raise ValueError(f"optimizer must be like optax.adam(0.1), but is {optimizer!r}.")
+
+    def search(landscape: Landscape, box: Box) -> Search:
+        state = optimizer.init(jax.device_put(box.start))
+        return optax_search(box, *limits, state, partial(optax_step, landscape, optimizer, box))
+
+    return search
+
+
+def _initial_loss(learner: Learner, landscape: Landscape, first_run: Descent) -> float:
+    """The learner's score. Where the search began at the learner, that spares a compilation."""
+    given, first = hyperparameters(learner), first_run.trials[0]
+    rounding = 64 * np.finfo(default_float()).eps
+    began_there = all(
+        name in given and np.allclose(value, given[name], rtol=rounding, atol=0)
+        for name, value in first.values.items()
+    )
+    return first.loss if began_there else float(landscape.score(learner))
+
+
+def _warn_of_weak_result(result: TuningResult, x: np.ndarray | None) -> None:
+    """Warn if the search ended at a limit, could not go on, or outgrew the solver's landmarks."""
+    if result.at_limit:
+        warn(
+            f"Tuning ran to a limit in {', '.join(result.at_limit)}: the objective would keep "
+            "falling beyond the allowed range. The result is the best within it."
+        )
+    if result.stop_reason == "flat":
+        warn(
+            "The objective is flat at the start, so nothing was tuned. Start with a lengthscale "
+            "near the spacing of the inputs, or raise num_starts."
+        )
+    if result.stop_reason == "not_finite":
+        warn(
+            "Tuning stopped early, where the objective or its gradient is not finite. Start "
+            "elsewhere, or freeze the hyperparameter at fault with trainable."
+        )
+    if x is not None:
+        warn_if_approximate(result.learner, x)
+    elif isinstance(result.learner, KernelLearner) and landmark_room(result.learner.solver):
+        warn(
+            "Without inputs, tune cannot check that max_rank is enough for the tuned kernel. "
+            "Pass typical ones as x."
+        )

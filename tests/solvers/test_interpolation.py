@@ -5,9 +5,9 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import jaxmk as mk
-from jaxmk.solvers import interpolation
-from jaxmk.solvers.landmarks import exact_basis
-from jaxmk.solvers.pivoting import pivot_concrete
+from jaxmk.solvers import select_landmarks
+from jaxmk.solvers.landmarks.spanning import exact_basis
+from jaxmk.solvers.ridge import interpolation
 from jaxmk.solvers.samples import Samples
 
 SIZE = 40_000
@@ -38,7 +38,7 @@ def test_sums_and_kernel_error_are_those_of_the_samples(shape, tolerance):
     y, weights = rng.normal(size=(SIZE, 2)), rng.exponential(size=SIZE) * (rng.random(SIZE) < 0.9)
     lengthscale = np.array([1.0, 2.0])[: x.shape[1]]
     kernel = 3 * mk.kernels.Gaussian(lengthscale)
-    basis = pivot_concrete(kernel, x[:384], 192, tolerance, 192)
+    basis = select_landmarks(kernel, x[:384], 192, tolerance, on_host=True)
     basis = basis._replace(peaks=basis.peaks * [0, 0, 1])
     samples = Samples(x, y, weights, SIZE)
     system = interpolation.interpolated_system(kernel, basis, samples, np.float64(1))
@@ -70,7 +70,7 @@ def test_predictions_are_those_of_a_pass_over_the_samples(shape, monkeypatch):
 @pytest.mark.parametrize("kernel", [mk.kernels.Matern52(0.3), mk.kernels.Polynomial(3)])
 def test_wide_pivots_whiten_their_landmarks(kernel):
     x = np.random.default_rng(2).normal(size=(600, 3)) * np.geomspace(0.01, 3, 600)[:, None]
-    basis = pivot_concrete(kernel, x, 512, 1e-10, 400)
+    basis = select_landmarks(kernel, x, 512, 1e-10, max_rank=400, on_host=True)
     rank, diagonal = int(basis.rank), np.diag(kernel.gram(x, x))
     table = np.asarray(kernel.gram(x, basis.centers)) @ basis.whitening.T
     errors = np.abs(1 - np.sum(table**2, axis=1) / diagonal)

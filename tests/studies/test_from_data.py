@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import jaxmk as mk
-from jaxmk.studies import Source, Study, from_data, run
+from jaxmk.studies import Source, Study, guarantees, run
 
 KERNEL, CHAIN = mk.kernels.Linear(1.0), mk.catalog.Bilinear()
 RIDGE = mk.KernelRidge(KERNEL, 0.01, solver=mk.solvers.LowRank(4))
@@ -11,7 +11,7 @@ SGD = mk.KernelSGD(KERNEL, 0.1, 0.01, solver=mk.solvers.Exact())
 
 
 def test_the_first_seeds_get_what_inference_gives_for_their_samples(tmp_path, monkeypatch):
-    monkeypatch.setattr(from_data, "NUM_SEEDS", 2)
+    monkeypatch.setattr(guarantees, "NUM_SEEDS", 2)
     chains, learners = {"bilinear": Source(CHAIN, start=1.0)}, {"ridge": RIDGE, "sgd": SGD}
     results = run(Study(chains, learners, sample_sizes=(20, 60), seeds=3), tmp_path)
     runs = results.runs.set_index(["learner", "num_samples", "seed"])[["data_bound", "path_error"]]

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from scipy.optimize import lsq_linear, rosen, rosen_der
 
 from jaxmk.tuning.coordinates import Box
-from jaxmk.tuning.search import Trial, lbfgs_search, run_together, spread_starts
+from jaxmk.tuning.optimizers import Trial, lbfgs_search, run_together, spread_starts
 
 
 def minimize(function, gradient, box, num_starts=1, tolerance=1e-12):

@@ -6,24 +6,37 @@ further centres with coefficients of 0 change no function.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from ..._core import compiled, spread_rows
-from ...kernels import Gaussian
+from ..._core import (
+    Scalar,
+    add_to_diagonal,
+    cholesky,
+    compiled,
+    matmul,
+    only_if,
+    solve_lower,
+    spread_rows,
+)
+from ...kernels import Gaussian, Kernel, kernel_table
 from ...solvers import (
+    Basis,
     NormalEquations,
     Samples,
     apply_kernel,
+    empty_basis,
     map_pieces,
+    moments_of,
     padded,
     padded_size,
-    pivot_concrete,
-    prefix_predictions,
     rows_between,
+    select_landmarks,
     zero_padded,
 )
 
@@ -77,6 +90,54 @@ def apply_linear(coefficients: Matrix, x: Matrix) -> Matrix:
     return x @ coefficients[:-1] + coefficients[-1]
 
 
+@jax.enable_x64(True)
+def ridge_on_features(
+    features: Matrix, y: Matrix, weights: np.ndarray, penalty: float, starts: Int[np.ndarray, " m"]
+) -> Matrix:
+    """The coefficients of weighted ridge, with column j of y fitted to the rows from starts[j] on.
+
+    The rows join one set of normal equations, last first, however many columns they serve.
+    """
+    system = _empty_system(empty_basis(np.zeros(1), features.shape[1]), y.shape[1])
+    length = _PIECE // 8 if len(y) <= _PIECE // 2 else _PIECE // 2
+    for first in reversed(range(0, len(y), length)):
+        piece = (
+            zero_padded(each[first : first + length], length) for each in (features, y, weights)
+        )
+        system = _with_earlier_rows(system, *piece, np.float64(penalty), starts - first)
+    return np.asarray(system.coordinates)
+
+
+@compiled
+def _with_earlier_rows(
+    system: NormalEquations,
+    features: Array,
+    y: Array,
+    weights: Array,
+    penalty: Array,
+    starts: Array,
+) -> NormalEquations:
+    """The system with further rows, and solved for each column whose start is among those."""
+
+    def fitted(column: Array) -> Array:
+        start = starts[column]
+        own = jnp.where(jnp.arange(len(y), dtype=start.dtype) >= start, weights, 0)
+
+        def solved() -> Array:
+            return system.changed_by(moments_of(features, y, own)).solved(penalty).coordinates
+
+        return only_if((start >= 0) & (start < len(y)), solved, system.coordinates)[:, column]
+
+    coordinates = jax.lax.map(fitted, jnp.arange(len(starts))).T
+    return replace(system.changed_by(moments_of(features, y, weights)), coordinates=coordinates)
+
+
+def _empty_system(basis: Basis, num_outputs: int) -> NormalEquations:
+    """Normal equations without samples, made on the host so that nothing compiles."""
+    zeros = np.zeros((basis.width, basis.width + num_outputs))
+    return NormalEquations(basis, *jax.device_put([zeros[:, basis.width :], zeros, zeros]))
+
+
 class Correction(eqx.Module):
     """A weighted sum of Gaussian kernels around landmarks."""
 
@@ -109,13 +170,36 @@ def _widened(lengthscale: np.ndarray, x: Matrix, z: Matrix) -> tuple[Gaussian, M
 def fits_to_prefixes(
     lengthscale: np.ndarray, x: Matrix, y: Matrix, sizes: Int[np.ndarray, " m"], penalties: Matrix
 ) -> Float[np.ndarray, "penalties n m"]:
-    """`solvers.prefix_predictions` with a Gaussian kernel."""
+    """For each penalty, the Gaussian ridge of column j on its first sizes[j] rows, at every x."""
     known = int(sizes.max())
     known = padded_size(known, least=64, steps_per_doubling=1 if known <= 256 else 4)
     kernel, points, _ = _widened(lengthscale, x, x[:0])
     points = zero_padded(points, max(len(x), known + known // 4))
-    found = prefix_predictions(kernel, points, zero_padded(y[:known], known), sizes, penalties)
+    found = _prefix_predictions(kernel, points, zero_padded(y[:known], known), sizes, penalties)
     return np.asarray(found)[:, : len(x)]
+
+
+@compiled
+def _prefix_predictions(
+    kernel: Kernel,
+    x: Float[Array, "n d"],
+    y: Float[Array, "p m"],
+    sizes: Int[Array, " m"],
+    penalties: Float[Array, " k"],
+) -> Float[Array, "k n m"]:
+    """For each penalty, the exact fit of column j to its first sizes[j] rows, at every x.
+
+    One Cholesky factor serves all columns, as its leading block is that of the earlier samples.
+    """
+    gram = kernel_table(kernel, x, x[: len(y)].T)
+    counts = jnp.arange(len(y), dtype=sizes.dtype)[:, None] < sizes[None]
+
+    def predictions(penalty: Scalar) -> Array:
+        factor = cholesky(add_to_diagonal(gram[: len(y)], penalty))
+        white = jnp.where(counts, solve_lower(factor, y), 0)
+        return matmul(gram, jax.scipy.linalg.solve_triangular(factor, white, "T", lower=True))
+
+    return jax.lax.map(predictions, penalties)
 
 
 @jax.enable_x64(True)
@@ -130,12 +214,11 @@ def fit_correction(
     """Σ share · (ridge with that penalty) over the pairs (penalty, share), on shared landmarks."""
     kernel, x, pool = _widened(lengthscale, x, thinned(x, _LANDMARK_POOL))
     pool = np.resize(pool, (min(padded_size(len(pool), 256), _LANDMARK_POOL), pool.shape[1]))
-    basis = pivot_concrete(kernel, pool, MOST_LANDMARKS, tolerance, min(max_rank, MOST_LANDMARKS))
+    most = min(max_rank, MOST_LANDMARKS)
+    basis = select_landmarks(kernel, pool, MOST_LANDMARKS, tolerance, max_rank=most, on_host=True)
     rank = int(basis.rank)
     basis = basis.resized(padded_size(rank, least=256 if len(x) <= 4 * _PIECE else 64))
-    zeros = np.zeros((basis.width, basis.width + y.shape[1]))
-    moments = jax.device_put(zeros)
-    system = NormalEquations(basis, jax.device_put(zeros[:, basis.width :]), moments, moments)
+    system = _empty_system(basis, y.shape[1])
     for start in range(0, len(x), _PIECE):
         piece = rows_between(Samples(x, y, None, len(x)), start, start + _PIECE)
         system = _with_samples(system, kernel, padded(piece, _PIECE))

@@ -49,7 +49,7 @@ KINDS: dict[str, Kind] = {
         target_squares=Entry("_target_squares", rule="any"),
         effective_size="_effective_size",
     ),
-    "coupled ridge model": _model("learners.ridge_coupled.CoupledRidgeModel"),
+    "coupled ridge model": _model("learners.ridge.CoupledRidgeModel"),
     "rls model": _model("learners.RLSModel"),
     "sgd model": _model("learners.SGDModel"),
     "expansion": kind("solvers.Expansion", "kernel", "coefficients", "size", "centers"),
@@ -65,7 +65,11 @@ KINDS: dict[str, Kind] = {
         **not_negative("rank", "peaks"),
     ),
     "estimates": kind(
-        "solvers.spaces.Estimates", "solver_error", "sampling_error", "suffices", "reach"
+        "solvers.spaces.Estimates",
+        "solver_error",
+        "sampling_error",
+        "suffices",
+        reach="coverage_limit",
     ),
     "samples": kind(
         "solvers.Samples",
@@ -74,32 +78,42 @@ KINDS: dict[str, Kind] = {
         y=Entry("y", "rows m"),
         weights=Entry("given_weights", "rows", "not negative"),
     ),
-    "dense fit": kind("solvers.exact.DenseSolution", **_WEIGHTED),
+    "dense fit": kind("solvers.ridge.dense.DenseSolution", **_WEIGHTED),
     "iterative fit": kind(
-        "solvers.conjugate_gradient.IterativeSolution", "num_steps", "residual", **_WEIGHTED
+        "solvers.ridge.iterative.IterativeSolution", "num_steps", "residual", **_WEIGHTED
     ),
-    "normal equations": kind("solvers.normal_equations.NormalEquations", **_SYSTEM),
+    "normal equations": kind("solvers.ridge.normal_equations.NormalEquations", **_SYSTEM),
     "normal equations with samples": kind(
-        "solvers.off_data.SystemWithSamples", "samples", "penalty", "threshold", **_SYSTEM
+        "solvers.ridge.extrapolation.SystemWithSamples",
+        "samples",
+        "penalty",
+        "threshold",
+        **_SYSTEM,
     ),
     "nystrom fit": kind(
-        "solvers.nystrom_search.NystromSolution",
+        "solvers.nystrom.search.NystromSolution",
         inputs=Entry("x", "rows d"),
         weights=Entry("weights", "rows", "not negative"),
         **_FUNCTION,
     ),
-    "own solver's fit": kind("solvers.factor.FactoredSolution", "factor", "function", **_FUNCTION),
+    "own solver's fit": kind(
+        "solvers.ridge.factor.FactoredSolution", "factor", "function", **_FUNCTION
+    ),
     "exact rls": kind(
-        "learners.rls_exact.CholeskyState",
+        "learners.rls.CholeskyState",
         targets=Entry("targets", "n m"),
         whitening=Entry("whitening", "n n"),
         **_WEIGHTED,
     ),
-    "low-rank rls": kind("learners.rls_low_rank.InformationState", **_SYSTEM),
+    "low-rank rls": kind("learners.rls.InformationState", **_SYSTEM),
     "sgd iterate": kind(
-        "learners.sgd_state.Iterate", "progress", latest=Entry("latest", "n m"), **_FUNCTION
+        "learners.sgd.descent.Iterate", "progress", latest=Entry("latest", "n m"), **_FUNCTION
     ),
     "sgd progress": kind(
-        "learners.sgd_state.Progress", "kernel_peak", "target_peak", "start_shares", "has_expanded"
+        "learners.sgd.descent.Progress",
+        "kernel_peak",
+        "target_peak",
+        "start_shares",
+        "has_expanded",
     ),
 }

@@ -7,13 +7,18 @@ smoothly with the kind of series. States are scaled, so all the series of a tabl
 from dataclasses import replace
 
 import equinox as eqx
-import jax
 import numpy as np
 from jaxtyping import Float
 
 from ...._core import each_step
-from ....solvers import suffix_coordinates
-from ..regression import Correction, Matrix, fit_scaling, leading_components, thinned
+from ..regression import (
+    Correction,
+    Matrix,
+    fit_scaling,
+    leading_components,
+    ridge_on_features,
+    thinned,
+)
 from ..support import exponential
 from .anchor import Anchor, fit_anchor, window_length
 from .panel import Panel, Prediction, Rows, Steps, Structure, harmonics, present_mean
@@ -126,13 +131,12 @@ def fit_anchored(structure: Structure, panel: Panel, is_logged: bool) -> Anchore
     penalty = _PENALTY * np.mean(features[:, : anchor.state.shape[1]] ** 2) + 1e-9
     starts = np.searchsorted(remaining, steps)
 
-    @jax.enable_x64(True)
     def reweighted(residuals: Matrix) -> Matrix:
         # Weights inverse to the residuals turn squared error into absolute error.
         sizes = present_mean(np.abs(residuals))
         weights = 1 / (1 + remaining / reach) / (sizes + 0.3 * np.median(sizes) + 1e-9)
         targets = np.nan_to_num(errors)
-        return suffix_coordinates(features, targets, weights / weights.mean(), starts, penalty)
+        return ridge_on_features(features, targets, weights / weights.mean(), penalty, starts)
 
     first = reweighted(errors)
     coordinates = (first + reweighted(errors - features @ first)) / 2

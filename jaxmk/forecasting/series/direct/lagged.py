@@ -6,13 +6,19 @@ Each step ahead has its own linear model, and one Gaussian kernel ridge learns w
 from dataclasses import replace
 
 import equinox as eqx
-import jax
 import numpy as np
 from jaxtyping import Float
 
 from ...._core import each_step
-from ....solvers import suffix_coordinates
-from ..regression import Correction, Matrix, Scaling, fit_correction, fit_scaling, thinned
+from ..regression import (
+    Correction,
+    Matrix,
+    Scaling,
+    fit_correction,
+    fit_scaling,
+    ridge_on_features,
+    thinned,
+)
 from .panel import Panel, Prediction, Rows, Steps, Structure, harmonics
 
 FEWEST_ORIGINS = 150
@@ -138,9 +144,8 @@ def fit_lagged(structure: Structure, panel: Panel) -> Lagged:
     return Lagged(scaling, np.array(linear), correction)
 
 
-@jax.enable_x64(True)
 def _ridge(features: Matrix, y: Matrix, penalty: float) -> Matrix:
-    return suffix_coordinates(features, y, np.ones(len(y)), np.zeros(1, int), penalty)
+    return ridge_on_features(features, y, np.ones(len(y)), penalty, np.zeros(y.shape[1], int))
 
 
 def _best_penalty(features: Matrix, y: Matrix) -> float:

@@ -1,0 +1,1 @@
+"""The approximate solver: as many random landmarks as the noise in the targets can tell apart."""
