@@ -2,22 +2,22 @@
 
 from . import catalog
 from .base import AbstractChain, Chain, GeometricRate, UnknownQuantity
+from .base import raise_where as raise_where
 from .base import require_chain as require_chain
 from .diagnostics import autocorrelation_time, decorrelation_lag, effective_sample_size
-from .discretization import discretize
-from .discretization import even_points as even_points
+from .diagnostics import summarize_chain as summarize_chain
+from .diagnostics import summarize_labels as summarize_labels
 from .draws import open_uniform as open_uniform
 from .draws import thresholds as thresholds
-from .estimation import ChainEstimate, estimate_chain
-from .finite import FiniteChain
+from .estimation import ChainEstimate, discretize, estimate_chain
+from .estimation import even_points as even_points
+from .finite.chain import FiniteChain
+from .finite.mixing import power as power
 from .learned import from_model
-from .mixing import power as power
 from .simulation import Start as Start
 from .simulation import Walker as Walker
 from .simulation import resolve_start as resolve_start
 from .simulation import simulate
-from .summary import summarize_chain as summarize_chain
-from .summary import summarize_labels as summarize_labels
 
 # Names outside __all__ serve jaxmk's other packages, and are not public.
 __all__ = [

@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from .._core import Data, platform
-from .sparse_matrix import SparseMatrix
+from .sparse.graphs import SparseMatrix
 
 _LONGEST_FLAT_SEARCH = 32
 _ROWS_AT_ONCE = 16
@@ -36,7 +36,7 @@ def open_uniform(key: PRNGKeyArray, shape: tuple[int, ...], dtype: DTypeLike) ->
 
 @jax.custom_jvp
 def _not_differentiable(probabilities: Array) -> Array:
-    """A drawn state is a step function of the probabilities, so its derivative would read 0."""
+    """The identity, refusing a derivative: that of a drawn state would silently read 0."""
     return probabilities
 
 
@@ -60,7 +60,7 @@ def thresholds(laws: Float[Array, "*rows n"]) -> Float[Array, "*rows n"]:
 
 
 def _as_shares(totals: Array, whole: Array) -> Array:
-    """No u reaches the end of the last possible state, however the sums were rounded."""
+    """Cumulative sums over their total, and inf at the last, which no u reaches by rounding."""
     return jnp.where(totals < whole, totals / whole, jnp.inf)
 
 

@@ -1,5 +1,6 @@
 """The chain of a fitted model: its prediction, plus a residual from nearby."""
 
+from collections.abc import Iterator
 from typing import Protocol
 
 import equinox as eqx
@@ -7,17 +8,43 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from .._core import Data, as_float, require_finite, results_are_traced
 from .base import Chain
-from .residuals import Residuals, residuals_by_cell
+from .sparse.graphs import Rows, Vector
 
 _LEAST_SAMPLES = 10
+_SMALLEST_CELL = 20
 
 
 class Predictor(Protocol):
     def predict(self, x: ArrayLike, /) -> Array: ...
+
+
+class Residuals(eqx.Module):
+    """Cell c is the box lower[c] ≤ x < upper[c], and holds values[starts[c]:starts[c + 1]]."""
+
+    lower: Float[Data, "cells d"]
+    upper: Float[Data, "cells d"]
+    starts: Int[Data, " cells+1"]
+    values: Float[Data, "n m"]
+    variances: Float[Data, "cells m"]
+
+    def _cell(self, x: Float[Array, " d"]) -> Int[Array, ""]:
+        lower, upper = jnp.asarray(self.lower), jnp.asarray(self.upper)
+        point = x.astype(lower.dtype)[None]
+        return jnp.argmax(jnp.all((lower <= point) & (point < upper), axis=1))
+
+    def draw(self, x: Float[Array, " d"], u: Float[Array, ""]) -> Float[Array, "1 m"]:
+        """The residual of x's cell that a uniform number selects."""
+        cell, starts, u = self._cell(x), jnp.asarray(self.starts), jnp.asarray(u)
+        size = starts[cell + 1] - starts[cell]
+        place = jnp.minimum((u * size.astype(u.dtype)).astype(size.dtype), size - 1)
+        return jnp.asarray(self.values)[starts[cell] + place][None]
+
+    def variance(self, x: Float[Array, " d"]) -> Float[Array, " m"]:
+        return jnp.asarray(self.variances)[self._cell(x)]
 
 
 class LearnedStep(eqx.Module):
@@ -47,9 +74,6 @@ class LearnedChain(Chain):
     """A `Chain` whose step is a `LearnedStep`, so that it knows its conditional moments."""
 
     function: LearnedStep
-
-    def __init__(self, step: LearnedStep) -> None:
-        super().__init__(step)
 
     @property
     def is_estimate(self) -> bool:
@@ -118,7 +142,7 @@ def from_model(model: Predictor, x: ArrayLike, y: ArrayLike) -> Chain:
     if means.shape[:1] != targets.shape[:1] or means.size != targets.size:
         raise ValueError(f"The model predicts shape {means.shape}, but y has {np.shape(y)}.")
     require_finite(means, "The model's prediction")
-    residuals = residuals_by_cell(rows, targets - means.reshape(targets.shape))
+    residuals = _residuals_by_cell(rows, targets - means.reshape(targets.shape))
     return LearnedChain(LearnedStep(model, residuals, np.array(states[-1])))
 
 
@@ -157,3 +181,56 @@ def _are_windows(x: Float[np.ndarray, "n d"], y: Float[np.ndarray, "n m"]) -> bo
         return False
     following = np.hstack([y, x[:, : -y.shape[1]]]).astype(x.dtype)
     return bool((following[:-1] == x[1:]).all(axis=1).mean() > 0.25)
+
+
+def _residuals_by_cell(x: Float[np.ndarray, "n d"], errors: Float[np.ndarray, "n m"]) -> Residuals:
+    """About 2·∛n cells, which balances their width against the noise in each one's variance."""
+    scales = np.abs(errors).mean(axis=0)
+    sizes = np.abs(errors) / np.where(scales > 0, scales, 1)
+    depth = round(np.log2(len(x)) / 3) + 1
+    widest = np.full(x.shape[1], np.finfo(x.dtype).max)
+    lower, upper, members = zip(
+        *_cells(x, sizes, np.arange(len(x)), -widest, widest, depth), strict=True
+    )
+    # In order, a larger uniform number gives a larger step, which quadrature rules gain from.
+    groups = [errors[rows[np.argsort(errors[rows, 0])]] for rows in members]
+    return Residuals(
+        np.stack(lower),
+        np.stack(upper),
+        np.cumsum([0, *map(len, groups)], dtype=np.int32),
+        np.concatenate([group - group.mean(axis=0) for group in groups]),
+        np.stack([group.var(axis=0) for group in groups]),
+    )
+
+
+def _cells(
+    x: np.ndarray, sizes: np.ndarray, rows: Rows, lower: Vector, upper: Vector, depth: int
+) -> Iterator[tuple[Vector, Vector, Rows]]:
+    """A box, halved `depth` times, with the rows in each part."""
+    cuts = {axis: _middle(x[rows, axis]) for axis in range(x.shape[1] if depth else 0)}
+    possible = {axis: cut for axis, cut in cuts.items() if cut is not None}
+    if not possible:
+        yield lower, upper, rows
+        return
+    axis = max(possible, key=lambda axis: _contrast(x[rows, axis], sizes[rows]))
+    is_below, is_axis = x[rows, axis] < possible[axis], np.arange(len(lower)) == axis
+    ends = np.where(is_axis, possible[axis], [upper, lower])
+    yield from _cells(x, sizes, rows[is_below], lower, ends[0], depth - 1)
+    yield from _cells(x, sizes, rows[~is_below], ends[1], upper, depth - 1)
+
+
+def _middle(values: Vector) -> np.floating | None:
+    """The cut nearest the median that keeps equal values together, if both sides are filled."""
+    distinct, below = np.unique(np.sort(values), return_index=True)
+    smaller = np.minimum(below, len(values) - below)
+    if smaller[best := smaller.argmax()] < _SMALLEST_CELL:
+        return None
+    halfway = distinct[best - 1] / 2 + distinct[best] / 2
+    return halfway if halfway > distinct[best - 1] else distinct[best]
+
+
+def _contrast(values: Vector, sizes: Float[np.ndarray, "n m"]) -> float:
+    """How much the sizes differ between quarters. Halves would miss a symmetric dependence."""
+    quarters = np.searchsorted(np.quantile(values, [0.25, 0.5, 0.75]), values)
+    counts, centered = np.bincount(quarters).clip(min=1), sizes - sizes.mean(axis=0)
+    return float(sum((np.bincount(quarters, size) ** 2 / counts).sum() for size in centered.T))

@@ -22,7 +22,7 @@ from .._core import (
 )
 from .base import AbstractChain, is_stationary, require_chain
 from .draws import draw, open_uniform, row_search
-from .finite import FiniteChain
+from .finite.chain import FiniteChain
 
 Start = Callable[[PRNGKeyArray], Array]
 
@@ -70,7 +70,10 @@ def simulate(
 
 
 def _waits_on_memory(chain: AbstractChain, num_steps: int) -> bool:
-    """Whether a long path jumps about in a table that no cache holds."""
+    """Whether a long path jumps about in a table that no cache holds.
+
+    One such path waits on memory at every step, so it is quicker to run many segments at once.
+    """
     if not isinstance(chain, FiniteChain) or chain._is_sparse:
         return False
     if chain.num_states <= _MOST_CACHED_STATES or num_steps < _LEAST_SEGMENTED:
@@ -109,6 +112,7 @@ class Walker:
         return open_uniform(key, (size, *self.chain.noise_shape), dtype)
 
     def advance(self, position: Array, u: Array) -> Array:
+        """The position after one step with noise `u`."""
         if isinstance(self.chain, FiniteChain):
             return self._search(position, u)
         following = self.chain.step(position, u)
@@ -135,7 +139,7 @@ class Walker:
         return jax.lax.scan(record, position, noise, unroll=platform().unroll)[1]
 
     def walk_in_segments(self, key: PRNGKeyArray, position: Array, num_steps: int) -> Array:
-        """The same path of a finite chain as `walk` gives, with many reads of memory at a time.
+        """The path of a finite chain that `walk` gives, made with many reads of memory at a time.
 
         All segments run side by side from a guessed start. Two paths that share their noise stay
         together once they meet, so each segment is redone only until the true path meets it.
@@ -157,6 +161,7 @@ class Walker:
         return path[: num_steps + 1]
 
     def values(self, positions: Array) -> Array:
+        """The states at some positions."""
         if isinstance(self.chain, FiniteChain):
             return jnp.asarray(self.chain.states)[positions]
         return positions

@@ -1,14 +1,13 @@
 """Kernels and their algebra. A kernel is a pytree, so gradients reach its parameters."""
 
-from .base import Kernel, OnColumns, Product, Scaled, Sum
+from .base import FromFunction, Kernel, OnColumns, Product, Scaled, Sum
 from .base import PairFunction as PairFunction
 from .base import kernel_diagonal as kernel_diagonal
 from .base import kernel_table as kernel_table
 from .base import require_domain as require_domain
 from .base import require_kernel as require_kernel
 from .base import require_resolved as require_resolved
-from .custom import FromFeatures, FromFunction
-from .dot_product import GeometricSeries, Linear, Polynomial
+from .dot_product import FromFeatures, GeometricSeries, Linear, Polynomial
 from .matrix_valued import EntryKernel as EntryKernel
 from .matrix_valued import FromMatrixFunction, MatrixKernel, Separable
 from .matrix_valued import kernel_peaks as kernel_peaks

@@ -1,7 +1,7 @@
-"""What every kernel can do: batching, sums, products, scaling and choosing columns."""
+"""What every kernel can do, and kernels made from a function or from other kernels."""
 
 import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, ClassVar, TypeAlias
 
@@ -17,6 +17,7 @@ from .._core import (
     Parameter,
     Scalar,
     as_float,
+    as_pytree_function,
     as_rows,
     compiled,
     is_traced,
@@ -134,15 +135,18 @@ _compiled_gram = compiled(kernel_table)
 _compiled_diagonal = compiled(kernel_diagonal)
 
 
-def sum_over_inputs(term: Any, *vectors: Point) -> Scalar:
-    """Σ_k term(a[k], b[k], ...). Unrolled, it fuses with its neighbours; a reduction does not."""
+def sum_over_inputs(term: Callable[..., Array], *vectors: Point) -> Scalar:
+    """Σ_k term(a[k], b[k], ...) over the entries of some vectors.
+
+    Unrolled, the sum fuses with its neighbours. A CPU does not fuse a plain reduction, with which a
+    Gram matrix takes 25 times as long, so there a long sum is a scan of unrolled blocks.
+    """
     if len(vectors[0]) > _LONGEST_UNROLLED_SUM:
         if platform().fuses_sums:
             return jnp.sum(term(*vectors))
         zero = jnp.zeros_like(term(*(vector[0] for vector in vectors)))
-        return jax.lax.scan(lambda total, at: (total + term(*at), None), zero, vectors, unroll=16)[
-            0
-        ]
+        sums = jax.lax.scan(lambda total, at: (total + term(*at), None), zero, vectors, unroll=16)
+        return sums[0]
     first, *others = (term(*entries) for entries in zip(*vectors, strict=True))
     return sum(others, first)
 
@@ -183,6 +187,33 @@ def require_kernel(kernel: Any) -> Kernel:
     return kernel
 
 
+class FromFunction(Kernel):
+    """A kernel given as a function, which the caller promises is positive semi-definite.
+
+    Args:
+        function: A JAX function from two points of shape (d,) to one number. A scalar state
+            arrives with shape (1,).
+
+    Examples:
+        >>> float(mk.kernels.FromFunction(jnp.minimum)(0.25, 0.75))
+        0.25
+    """
+
+    function: Callable[[Point, Point], Array]
+
+    def __init__(self, function: Callable[[Point, Point], Array]) -> None:
+        self.function = as_pytree_function(function, "function")
+
+    def evaluate(self, x: Point, z: Point) -> Scalar:
+        value = jnp.asarray(self.function(x, z), x.dtype)
+        if value.size != 1:
+            raise ValueError(
+                f"A kernel function must return one number, but returned shape {value.shape} "
+                f"for two points of shape {x.shape}."
+            )
+        return value.reshape(())
+
+
 class _Pair(Kernel):
     left: Kernel
     right: Kernel
@@ -196,14 +227,14 @@ class _Pair(Kernel):
 
 
 class Sum(_Pair):
-    """`left + right`."""
+    """The kernel `left + right`."""
 
     def evaluate(self, x: Point, z: Point) -> Scalar:
         return self.left.evaluate(x, z) + self.right.evaluate(x, z)
 
 
 class Product(_Pair):
-    """`left * right`."""
+    """The kernel `left * right`: the product of their values."""
 
     def evaluate(self, x: Point, z: Point) -> Scalar:
         return self.left.evaluate(x, z) * self.right.evaluate(x, z)

@@ -32,7 +32,8 @@ class _Radial(Kernel):
         return _reciprocal_per_input(self.lengthscale, "lengthscale", like)
 
     def _squared_distance(self, x: Point, z: Point) -> Scalar:
-        # Subtract first: scaling, or expanding the square, loses the digits of data far from 0.
+        # Subtract first. Expanding the square is twice as fast, but like scaling first it loses the
+        # digits of points that lie far from 0.
         scale = self._inverse_lengthscales(x)
         if not jnp.ndim(self.lengthscale):
             return sum_over_inputs(lambda a, b: (a - b) ** 2, x, z) * scale[0] ** 2
@@ -78,8 +79,8 @@ class Matern32(_Radial):
     """
 
     def evaluate(self, x: Point, z: Point) -> Scalar:
-        reach = math.sqrt(3) * self._distance(x, z)
-        return (1 + reach) * jnp.exp(-reach)
+        scaled = math.sqrt(3) * self._distance(x, z)
+        return (1 + scaled) * jnp.exp(-scaled)
 
 
 class Matern52(_Radial):
@@ -90,8 +91,8 @@ class Matern52(_Radial):
     """
 
     def evaluate(self, x: Point, z: Point) -> Scalar:
-        reach = math.sqrt(5) * self._distance(x, z)
-        return (1 + reach + reach**2 / 3) * jnp.exp(-reach)
+        scaled = math.sqrt(5) * self._distance(x, z)
+        return (1 + scaled + scaled**2 / 3) * jnp.exp(-scaled)
 
 
 class Periodic(Kernel):
@@ -99,7 +100,7 @@ class Periodic(Kernel):
 
     Args:
         period: One positive number, or one for each input.
-        lengthscale: Likewise.
+        lengthscale: One positive number, or one for each input.
     """
 
     period: Parameter

@@ -1,8 +1,5 @@
 """Integral operators, true errors, and the exact expected error of the online learner."""
 
-from .arguments import require_scheme as require_scheme
-from .arguments import require_sgd as require_sgd
-from .arguments import require_uncoupled as require_uncoupled
 from .errors import (
     excess_risk,
     rkhs_distance,
@@ -12,17 +9,20 @@ from .errors import (
     stationary_distance,
 )
 from .errors import mean_square as mean_square
+from .errors import require_uncoupled as require_uncoupled
 from .expectation import ExpectedError, expected_error
-from .long_run import problem_of as problem_of
+from .expectation import require_scheme as require_scheme
+from .expectation import require_sgd as require_sgd
 from .operators import IntegralOperator
+from .operators import eigenpairs as eigenpairs
+from .operators import negligible as negligible
 from .problem import Problem
 from .problem import as_problem as as_problem
+from .problem import problem_of as problem_of
 from .smoothness import KernelConstants, kernel_constants
 from .smoothness import feature_dimension as feature_dimension
 from .smoothness import has_constant_diagonal as has_constant_diagonal
 from .smoothness import holder_exponent as holder_exponent
-from .spectral import eigenpairs as eigenpairs
-from .spectral import negligible as negligible
 
 # Names outside __all__ serve jaxmk's other packages, and are not public.
 __all__ = [

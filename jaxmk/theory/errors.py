@@ -9,9 +9,9 @@ from jaxtyping import Array
 
 from .._core import Scalar, as_rows, results_are_traced, safe_sqrt
 from ..chains import AbstractChain
+from ..kernels import require_kernel
 from ..learners import KernelSGD
 from ..solvers import Expansion
-from .arguments import require_uncoupled
 from .operators import IntegralOperator
 from .problem import Problem, as_problem, law_at
 
@@ -62,6 +62,7 @@ def stationary_distance(model: Any, other_model: Any, problem: Problem | Abstrac
 
 
 def _expansion(model: Any) -> Expansion:
+    """A model, or an expansion itself, as a sum of kernel functions."""
     expansion = getattr(model, "_short_expansion", model)
     if not isinstance(expansion, Expansion):
         raise ValueError(
@@ -71,6 +72,7 @@ def _expansion(model: Any) -> Expansion:
 
 
 def _squared_distance(first: Expansion, second: Expansion) -> Scalar:
+    """‖f‖² − 2⟨f, g⟩ + ‖g‖² in the RKHS, by the reproducing property."""
     coefficients = second.coefficients.reshape(len(second.centers), -1)
     values = jnp.asarray(first(second.centers), coefficients.dtype)
     values = values.reshape(len(values), -1)
@@ -173,3 +175,16 @@ def split_ridge_risk(
         "fitted_function": optimism(model.predict),
         "regularization_error": operator.regularization_error(problem.mean, regularization),
     }
+
+
+def require_uncoupled(learner: Any) -> None:
+    """Refuse a learner that treats its outputs differently, or lets them inform each other."""
+    require_kernel(learner.kernel)
+    for name in ("step_size", "regularization"):
+        value = getattr(learner, name, 0.0)
+        scale = getattr(value, "initial", value)
+        if scale is not None and not callable(scale) and jnp.ndim(scale):
+            raise ValueError(
+                f"This result needs one {name} for all outputs, but the learner has "
+                f"{jnp.size(scale)}. Use a learner for each output."
+            )

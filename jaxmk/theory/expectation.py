@@ -13,17 +13,19 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from .._core import count, is_traced, matmul
-from ..chains import AbstractChain, power
+from .._core import count, matmul
+from ..chains import AbstractChain, power, raise_where
 from ..kernels import kernel_diagonal
 from ..learners import KernelSGD
-from .arguments import require_scheme, require_sgd
-from .errors import values_at_points
-from .operators import IntegralOperator, gram_matrix
+from .errors import require_uncoupled, values_at_points
+from .operators import IntegralOperator, apply_power, gram_matrix, negligible
 from .problem import Problem, as_problem, finite_chain, law_at
-from .spectral import apply_power, negligible
 
 _BLOCK = 128  # steps between the checkpoints of the backward pass
+_RANDOM_STEPS = (
+    "The default step size depends on the path when K(x, x) varies over the states, so there is "
+    "no exact recursion. Give the learner a step_size."
+)
 
 
 class ExpectedError(NamedTuple):
@@ -77,24 +79,30 @@ def expected_error(
     problem = as_problem(problem)
     finite_chain(problem, "The exact expected error")
     spacing = require_scheme(sampling, spacing, ("trajectory", "diagonal", "skeleton"))
-    if require_sgd(learner).step_size is None:
-        _require_fixed_steps(learner, problem)
     law = law_at(problem, 0, start)
+    if require_sgd(learner).step_size is None:
+        diagonal = learner.kernel.diagonal(problem.points)
+        law = raise_where(law, ~negligible(diagonal - diagonal[0], diagonal), _RANDOM_STEPS)
     length = count(num_samples, "num_samples")
     return _expected_error(learner, problem, law, length, sampling == "diagonal", spacing)
 
 
-def _require_fixed_steps(learner: KernelSGD, problem: Problem) -> None:
-    diagonal = learner.kernel.diagonal(problem.points)
-    varies = ~negligible(diagonal - diagonal[0], diagonal)
-    if not is_traced(varies) and varies:
-        raise ValueError(_RANDOM_STEPS)
+def require_sgd(learner: Any) -> KernelSGD:
+    """The argument itself, if it is the online learner with a scalar kernel and one schedule."""
+    if not isinstance(learner, KernelSGD):
+        raise ValueError(f"Expected a mk.KernelSGD, but got a {type(learner).__name__}.")
+    require_uncoupled(learner)
+    return learner
 
 
-_RANDOM_STEPS = (
-    "The default step size depends on the path when K(x, x) varies over the states, so there is "
-    "no exact recursion. Give the learner a step_size."
-)
+def require_scheme(sampling: str, spacing: int, choices: tuple[str, ...]) -> int:
+    """The checked spacing of a sampling scheme that is one of the choices."""
+    if sampling not in choices:
+        raise ValueError(f"sampling must be one of {', '.join(choices)}, but is {sampling!r}.")
+    spacing = count(spacing, "spacing")
+    if spacing != 1 and sampling not in ("skeleton", "capped"):
+        raise ValueError(f"spacing is a stride or a cap, and {sampling} sampling has neither.")
+    return spacing
 
 
 @eqx.filter_jit
@@ -103,8 +111,6 @@ def _expected_error(
 ) -> ExpectedError:
     size = len(problem.points)
     peaks = kernel_diagonal(learner.kernel, problem.points.reshape(size, -1))
-    if learner.step_size is None:
-        law = eqx.error_if(law, ~negligible(peaks - peaks[0], peaks), _RANDOM_STEPS)
     times = jnp.arange(num_samples)
     steps, regularizations = learner.schedule(times, jnp.max(peaks))
     inputs = (steps, 1 - steps * regularizations, 1 / (1 + times.astype(law.dtype)))
@@ -135,6 +141,7 @@ def _run(
     states: Array | None,
     initial: Array | None,
 ) -> Float[Array, "times 2"]:
+    """Both mean squared errors of one output, before the first sample and after each."""
     size, dtype = len(law), law.dtype
     basis, quadratic, linear, constant = _error_forms(learner, problem, mean, initial)
     width = basis.shape[1]
@@ -214,6 +221,8 @@ Step = Callable[[_Moments, Array, Array], _Moments]
 
 
 def _independent_step(transition: Array, mean: Array, square: Array, readout: Array) -> Step:
+    """The recursion of the moments when each input is independent of those before it."""
+
     def advance(moments: _Moments, decay: Array, push: Array) -> _Moments:
         law, first, second = moments
         predicted, spread = matmul(readout, first), matmul(readout, second)
@@ -221,8 +230,9 @@ def _independent_step(transition: Array, mean: Array, square: Array, readout: Ar
         weighted = (law[:, None] * push).T
         cross = matmul(matmul(weighted, jnp.outer(mean, first) - spread), decay.T)
         noise = matmul(weighted, residual_square[:, None] * push)
+        following = matmul(law, transition)
         return _Moments(
-            _normalized(matmul(law, transition)),
+            following / jnp.sum(following),
             matmul(decay, first) + matmul(weighted, mean - predicted),
             _symmetric(matmul(matmul(decay, second), decay.T) + 2 * cross + noise),
         )
@@ -231,6 +241,8 @@ def _independent_step(transition: Array, mean: Array, square: Array, readout: Ar
 
 
 def _path_step(links: list[Array], readout: Array) -> Step:
+    """The recursion of the moments along one path, split by the next input."""
+
     def mix(order: int, by_input: Array) -> Array:
         return matmul(links[order], by_input.reshape(len(by_input), -1)).reshape(by_input.shape)
 
@@ -254,10 +266,6 @@ def _path_step(links: list[Array], readout: Array) -> Step:
 
 def _symmetric(matrices: Array) -> Array:
     return (matrices + matrices.mT) / 2
-
-
-def _normalized(law: Array) -> Array:
-    return law / jnp.sum(law)
 
 
 def _checkpointed_scan(step: Callable[..., Any], begin: _Moments, inputs: tuple) -> Array:

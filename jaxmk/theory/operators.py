@@ -1,31 +1,38 @@
-"""A kernel's integral operator under a weighted set of points."""
+"""A kernel's integral operator under a weighted set of points.
+
+Its spectral functions rest on eigenvalues and powers of a positive semi-definite matrix, whose
+derivatives here stay finite where eigenvalues coincide.
+"""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from .._core import (
     Square,
     as_float,
     as_rows,
+    eigh,
+    matmul,
     parameter,
     require_finite,
     require_memory,
     safe_sqrt,
     solve_positive,
 )
-from ..kernels import Kernel, kernel_table
+from ..kernels import Kernel, kernel_table, require_kernel
 from ..solvers import Expansion
-from .arguments import require_scalar_kernel
-from .spectral import Columns, apply_power, eigenpairs, negligible, resolved
 
 # A batched function, or its values at the operator's points, of shape (n,) or (n, m).
 Function: TypeAlias = Callable[[Any], Any] | ArrayLike
+Values = Float[Array, " n"]
+Columns = Float[Array, "n m"]
 
 
 class IntegralOperator(eqx.Module):
@@ -52,7 +59,7 @@ class IntegralOperator(eqx.Module):
     weights: Float[Array, " n"]
 
     def __init__(self, kernel: Kernel, points: ArrayLike, weights: ArrayLike | None = None) -> None:
-        self.kernel = require_scalar_kernel(kernel)
+        self.kernel = require_kernel(kernel)
         nodes = as_float(points, "points")
         rows = as_rows(nodes, "points")
         require_finite(rows, "points")
@@ -99,34 +106,38 @@ class IntegralOperator(eqx.Module):
 
         The order r = ½ gives the RKHS norm.
         """
-        order = parameter(source_order, "source_order", at_least=0)
-        return _source_norm(self, self._values(function), jnp.asarray(order, self.weights.dtype))
+        return _source_norm(self, self._values(function), self._order(source_order))
 
     def power(self, function: Function, source_order: ArrayLike) -> Expansion:
         """Tʳg: a target of order r, whose source norm is at most ‖g‖.
 
         The order 0 gives the function of least RKHS norm that is nearest to g at the points.
         """
-        order = parameter(source_order, "source_order", at_least=0)
-        values = self._values(function)
-        return self._expansion(_power(self, values, jnp.asarray(order, self.weights.dtype)))
+        return self._expansion(_power(self, self._values(function), self._order(source_order)))
 
     def _values(self, function: Function) -> Array:
-        values = function(self.points) if callable(function) else function
-        values = as_float(values, "The function", self.weights.dtype)
-        if values.ndim not in (1, 2) or len(values) != len(self.points):
-            raise ValueError(
-                f"The function needs one value or row for each of {len(self.points)} points, but "
-                f"its values have shape {values.shape}."
-            )
-        require_finite(values, "The function")
-        return jnp.asarray(values)
+        return function_values(function, self.points, "The function")
 
     def _regularization(self, value: ArrayLike) -> Array:
         return jnp.asarray(parameter(value, "regularization", above=0), self.weights.dtype)
 
+    def _order(self, value: ArrayLike) -> Array:
+        return jnp.asarray(parameter(value, "source_order", at_least=0), self.weights.dtype)
+
     def _expansion(self, coefficients: Array) -> Expansion:
         return Expansion(self.kernel, self.points.reshape(len(self.points), -1), coefficients)
+
+
+def function_values(function: Function, points: Array, name: str) -> Float[Array, "n ..."]:
+    """The checked values of a function at n points, of shape (n,) or (n, m)."""
+    values = as_float(function(points) if callable(function) else function, name, points.dtype)
+    if values.ndim not in (1, 2) or len(values) != len(points):
+        raise ValueError(
+            f"{name} needs one value or row for each of {len(points)} points, but its values have "
+            f"shape {values.shape}. A function of one point can be batched with jax.vmap."
+        )
+    require_finite(values, name)
+    return jnp.asarray(values)
 
 
 def gram_matrix(kernel: Kernel, points: Array) -> Square:
@@ -145,9 +156,10 @@ def _symmetric_form(operator: IntegralOperator) -> tuple[Square, Columns]:
 
 @eqx.filter_jit
 def _mercer(operator: IntegralOperator) -> tuple[Array, Square]:
+    """The eigenvalues, and in each column the coefficients of an eigenfunction."""
     matrix, roots = _symmetric_form(operator)
     values, vectors = eigenpairs(matrix)
-    kept = resolved(values)
+    kept = _resolved(values)
     inverses = jnp.where(kept, 1 / jnp.where(kept, values, 1), 0)
     return jnp.where(kept, values, 0), roots * vectors * inverses[None, :]
 
@@ -160,6 +172,7 @@ def _effective_dimension(operator: IntegralOperator, regularization: Array) -> A
 
 @eqx.filter_jit
 def _ridge(operator: IntegralOperator, values: Array, regularization: Array) -> tuple[Array, Array]:
+    """The coefficients of (T + λ)⁻¹ T f, and the regularization error D(λ)."""
     matrix, roots = _symmetric_form(operator)
     scaled = roots * values.reshape(len(values), -1)
     shifted = matrix + regularization * jnp.eye(len(matrix), dtype=matrix.dtype)
@@ -187,3 +200,71 @@ def _source_norm(operator: IntegralOperator, values: Array, order: Array) -> Arr
     return jnp.where(
         in_range, safe_sqrt(jnp.sum(apply_power(matrix, -order, scaled) ** 2)), jnp.inf
     )
+
+
+def _resolved(values: Values) -> Bool[Array, " n"]:
+    """Which eigenvalues stand clear of rounding error."""
+    return values > 4 * len(values) * jnp.finfo(values.dtype).eps * jnp.max(values)
+
+
+def _differences(values: Values) -> tuple[Square, Bool[Array, "n n"]]:
+    """σ_j − σ_i with 1 in place of a tie, and where the ties are."""
+    gaps = values[None, :] - values[:, None]
+    size = jnp.abs(values[None, :]) + jnp.abs(values[:, None])
+    tied = jnp.abs(gaps) <= jnp.finfo(values.dtype).eps ** 0.5 * size
+    return jnp.where(tied, 1, gaps), tied
+
+
+@jax.custom_jvp
+def eigenpairs(matrix: Square) -> tuple[Values, Square]:
+    """Descending eigenvalues and their vectors. Vectors do not turn within a tied eigenspace."""
+    values, vectors = eigh(matrix)
+    return values[::-1], vectors[:, ::-1]
+
+
+@eigenpairs.defjvp
+def _eigenpairs_jvp(primals: tuple[Square], tangents: tuple[Square]) -> tuple[tuple, tuple]:
+    values, vectors = eigenpairs(*primals)
+    change = matmul(vectors.T, matmul(tangents[0], vectors))
+    gaps, tied = _differences(values)
+    turn = matmul(vectors, jnp.where(tied, 0, change / gaps))
+    return (values, vectors), (jnp.diag(change), turn)
+
+
+def _powers(values: Values, exponent: Array) -> tuple[Values, Values]:
+    """The eigenvalues with 1 in place of the unresolved ones, and their powers with 0 there."""
+    kept = _resolved(values)
+    safe = jnp.where(kept, values, 1)
+    return safe, jnp.where(kept, safe**exponent, 0)
+
+
+@jax.custom_jvp
+def apply_power(matrix: Square, exponent: Array, columns: Columns) -> Columns:
+    """matrix^exponent @ columns on the matrix's range. Exponent 0 projects on that range."""
+    values, vectors = eigenpairs(matrix)
+    return matmul(vectors, _powers(values, exponent)[1][:, None] * matmul(vectors.T, columns))
+
+
+@apply_power.defjvp
+def _apply_power_jvp(primals: tuple, tangents: tuple) -> tuple[Columns, Columns]:
+    # Divided differences (the Daleckii-Krein formula) stay right at tied eigenvalues, where
+    # eigenvectors have no derivative.
+    (matrix, exponent, columns), (matrix_dot, exponent_dot, columns_dot) = primals, tangents
+    values, vectors = eigenpairs(matrix)
+    safe, powers = _powers(values, exponent)
+    gaps, tied = _differences(jnp.where(_resolved(values), values, 0))
+    slopes = (powers[None, :] - powers[:, None]) / gaps
+    slopes = jnp.where(tied, (exponent * powers / safe)[:, None], slopes)
+    rotated = matmul(vectors.T, columns)
+    change = (
+        matmul(slopes * matmul(vectors.T, matmul(matrix_dot, vectors)), rotated)
+        + exponent_dot * (powers * jnp.log(safe))[:, None] * rotated
+        + powers[:, None] * matmul(vectors.T, columns_dot)
+    )
+    return matmul(vectors, powers[:, None] * rotated), matmul(vectors, change)
+
+
+def negligible(residual: Array, reference: Array) -> Bool[Array, ""]:
+    """Whether a residual is within what rounding leaves after a solve with a singular matrix."""
+    tolerance = 10 * jnp.finfo(reference.dtype).eps ** 0.5
+    return jnp.all(jnp.abs(residual) <= tolerance * jnp.max(jnp.abs(reference)))

@@ -1,4 +1,4 @@
-"""What is to be learnt from a chain, and the truth about it."""
+"""What is to be learnt from a chain, and the truth about it: exact, or else from a long run."""
 
 import math
 from collections.abc import Callable
@@ -10,19 +10,25 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from .. import sampling
 from .._core import (
     Parameter,
     as_float,
     as_pytree_function,
+    compiled,
     count,
     default_float,
     is_traced,
     parameter,
     require_finite,
 )
-from ..chains import AbstractChain, FiniteChain, require_chain
+from ..chains import AbstractChain, FiniteChain, UnknownQuantity, Walker, even_points, require_chain
 from ..kernels import Kernel
-from .operators import IntegralOperator
+from .operators import IntegralOperator, function_values
+
+_NUM_NODES = 1024
+_STATES_PER_NODE = 64
+_STRIDE = 16
 
 
 class Problem(eqx.Module):
@@ -84,7 +90,7 @@ class Problem(eqx.Module):
             self.mean = jnp.asarray(chain.conditional_mean(points), dtype)
             self.variance = jnp.asarray(chain.conditional_variance(points), dtype)
         else:
-            self.mean = _target_values(target, self.points)
+            self.mean = function_values(target, self.points, "The target")
             self.variance = jnp.full(self.mean.shape, self.noise_scale**2, dtype)
 
     def operator(self, kernel: Kernel) -> IntegralOperator:
@@ -95,23 +101,12 @@ class Problem(eqx.Module):
         """The outputs target(x) + noise of regression data, for inputs of shape (n,) or (n, d)."""
         if self.target is None:
             raise ValueError("Next-state outputs come with their inputs: use mk.sampling.")
-        values = _target_values(self.target, jnp.asarray(as_float(x, "x")))
+        values = function_values(self.target, jnp.asarray(as_float(x, "x")), "The target")
         if self.noise == "gaussian":
             unit = jax.random.normal(key, values.shape, values.dtype)
         else:
             unit = math.sqrt(3) * jax.random.uniform(key, values.shape, values.dtype, -1, 1)
         return values + jnp.asarray(self.noise_scale, values.dtype) * unit
-
-
-def _target_values(target: Callable[[Any], Any], points: Array) -> Array:
-    values = as_float(target(points), "The target", points.dtype)
-    if values.ndim not in (1, 2) or len(values) != len(points):
-        raise ValueError(
-            f"target must map {len(points)} states to shape ({len(points)},) or "
-            f"({len(points)}, m), but returned {values.shape}. Batch it with jax.vmap."
-        )
-    require_finite(values, "The target")
-    return jnp.asarray(values)
 
 
 def as_problem(problem: Problem | AbstractChain) -> Problem:
@@ -135,3 +130,78 @@ def law_at(problem: Problem, time: Any, start: ArrayLike | None) -> Float[Array,
         return problem.weights
     law = finite_chain(problem, "A start other than the stationary law").distribution(time, start)
     return jnp.asarray(law, problem.weights.dtype)
+
+
+class SimulatedTruth(AbstractChain):
+    """A chain together with many states of one long path, which stand for its stationary law."""
+
+    chain: AbstractChain
+    pool: Array
+
+    @property
+    def noise_shape(self) -> tuple[int, ...]:
+        return self.chain.noise_shape
+
+    @property
+    def is_estimate(self) -> bool:
+        return True
+
+    def step(self, x: Array, u: Array) -> Array:
+        return self.chain.step(x, u)
+
+    def _as_state(self, value: Any) -> Any:
+        return self.chain._as_state(value)
+
+    def stationary_quadrature(self, num_points: int = 64) -> tuple[Array, Array]:
+        return self.pool[::_STATES_PER_NODE], jnp.full(_NUM_NODES, 1 / _NUM_NODES)
+
+    def sample_stationary(self, key: PRNGKeyArray, num_samples: int) -> Array:
+        return self.pool[jax.random.randint(key, (num_samples,), 0, len(self.pool))]
+
+    def conditional_mean(self, x: ArrayLike) -> Array:
+        try:
+            return self.chain.conditional_mean(x)
+        except UnknownQuantity:
+            return self._simulated_moments(x)[0]
+
+    def conditional_variance(self, x: ArrayLike) -> Array:
+        try:
+            return self.chain.conditional_variance(x)
+        except UnknownQuantity:
+            return self._simulated_moments(x)[1]
+
+    def _simulated_moments(self, x: ArrayLike) -> tuple[Array, Array]:
+        noise = even_points(self.noise_shape)[:, 1:].reshape(-1, *self.noise_shape)
+        return _moments(self.chain, jnp.asarray(x, self.pool.dtype), noise)
+
+
+@compiled
+def _moments(chain: AbstractChain, states: Array, noise: Array) -> tuple[Array, Array]:
+    """The mean and the variance of the next state from each state, over the given noise."""
+
+    def at(state: Array) -> tuple[Array, Array]:
+        following = jax.vmap(Walker(chain).advance, (None, 0))(state, noise).astype(noise.dtype)
+        return following.mean(axis=0), following.var(axis=0)
+
+    return jax.lax.map(at, states)
+
+
+def problem_of(
+    chain: AbstractChain, start: ArrayLike | None, key: PRNGKeyArray, **options: Any
+) -> Problem:
+    """`Problem(chain, **options)`, whose truth is simulated from `start` if the chain lacks it."""
+    try:
+        return Problem(chain, **options)
+    except UnknownQuantity:
+        return Problem(_long_run(chain, start, key), **options)
+
+
+def _long_run(chain: AbstractChain, start: ArrayLike | None, key: PRNGKeyArray) -> SimulatedTruth:
+    """The chain with the states of one long path, after its first ninth is discarded."""
+    start = getattr(chain, "default_start", None) if start is None else start
+    if start is None:
+        raise ValueError("This chain does not know its stationary law, so it needs a start.")
+    size = _NUM_NODES * _STATES_PER_NODE
+    states, _ = sampling.skeleton(key, chain, start, size + size // 8, stride=_STRIDE)
+    require_finite(as_float(states, "x"), "A long path of the chain")
+    return SimulatedTruth(chain, states[-size:].astype(chain._as_state(start).dtype))

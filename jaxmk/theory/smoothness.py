@@ -131,9 +131,11 @@ def feature_dimension(kernel: Kernel, num_inputs: int) -> int | None:
 
 
 @eqx.filter_jit
-def _constants(kernel: Kernel, length: Array, reach: Array, exponent: float) -> KernelConstants:
+def _constants(kernel: Kernel, length: Array, radius: Array, exponent: float) -> KernelConstants:
+    """The constants on an interval of this length within [−radius, radius], by kernel algebra."""
+
     def of(part: Kernel) -> KernelConstants:
-        return _constants(part, length, reach, exponent)
+        return _constants(part, length, radius, exponent)
 
     match kernel:
         case kernels.OnColumns():
@@ -152,30 +154,30 @@ def _constants(kernel: Kernel, length: Array, reach: Array, exponent: float) -> 
             increment = (a.bound * safe_sqrt(b.increment) + b.bound * safe_sqrt(a.increment)) ** 2
             seminorm = a.bound**2 * b.seminorm + b.bound**2 * a.seminorm
         case _:
-            peak, increment, seminorm = _at_own_exponent(kernel, reach)
+            peak, increment, seminorm = _at_own_exponent(kernel, radius)
             slack = length ** ((holder_exponent(kernel) or 1.0) - exponent)
             increment, seminorm = increment * slack**2, seminorm * slack
     return KernelConstants(exponent, jnp.sqrt(peak), increment, seminorm)
 
 
-def _at_own_exponent(kernel: Any, reach: Array) -> tuple[Array, Array, Array]:
-    """k², κ and |K|_s of one built-in kernel on [−reach, reach]."""
+def _at_own_exponent(kernel: Any, radius: Array) -> tuple[Array, Array, Array]:
+    """k², κ and |K|_s of one built-in kernel on [−radius, radius]."""
 
     def number(value: Any) -> Array:
         if jnp.size(value) != 1:
             raise ValueError("kernel_constants needs a kernel of one input, with one lengthscale.")
-        return jnp.asarray(value, reach.dtype).reshape(())
+        return jnp.asarray(value, radius.dtype).reshape(())
 
     match kernel:
         case kernels.Linear() | kernels.Polynomial():
             degree, offset = getattr(kernel, "degree", 1), number(kernel.offset)
-            base = offset + reach**2
-            increment = degree * base ** (degree - 2) * (offset + degree * reach**2)
-            return base**degree, increment, degree * reach * base ** (degree - 1)
+            base = offset + radius**2
+            increment = degree * base ** (degree - 2) * (offset + degree * radius**2)
+            return base**degree, increment, degree * radius * base ** (degree - 1)
         case kernels.GeometricSeries():
             ratio = number(kernel.scale) ** 2
-            peak = 1 / (1 - ratio * reach**2)
-            return peak, ratio * (1 + ratio * reach**2) * peak**3, ratio * reach * peak**2
+            peak = 1 / (1 - ratio * radius**2)
+            return peak, ratio * (1 + ratio * radius**2) * peak**3, ratio * radius * peak**2
         case kernels.Periodic():
             frequency, squared = 2 * jnp.pi / number(kernel.period), number(kernel.lengthscale) ** 2
             cosine = 2 / (jnp.sqrt(squared**2 + 4) + squared)  # where the kernel is steepest

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import jaxmk as mk
-from jaxmk.chains import censoring, sparse_systems
+from jaxmk.chains.sparse import censoring, systems
 
 KEY = jax.random.key(0)
 close = np.testing.assert_allclose
@@ -74,7 +74,7 @@ def test_laws_times_committors_and_values_match_dense_solves(build, seed):
 
 @pytest.mark.parametrize("method", ["BandSystem", "FactorizedSystem", "KrylovSystem"])
 def test_each_method_solves_a_torus(method, monkeypatch):
-    monkeypatch.setattr(censoring, "methods_for", lambda layout: [getattr(sparse_systems, method)])
+    monkeypatch.setattr(censoring, "methods_for", lambda layout: [getattr(systems, method)])
     assert_solved_as_by_numpy(torus(625))
 
 

@@ -129,7 +129,7 @@ def test_many_labels_leave_out_what_is_cubic(command, size, has_matrices):
 
 
 def test_full_leaves_nothing_out(command, monkeypatch):
-    monkeypatch.setattr("jaxmk.chains.summary.MOST_STATES_FOR_MIXING", 1)
+    monkeypatch.setattr("jaxmk.chains.diagnostics.MOST_STATES_FOR_MIXING", 1)
     text = "0.9,0.1\n0.3,0.7\n"
     assert json.loads(command(text, "--json").out)["mixing"] is None
     assert json.loads(command(text, "--json", "--full").out)["mixing"]["mixing_time"] == 3
@@ -185,7 +185,7 @@ def test_a_panel_with_gaps_gives_its_counts_in_any_order(command, name, order):
 
 def read_panel(command, text):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("jaxmk.chains.summary.MOST_STATES_FOR_MIXING", 1)
+        patch.setattr("jaxmk.chains.diagnostics.MOST_STATES_FOR_MIXING", 1)
         report = json.loads(command(text, "--column", "rating", "--by", "firm", "--json").out)
     return report["counts"], " ".join([report["read"], *report["warnings"]])
 

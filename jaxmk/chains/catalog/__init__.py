@@ -3,11 +3,15 @@
 Each has a `default_start`, and its arguments are differentiable parameters.
 """
 
-from .autoregressive import Autoregression, VectorAutoregression
-from .finite import FiveState, Insurance
-from .interval import Bilinear, Halving
-from .metastable import TripleWell
-from .nonlinear import DoubleWell, Lorenz, NoisyLogistic
+from .closed_form import (
+    Autoregression,
+    Bilinear,
+    FiveState,
+    Halving,
+    Insurance,
+    VectorAutoregression,
+)
+from .nonlinear import DoubleWell, Lorenz, NoisyLogistic, TripleWell
 
 __all__ = [
     "Autoregression",

@@ -5,14 +5,16 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import ndtri
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
 from ..._core import Parameter, Scalar, parameter
-from .system import System, real
+from .system import GaussianSystem, System, real
 
 _LORENZ_SUBSTEPS = 5
+_CENTER = (0.0, 1 / 3)
+# The height and the place of each Gaussian: a hill, the shallow well and the two deep ones.
+_BUMPS = ((3.0, _CENTER), (-3.0, (0.0, 5 / 3)), (-5.0, (1.0, 0.0)), (-5.0, (-1.0, 0.0)))
 
 
 class NoisyLogistic(System):
@@ -49,23 +51,14 @@ class NoisyLogistic(System):
         return (1 - real(self.noise)) * real(self.growth)
 
 
-class MapWithGaussianNoise(System):
-    """A step to the conditional mean, plus noise of one size in each coordinate."""
+class _NoisyFlow(GaussianSystem):
+    """A differential equation followed for one time step, plus Gaussian noise."""
 
     step_size: Parameter
     noise: Parameter
 
-    def step(self, x: Array, u: Array) -> Array:
-        return self._mean(x) + jnp.asarray(self.noise, jnp.result_type(x)) * ndtri(u)
 
-    def _variance(self, x: Array) -> Array:
-        return jnp.full_like(x, jnp.asarray(self.noise, x.dtype) ** 2)
-
-    def noise_scale(self) -> Scalar:
-        return real(self.noise)
-
-
-class DoubleWell(MapWithGaussianNoise):
+class DoubleWell(_NoisyFlow):
     """The metastable chain x' = (1 + h) x/(1 + h x²) + noise · ξ, with ξ standard normal.
 
     This is a semi-implicit step of size h down the potential (x² - 1)²/4, which unlike Euler's
@@ -95,7 +88,7 @@ class DoubleWell(MapWithGaussianNoise):
         return 1 + real(self.step_size)
 
 
-class Lorenz(MapWithGaussianNoise):
+class Lorenz(_NoisyFlow):
     """The Lorenz-63 flow (10, 28, 8/3) over one time step, plus noise · ξ with ξ standard normal.
 
     Args:
@@ -126,3 +119,31 @@ class Lorenz(MapWithGaussianNoise):
 def _lorenz_velocity(point: Array) -> Array:
     x, y, z = point
     return jnp.stack([10 * (y - x), x * (28 - z) - y, x * y - 8 / 3 * z])
+
+
+class TripleWell(_NoisyFlow):
+    """A noisy step down a potential with deep wells near (±1, 0) and a shallow one near (0, 1.5).
+
+    The potential is that of Metzner, Schütte and Vanden-Eijnden (2006): a term a · exp(−‖x − c‖²)
+    for each well and for a hill between them, inside walls of (x₁⁴ + (x₂ − 1/3)⁴)/5. The step is
+    semi-implicit in the walls, so it cannot diverge. The noise is Gaussian.
+
+    Args:
+        step_size: The time between states, in (0, 0.2].
+        noise: The standard deviation of one step in each coordinate, positive.
+    """
+
+    default_start: ClassVar[tuple[float, ...]] = (-1.0, 0.0)
+    noise_shape: ClassVar[tuple[int, ...]] = (2,)
+
+    def __init__(self, step_size: ArrayLike = 0.05, noise: ArrayLike = 0.25) -> None:
+        self.step_size = parameter(step_size, "step_size", above=0, at_most=0.2)
+        self.noise = parameter(noise, "noise", above=0)
+
+    def _mean(self, x: Array) -> Array:
+        h, center = jnp.asarray(self.step_size, x.dtype), jnp.asarray(_CENTER, x.dtype)
+        moved = x - center
+        for height, place in _BUMPS:
+            offset = x - jnp.asarray(place, x.dtype)
+            moved += 2 * h * height * offset * jnp.exp(-(offset**2).sum())
+        return center + moved / (1 + 0.8 * h * (x - center) ** 2)

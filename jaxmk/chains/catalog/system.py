@@ -1,16 +1,19 @@
 """What the catalog's systems with a continuous state share."""
 
 import abc
-from typing import Any
+from typing import Any, ClassVar
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import ndtri
 from jax.typing import ArrayLike
-from jaxtyping import Array
+from jaxtyping import Array, PRNGKeyArray
 
 from ..._core import (
     Data,
+    Parameter,
     Scalar,
     as_rows,
     compiled,
@@ -18,6 +21,7 @@ from ..._core import (
     is_traced,
     limited_count,
     require_finite,
+    sample_count,
 )
 from ..base import AbstractChain, GeometricRate, as_steps, is_stationary
 
@@ -62,14 +66,8 @@ class System(AbstractChain):
             raise ValueError(
                 f"A state of {name} has shape {shape}, but x0 has shape {state.shape}."
             )
-        if (
-            self.support
-            and not is_traced(state)
-            and not self.support[0] <= state <= self.support[1]
-        ):
-            raise ValueError(
-                f"The states of {name} lie in {list(self.support)}, but x0 is {state}."
-            )
+        if (ends := self.support) and not is_traced(state) and not ends[0] <= state <= ends[1]:
+            raise ValueError(f"The states of {name} lie in {list(ends)}, but x0 is {state}.")
         return state
 
     def tv_distance(
@@ -86,10 +84,51 @@ class System(AbstractChain):
         return self._distance(steps, state)
 
     def _distance(self, steps: Array, start: Array | None) -> Array:
+        """The total variation from π after some steps from a state, or from the worst if None."""
         raise self._unknown("distance from stationarity")
 
 
-class NonUniformSystem(System):
+class GaussianSystem(System):
+    """A step to the conditional mean, plus Gaussian noise of one size in each coordinate."""
+
+    noise: eqx.AbstractVar[Parameter]
+
+    def step(self, x: Array, u: Array) -> Array:
+        return self._mean(x) + jnp.asarray(self.noise, jnp.result_type(x)) * ndtri(u)
+
+    def _variance(self, x: Array) -> Array:
+        return jnp.full_like(x, jnp.asarray(self.noise, x.dtype) ** 2)
+
+    def noise_scale(self) -> Scalar:
+        return real(self.noise)
+
+
+class UniformLawSystem(System):
+    """A system whose stationary law is uniform on its support."""
+
+    support: ClassVar[tuple[float, float]]
+
+    def stationary_quadrature(self, num_points: int = 64) -> tuple[Array, Array]:
+        return uniform_quadrature(*self.support, num_points)
+
+    def sample_stationary(self, key: PRNGKeyArray, num_samples: int) -> Array:
+        return jax.random.uniform(key, (sample_count(num_samples),), float, *self.support)
+
+
+class ReversibleSystem(System):
+    """A reversible system whose eigenvalues are powers of one number, or else 0.
+
+    That number's modulus is its Wasserstein contraction, and gives its gaps.
+    """
+
+    def absolute_spectral_gap(self) -> Scalar:
+        return 1 - self.wasserstein_contraction()
+
+    def pseudo_spectral_gap(self) -> Scalar:
+        return 1 - self.wasserstein_contraction() ** 2
+
+
+class NotUniformlyErgodic(System):
     """A system in which some pairs of starts can be told apart after any number of steps."""
 
     def dobrushin(self, n: ArrayLike = 1) -> Array:
@@ -122,6 +161,7 @@ def real(value: Any) -> Array:
 
 
 def real_steps(n: Any) -> Array:
+    """Checked numbers of steps, in JAX's default floating dtype."""
     return real(as_steps(n).astype(default_float()))
 
 

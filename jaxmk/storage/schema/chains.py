@@ -15,7 +15,7 @@ KINDS: dict[str, Kind] = {
     ),
     "learned step": kind("chains.learned.LearnedStep", "model", "residuals", "start"),
     "residuals": kind(
-        "chains.residuals.Residuals",
+        "chains.learned.Residuals",
         "lower",
         "upper",
         "values",
@@ -23,12 +23,12 @@ KINDS: dict[str, Kind] = {
     ),
     "finite chain": _finite_chain("chains.FiniteChain"),
     "sparse matrix": kind(
-        "chains.sparse_matrix.SparseMatrix",
+        "chains.sparse.graphs.SparseMatrix",
         "longest_row",
         **positive("data"),
         **not_negative("indices", "indptr"),
     )._replace(is_intact=lambda matrix: matrix.is_well_formed()),
-    "discretized chain": _finite_chain("chains.discretization.DiscretizedChain"),
+    "discretized chain": _finite_chain("chains.estimation.DiscretizedChain"),
     "five states": _finite_chain("chains.catalog.FiveState"),
     "insurance": _finite_chain("chains.catalog.Insurance"),
     "autoregression": kind("chains.catalog.Autoregression", "coefficient", "noise"),

@@ -1,4 +1,8 @@
-"""Linear chains with Gaussian noise: unbounded, and not uniformly ergodic."""
+"""Systems whose stationary laws and mixing constants are known exactly.
+
+They are two finite chains, two with a uniform law on an interval, and two linear ones with Gaussian
+noise, which are unbounded and not uniformly ergodic.
+"""
 
 import itertools
 import math
@@ -7,7 +11,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import erf, ndtr, ndtri
+from jax.scipy.special import erf, ndtr
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, PRNGKeyArray
 from scipy.special import roots_hermitenorm
@@ -15,6 +19,7 @@ from scipy.special import roots_hermitenorm
 from ..._core import (
     Parameter,
     Scalar,
+    as_float,
     inverse_cholesky,
     is_traced,
     matmul,
@@ -22,13 +27,188 @@ from ..._core import (
     safe_sqrt,
     sample_count,
 )
-from ..spectra import squared_norm
-from .system import NonUniformSystem, point_count, real, real_steps, uniform_quadrature
+from ..base import GeometricRate
+from ..finite.chain import FiniteChain
+from ..finite.mixing import squared_norm
+from .system import (
+    GaussianSystem,
+    NotUniformlyErgodic,
+    ReversibleSystem,
+    UniformLawSystem,
+    point_count,
+    real,
+    real_steps,
+    uniform_quadrature,
+)
 
 _DOUBLINGS = 48
 
 
-class Autoregression(NonUniformSystem):
+class FiveState(FiniteChain):
+    """Example 2 of Zou, Li and Xu (2012): a fast, irreversible chain on the states 1 to 5.
+
+    Examples:
+        >>> mk.catalog.FiveState().target([1, 5]).tolist()
+        [14.0, 78.0]
+    """
+
+    default_start: ClassVar[float] = 1.0
+
+    def __init__(self) -> None:
+        tenths = [
+            [2, 2, 2, 2, 2],
+            [1, 3, 2, 2, 2],
+            [2, 1, 3, 2, 2],
+            [2, 2, 1, 3, 2],
+            [2, 2, 2, 1, 3],
+        ]
+        super().__init__(np.array(tenths) / 10, np.arange(1.0, 6.0))
+
+    @staticmethod
+    def target(x: ArrayLike) -> Array:
+        """The regression function of the example, x² + 10x + 3."""
+        values = jnp.asarray(as_float(x, "x"))
+        return values**2 + 10 * values + 3
+
+
+class Insurance(FiniteChain):
+    """Example 1 of Zou, Li and Xu (2012): each year an applicant is healthy (0) or ill (1).
+
+    The paper gives no numbers, so the defaults are only illustrative.
+
+    Args:
+        fall_ill: The probability that a healthy applicant is ill next year.
+        recover: The probability that an ill applicant is healthy next year.
+    """
+
+    default_start: ClassVar[float] = 0.0
+
+    def __init__(self, fall_ill: ArrayLike = 0.2, recover: ArrayLike = 0.7) -> None:
+        down = parameter(fall_ill, "fall_ill", at_least=0, at_most=1)
+        up = parameter(recover, "recover", at_least=0, at_most=1)
+        super().__init__([[1 - down, down], [up, 1 - up]], np.array([0.0, 1.0]))
+
+
+class Bilinear(UniformLawSystem, ReversibleSystem):
+    """The chain on [-1, 1] with transition density (1 + coupling · x x')/2.
+
+    It is reversible and uniformly ergodic, its stationary law is uniform, and its conditional mean
+    is coupling · x/3.
+
+    Args:
+        coupling: In [-1, 1].
+
+    Examples:
+        >>> [round(float(constant), 6) for constant in mk.catalog.Bilinear().tv_rate()]
+        [0.75, 0.3]
+    """
+
+    coupling: Parameter
+    default_start: ClassVar[float] = 1.0
+    support: ClassVar[tuple[float, float]] = (-1.0, 1.0)
+
+    def __init__(self, coupling: ArrayLike = 0.9) -> None:
+        self.coupling = parameter(coupling, "coupling", at_least=-1, at_most=1)
+
+    def step(self, x: Array, u: Array) -> Array:
+        # The root of the quadratic distribution function, in a form that allows a tilt of 0.
+        tilt = 3 * self._mean(x)
+        root = (4 * u + tilt - 2) / (1 + jnp.sqrt((1 - tilt) ** 2 + 4 * tilt * u))
+        return jnp.clip(root, -1, 1)
+
+    def _mean(self, x: Array) -> Array:
+        return jnp.asarray(self.coupling, jnp.result_type(x)) * x / 3
+
+    def _variance(self, x: Array) -> Array:
+        return 1 / 3 - self._mean(x) ** 2
+
+    def noise_scale(self) -> Scalar:
+        return real(1)
+
+    def quadrature_chain(self) -> FiniteChain:
+        """A chain on the four Gauss-Lobatto nodes that has the same moments up to degree four.
+
+        With the kernel 1 + x x', the online learner has the same mean squared error on both.
+        """
+        nodes = np.array([-1, -(5**-0.5), 5**-0.5, 1])
+        weights = np.array([[1, 5, 5, 1]]) / 12
+        return FiniteChain(weights * (1 + self.coupling * np.outer(nodes, nodes)), nodes)
+
+    def _distance(self, steps: Array, start: Array | None) -> Array:
+        # After n steps the density has the same form, with coupling 3 (coupling/3)ⁿ.
+        size = 1 if start is None else jnp.abs(start)
+        return jnp.where(steps == 0, 1, 0.75 * size * self.wasserstein_contraction() ** steps)
+
+    def dobrushin(self, n: ArrayLike = 1) -> Array:
+        return jnp.minimum(2 * self.tv_distance(n), 1)
+
+    def doeblin_mass(self, n: ArrayLike = 1) -> Array:
+        return 1 - self.dobrushin(n)
+
+    def beta_mixing(self, n: ArrayLike) -> Array:
+        return self.tv_distance(n, 0.5)  # the mean of |x| under the stationary law
+
+    def tv_rate(self) -> GeometricRate:
+        return GeometricRate(real(0.75), self.wasserstein_contraction())
+
+    def wasserstein_contraction(self) -> Scalar:
+        return jnp.abs(real(self.coupling)) / 3
+
+    def spectral_gap(self) -> Scalar:
+        return 1 - jnp.maximum(real(self.coupling), 0) / 3
+
+
+class Halving(UniformLawSystem, NotUniformlyErgodic):
+    """The chain x' = (x + coin)/2 on [0, 1], with a fair coin of 0 or 1.
+
+    From any state its law stays on finitely many points, so it never nears the uniform law in
+    total variation. It does in the Wasserstein distance, which halves at each step, and that is
+    enough for the results of De Scalzi (2025).
+
+    Examples:
+        >>> chain = mk.catalog.Halving()
+        >>> float(chain.tv_distance(50)), float(chain.holder_rate().rate)
+        (1.0, 0.5)
+    """
+
+    default_start: ClassVar[float] = 0.0
+    support: ClassVar[tuple[float, float]] = (0.0, 1.0)
+
+    def step(self, x: Array, u: Array) -> Array:
+        return jnp.where(u < 0.5, x, x + 1) / 2
+
+    def _mean(self, x: Array) -> Array:
+        return x / 2 + 0.25
+
+    def _variance(self, x: Array) -> Array:
+        return jnp.full_like(x, 1 / 16)
+
+    def noise_scale(self) -> Scalar:
+        return real(0.25)
+
+    def _distance(self, steps: Array, start: Array | None) -> Array:
+        return jnp.ones_like(steps)
+
+    def beta_mixing(self, n: ArrayLike) -> Array:
+        return jnp.ones_like(real_steps(n))
+
+    def wasserstein_contraction(self) -> Scalar:
+        return real(0.5)
+
+    def _wasserstein_distance(self, start: Array | None) -> Scalar:
+        return real(0.5) if start is None else (start**2 + (1 - start) ** 2) / 2
+
+    def spectral_gap(self) -> Scalar:
+        return real(0)  # each state determines the one before, so the adjoint is an isometry
+
+    def absolute_spectral_gap(self) -> Scalar:
+        return real(0)
+
+    def pseudo_spectral_gap(self) -> Scalar:
+        return real(0)
+
+
+class Autoregression(GaussianSystem, ReversibleSystem, NotUniformlyErgodic):
     """The chain x' = coefficient · x + noise · ξ, with ξ standard normal.
 
     The defaults are the example of De Scalzi (2025), whose stationary law is standard normal. It
@@ -49,14 +229,8 @@ class Autoregression(NonUniformSystem):
         self.coefficient = parameter(coefficient, "coefficient", above=-1, below=1)
         self.noise = parameter(noise, "noise", above=0)
 
-    def step(self, x: Array, u: Array) -> Array:
-        return self._mean(x) + jnp.asarray(self.noise, jnp.result_type(x)) * ndtri(u)
-
     def _mean(self, x: Array) -> Array:
         return jnp.asarray(self.coefficient, jnp.result_type(x)) * x
-
-    def _variance(self, x: Array) -> Array:
-        return jnp.asarray(self.noise, x.dtype) ** 2
 
     @property
     def _spread(self) -> Scalar:
@@ -64,9 +238,6 @@ class Autoregression(NonUniformSystem):
 
     def _typical_interval(self) -> tuple[Any, Any]:
         return -5 * self._spread, 5 * self._spread
-
-    def noise_scale(self) -> Scalar:
-        return real(self.noise)
 
     def stationary_quadrature(self, num_points: int = 64) -> tuple[Array, Array]:
         nodes, weights = _normal_quadrature(point_count(num_points))
@@ -102,12 +273,6 @@ class Autoregression(NonUniformSystem):
         # The eigenvalues are the powers of the coefficient.
         return 1 - jnp.maximum(real(self.coefficient), real(self.coefficient) ** 2)
 
-    def absolute_spectral_gap(self) -> Scalar:
-        return 1 - self.wasserstein_contraction()
-
-    def pseudo_spectral_gap(self) -> Scalar:
-        return 1 - real(self.coefficient) ** 2
-
 
 @jax.jit
 def _normal_distance(decay: Scalar, steps: Array, start: Scalar) -> Array:
@@ -127,7 +292,7 @@ def _normal_quadrature(num_points: int) -> tuple[np.ndarray, np.ndarray]:
     return nodes, weights / weights.sum()
 
 
-class VectorAutoregression(NonUniformSystem):
+class VectorAutoregression(GaussianSystem, NotUniformlyErgodic):
     """The chain x' = matrix @ x + noise · ξ, with ξ a standard normal vector.
 
     Args:
@@ -159,17 +324,8 @@ class VectorAutoregression(NonUniformSystem):
     def noise_shape(self) -> tuple[int, ...]:
         return self.matrix.shape[:1]
 
-    def step(self, x: Array, u: Array) -> Array:
-        return self._mean(x) + jnp.asarray(self.noise, x.dtype) * ndtri(u)
-
     def _mean(self, x: Array) -> Array:
         return jnp.sum(jnp.asarray(self.matrix, x.dtype) * x[None, :], axis=1)
-
-    def _variance(self, x: Array) -> Array:
-        return jnp.full_like(x, jnp.asarray(self.noise, x.dtype) ** 2)
-
-    def noise_scale(self) -> Scalar:
-        return real(self.noise)
 
     def stationary_covariance(self) -> Float[Array, "d d"]:
         """The covariance of the stationary law, which is normal with mean 0."""

@@ -1,7 +1,8 @@
-"""Distances from stationarity after n steps of a finite chain.
+"""How fast a finite chain mixes: its distances from stationarity, rates and spectral gaps.
 
-Each coefficient is a function of the deviation Pⁿ - 1π. Its powers are the later deviations, so
-small ones keep their relative accuracy.
+Each mixing coefficient is a function of the deviation Pⁿ - 1π. Its powers are the later deviations,
+so small ones keep their relative accuracy. The gaps are those of P as an operator on L²(π). For the
+definitions see Levin and Peres (2017), "Markov Chains and Mixing Times".
 """
 
 import math
@@ -14,36 +15,42 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from .._core import Data, Scalar, compiled, is_traced, matmul, namespace
-from .base import GeometricRate, as_steps
-from .graphs import Graph
-from .structure import Matrix
+from ..._core import Data, Scalar, compiled, eigh, is_traced, matmul, namespace, safe_sqrt
+from ..base import GeometricRate, as_steps
+from ..sparse.graphs import Graph
+from .analysis import InJax, Matrix
 
 Law = Float[Array, " n"]
 Measure = Callable[..., Array]
 
-MOST_STATES_FOR_SUBSETS = 20
+_MOST_STATES_FOR_SUBSETS = 20
 _LEAST_RATE = 1e-6
 _MOST_SPARSE_WORK = 10**11  # steps times transitions
+_MOST_POWERS = 1024
 
 
 def worst_distance(deviation: Matrix, law: Law) -> Scalar:
+    """The largest total variation from π over all starts."""
     return jnp.minimum(jnp.max(jnp.abs(deviation).sum(axis=1)) / 2, 1)
 
 
 def distance_from(deviation: Matrix, law: Law, start: Law) -> Scalar:
+    """The total variation from π of the chain whose first law is `start`."""
     return jnp.minimum(jnp.abs(matmul(start, deviation)).sum() / 2, 1)
 
 
 def law_from(deviation: Matrix, law: Law, start: Law) -> Law:
+    """The law of the chain whose first law is `start`."""
     return jnp.maximum(matmul(start, deviation + law[None, :]), 0)
 
 
 def dobrushin(deviation: Matrix, law: Law) -> Scalar:
+    """The largest total variation between the laws from two starts."""
     return jnp.minimum(_row_diameter(deviation), 1)
 
 
 def _row_diameter(rows: Matrix) -> Scalar:
+    """Half the largest L¹ distance between two rows."""
     fixed = jax.lax.stop_gradient(rows)
     distances = jax.lax.map(lambda row: jnp.abs(fixed - row[None, :]).sum(axis=1), fixed)
     # Differentiating only the farthest pair takes O(n²) memory in place of O(n³).
@@ -52,19 +59,22 @@ def _row_diameter(rows: Matrix) -> Scalar:
 
 
 def doeblin_mass(deviation: Matrix, law: Law) -> Scalar:
+    """Σ_j min_i Pⁿ_ij, the mass that the laws from all starts share."""
     return jnp.maximum(jnp.min(deviation, axis=0) + law, 0).sum()
 
 
 def beta_mixing(deviation: Matrix, law: Law) -> Scalar:
+    """The mean total variation from π over a stationary start."""
     return jnp.sum(law * jnp.abs(deviation).sum(axis=1)) / 2
 
 
 def alpha_mixing(deviation: Matrix, law: Law) -> Scalar:
+    """The largest |P(X_0 ∈ A, X_n ∈ B) - π(A) π(B)| over all sets A and B."""
     size = len(law)
-    if size > MOST_STATES_FOR_SUBSETS:
+    if size > _MOST_STATES_FOR_SUBSETS:
         raise ValueError(
             f"The alpha-mixing coefficient takes all subsets of the states, which is too slow for "
-            f"{size} states (the limit is {MOST_STATES_FOR_SUBSETS}). Use beta_mixing instead."
+            f"{size} states (the limit is {_MOST_STATES_FOR_SUBSETS}). Use beta_mixing instead."
         )
     # A set and its complement give the same value, so the last state is always left out.
     codes = jnp.arange(2 ** (size - 1), dtype=jnp.int32)
@@ -82,7 +92,7 @@ MIXING_COEFFICIENTS: dict[str, Measure] = {
 
 
 def _stochastic_product(left: Matrix, right: Matrix) -> Matrix:
-    """Without the normalisation, rounding errors in the row sums double at each squaring."""
+    """A product with rows scaled to sum to 1, as their errors would double at each squaring."""
     product = matmul(left, right)
     return product / product.sum(axis=1, keepdims=True)
 
@@ -153,6 +163,7 @@ def _squares(matrix: Matrix, law: Law, num_bits: int) -> Float[Array, "bits n n"
 
 @compiled
 def _measured(measure: Measure, squares: Array, law: Law, bits: Array, arguments: tuple) -> Array:
+    """The measure of each deviation, multiplied together from the squares that `bits` select."""
     at_start = jnp.eye(len(law), dtype=law.dtype) - law[None, :]
 
     def evaluate(digits: Array) -> Array:
@@ -237,3 +248,72 @@ def tv_rate(matrix: Matrix, law: Law, ergodic: Array, horizon: int) -> Geometric
     rate = jnp.where(ergodic, jnp.exp(jnp.where(stalls, candidates[best], log_rate)), 1)
     excess = jnp.exp(jnp.where(stalls, log_excess[best], 0))
     return GeometricRate(worst_distance(first, law) * excess / rate, rate)
+
+
+def _centred_operator(matrix: Matrix, law: Array) -> Matrix:
+    """Π^½ P Π^-½ - √π √πᵀ. Transient states have no weight, so their rows and columns are 0."""
+    root = safe_sqrt(law)
+    weighted = root[:, None] * matrix / jnp.where(root > 0, root, 1)[None, :]
+    return weighted - jnp.outer(root, root)
+
+
+def _top_eigenvalue(symmetric: Matrix) -> Scalar:
+    """The top eigenvalue as a Rayleigh quotient, whose derivative stays finite at a tie."""
+    vector = eigh(jax.lax.stop_gradient(symmetric))[1][:, -1]
+    return matmul(vector, matmul(symmetric, vector))
+
+
+def squared_norm(operator: Matrix) -> Scalar:
+    """The square of the largest singular value."""
+    return _top_eigenvalue(matmul(operator.T, operator))
+
+
+@jax.jit
+def spectral_gap(matrix: Matrix, law: Array) -> Scalar:
+    """1 - the top eigenvalue of (P + P*)/2 on functions of mean 0, within [0, 1]."""
+    operator = _centred_operator(matrix, law)
+    gap = jnp.clip(1 - _top_eigenvalue((operator + operator.T) / 2), 0, 1)
+    return jnp.where(InJax(matrix).num_closed_classes() == 1, gap, 0)
+
+
+@jax.jit
+def absolute_spectral_gap(matrix: Matrix, law: Array, ergodic: Array) -> Scalar:
+    """1 - the norm of P on functions of mean 0."""
+    gap = 1 - safe_sqrt(squared_norm(_centred_operator(matrix, law)))
+    # A norm of exactly 1, as on every chain of pairs, must not pass for a tiny gap.
+    return jnp.where(ergodic & (gap > _rounding(matrix)), gap, 0)
+
+
+@jax.jit
+def pseudo_spectral_gap(matrix: Matrix, law: Array, ergodic: Array) -> Scalar:
+    """The largest (1 - ‖Pⁿ‖²)/n on functions of mean 0 (Paulin 2015)."""
+    operator = _centred_operator(matrix, law)
+    fixed = jax.lax.stop_gradient(operator)
+
+    def may_improve(search: tuple[Array, ...]) -> Array:
+        n, _, _, best = search
+        return ergodic & (n <= _MOST_POWERS) & (best * n.astype(best.dtype) < 1)
+
+    def try_power(search: tuple) -> tuple:
+        n, power, best_n, best = search
+        gap = (1 - squared_norm(power)) / n.astype(best.dtype)
+        return n + 1, matmul(power, fixed), jnp.where(gap > best, n, best_n), jnp.maximum(gap, best)
+
+    start = (jnp.int32(1), fixed, jnp.int32(1), jnp.zeros((), matrix.dtype))
+    best_n = jax.lax.while_loop(may_improve, try_power, start)[2]
+
+    # The search has no reverse-mode derivative, so its winner is evaluated again.
+    def multiply(product: Matrix, bit: Array) -> tuple[Matrix, None]:
+        squared = matmul(product, product)
+        return jnp.where((best_n >> bit) & 1 == 1, matmul(squared, operator), squared), None
+
+    bits = jnp.arange(_MOST_POWERS.bit_length(), dtype=jnp.int32)
+    power, _ = jax.lax.scan(multiply, jnp.eye(len(matrix), dtype=matrix.dtype), bits, reverse=True)
+    shortfall = 1 - squared_norm(power)
+    is_real = ergodic & (shortfall > _rounding(matrix))
+    return jnp.where(is_real, shortfall / best_n.astype(matrix.dtype), 0)
+
+
+def _rounding(matrix: Matrix) -> float:
+    """The gap that rounding errors alone can give."""
+    return 8 * len(matrix) ** 0.5 * float(jnp.finfo(matrix.dtype).eps)

@@ -1,7 +1,7 @@
 """Chains on finitely many states, for which everything can be computed exactly."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -10,7 +10,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Inexact, Int, PRNGKeyArray
 
-from .._core import (
+from ..._core import (
     Data,
     Scalar,
     as_float,
@@ -23,13 +23,13 @@ from .._core import (
     require_memory,
     sample_count,
 )
-from . import eigenvalues, first_steps, graphs, mixing, naming, spectra
-from .analysis import Analysis, OnHost, analyse
-from .base import AbstractChain, GeometricRate, is_stationary
-from .draws import draw, open_uniform, row_search
-from .labels import Labels
-from .sparse_matrix import MOST_STATES_MADE_DENSE, SparseMatrix, row_moments
-from .states import as_laws, as_transition_matrix, locate
+from ..base import AbstractChain, GeometricRate, is_stationary, raise_where, require_concrete
+from ..draws import draw, open_uniform, row_search
+from ..sparse import eigenvalues, graphs
+from ..sparse.graphs import MOST_STATES_MADE_DENSE, SparseMatrix, row_moments
+from . import mixing
+from .analysis import InJax, OnHost
+from .states import Labels, StateSpace, as_laws, as_transition_matrix, states_and_labels
 
 _MOST_MODES = 100
 _LONGEST_HORIZON = 10**6
@@ -67,6 +67,7 @@ class FiniteChain(AbstractChain):
     states: Data
     labels: Labels | None = eqx.field(static=True)
     _is_estimate: bool = eqx.field(static=True)
+    _matches_exactly: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -78,7 +79,7 @@ class FiniteChain(AbstractChain):
     ) -> None:
         self.transition_matrix = as_transition_matrix(transition_matrix)
         size = self.transition_matrix.shape[0]
-        self.states, self.labels = naming.states_and_labels(states, labels, size)
+        self.states, self.labels = states_and_labels(states, labels, size)
         self._is_estimate = bool(is_estimate)
 
     @property
@@ -93,11 +94,7 @@ class FiniteChain(AbstractChain):
     @property
     def support(self) -> tuple[Any, Any] | None:
         values = as_float(self.states, "states")
-        if values.ndim > 1:
-            return None
-        if is_traced(values):
-            return jnp.min(jnp.asarray(values)), jnp.max(jnp.asarray(values))
-        return values.min(), values.max()
+        return None if values.ndim > 1 else (values.min(), values.max())
 
     @property
     def _is_sparse(self) -> bool:
@@ -120,20 +117,26 @@ class FiniteChain(AbstractChain):
     def _values(self) -> Array:
         return jnp.asarray(self.states, self._dtype)
 
-    def _analysis(self, *arguments: object) -> Analysis:
-        return analyse(self.transition_matrix, *arguments)
+    @property
+    def _space(self) -> StateSpace:
+        return StateSpace(self.states, self.labels, self._matches_exactly)
 
-    def _on_host(self, method: str) -> OnHost:
-        if is_traced(self.transition_matrix):
-            raise ValueError(
-                f"{method} needs a concrete matrix: call it outside jit, vmap and grad."
-            )
+    def _analysis(self, *arguments: object) -> OnHost | InJax:
+        """The analysis that suits the matrix, and the arguments that it is to be given."""
+        if self._is_never_dense or not is_traced(self.transition_matrix, arguments):
+            return self._on_host("A large sparse chain", *arguments)
+        return InJax(self._matrix)
+
+    def _on_host(self, task: str, *arguments: object) -> OnHost:
+        require_concrete(task, self.transition_matrix, arguments)
         return OnHost(self.transition_matrix)
 
     def _long_run(self) -> tuple[Array, Array, Array]:
+        """The dense matrix, the first stationary law, and whether the chain is ergodic."""
         return self._matrix, self.stationary_distribution(throw=False), self.is_ergodic()
 
     def _after(self, measure: mixing.Measure, n: ArrayLike, *arguments: Data) -> Array:
+        """A measure of the deviation from stationarity after each n steps."""
         matrix, law = self._matrix, self.stationary_distribution(throw=False)
         return mixing.after_steps(measure, matrix, law, n, *arguments)
 
@@ -144,13 +147,10 @@ class FiniteChain(AbstractChain):
             raise ValueError(
                 f"A state of this chain has shape {self.states.shape[1:]}, not {value.shape}."
             )
-        return self._locate(value[None])[0]
+        return self._space.locate(value[None])[0]
 
     def _as_state(self, value: Any) -> Data:
-        return as_float(naming.value_of(self.states, self.labels, value), "The state")
-
-    def _locate(self, x: ArrayLike) -> Data:
-        return locate(self.states, x, exact=True)
+        return as_float(self._space.values([value])[0], "The state")
 
     def step(self, x: Array, u: Array) -> Array:
         matrix, index, u = self.transition_matrix, self.index_of(x), jnp.asarray(u, self._dtype)
@@ -162,17 +162,13 @@ class FiniteChain(AbstractChain):
         moments = row_moments if self._is_sparse else _row_moments
         return moments(self.transition_matrix, self._values.reshape(self.num_states, -1))
 
-    def _at(self, table: Array, x: Any) -> Array:
-        values = naming.values_of_text(self.states, self.labels, x)
-        return table[self._locate(values)].reshape(np.shape(values))
-
     def conditional_mean(self, x: ArrayLike) -> Array:
         if self._is_sparse:
-            return self._at(self._moments()[0], x)
-        return self._at(matmul(self._matrix, self._values), x)
+            return self._space.look_up(self._moments()[0], x)
+        return self._space.look_up(matmul(self._matrix, self._values), x)
 
     def conditional_variance(self, x: ArrayLike) -> Array:
-        return self._at(self._moments()[1], x)
+        return self._space.look_up(self._moments()[1], x)
 
     def noise_scale(self) -> Scalar:
         return jnp.max(self._moments()[2]) / 2
@@ -189,12 +185,7 @@ class FiniteChain(AbstractChain):
         """The stationary law. Several are an error, unless `throw=False` asks for the first."""
         analysis = self._analysis()
         law = jnp.asarray(analysis.first_law(), self._dtype)
-        several = throw and analysis.num_closed_classes() > 1
-        if is_traced(several):
-            return eqx.error_if(law, several, _SEVERAL_LAWS)
-        if several:
-            raise ValueError(_SEVERAL_LAWS)
-        return law
+        return raise_where(law, throw and analysis.num_closed_classes() > 1, _SEVERAL_LAWS)
 
     def stationary_distributions(self) -> Float[Array, "classes N"]:
         """The stationary law of each closed class; all others are mixtures of them. Eager."""
@@ -248,16 +239,24 @@ class FiniteChain(AbstractChain):
             >>> ruin.committor([0], [2]).round(6).tolist()
             [0.0, 0.75, 1.0]
         """
-        sets = self._set(source, "source"), self._set(target, "target")
-        return first_steps.committor(self._analysis(sets), *sets, self._dtype)
+        start, goal = self._space.mask(source, "source"), self._space.mask(target, "target")
+        if not is_traced(start, goal) and (shared := np.count_nonzero(start & goal)):
+            raise ValueError(f"source and target must not overlap, but share {shared} state(s).")
+        analysis, between = self._analysis(start, goal), ~(start | goal)
+        free = analysis.leads_to(goal, between) & between
+        chances = self._in_range(analysis.totals(free, analysis.step_into(goal), 1.0))
+        return jnp.where(goal | (chances > 1), 1, chances)
 
     def passage_time(self, target: Any) -> Float[Array, " N"]:
         """From each state, the mean number of steps until it is in a set, given as for `committor`.
 
         That is 0 on the set, and inf wherever there is a chance of never reaching it.
         """
-        goal = self._set(target, "target")
-        return first_steps.passage_time(self._analysis(goal), goal, self._dtype)
+        goal = self._space.mask(target, "target")
+        analysis = self._analysis(goal)
+        may_miss = analysis.leads_to(~analysis.leads_to(goal, ~goal), ~goal)
+        times = analysis.totals(~(may_miss | goal), np.ones(len(goal)), 1.0)
+        return jnp.where(may_miss, jnp.inf, self._in_range(times))
 
     def value(
         self,
@@ -270,14 +269,19 @@ class FiniteChain(AbstractChain):
         dictionary by state or label, in which those left out have 0.
         """
         factor = parameter(discount, "discount", at_least=0, below=1)
-        rewards = self._per_state(reward(self._values) if callable(reward) else reward, "reward")
-        return first_steps.value(self._analysis(rewards, factor), rewards, factor, self._dtype)
+        given = reward(self._values) if callable(reward) else reward
+        rewards, everywhere = self._space.per_state(given, "reward"), np.ones(self.num_states, bool)
+        return self._in_range(self._analysis(rewards, factor).totals(everywhere, rewards, factor))
 
-    def _set(self, members: Any, name: str) -> Bool[Data, " N"]:
-        return naming.as_mask(self.states, self.labels, self._locate, members, name)
-
-    def _per_state(self, numbers: Any, name: str) -> Float[Data, " N"]:
-        return naming.per_state(self.states, self.labels, self._locate, numbers, name)
+    def _in_range(self, totals: Float[Data, " N"]) -> Float[Array, " N"]:
+        """Totals in the chain's dtype. An overflow must not pass for a target never reached."""
+        largest = float(np.finfo(self._dtype).max)
+        if not is_traced(totals) and not (np.abs(totals) <= largest).all():
+            raise ValueError(
+                f"From some states this takes a number of steps, or a total, beyond {largest:.0e}, "
+                f"the range of {self._dtype}. Choose sets that the chain reaches sooner."
+            )
+        return jnp.asarray(totals, self._dtype)
 
     def distribution(
         self, n: ArrayLike, start: ArrayLike | None = None, *, start_distribution: Any = None
@@ -287,9 +291,7 @@ class FiniteChain(AbstractChain):
         if isinstance(n, int) and n == 0:
             return jnp.asarray(law)
         if self._is_never_dense:
-            if is_traced(law, n):
-                raise ValueError("A large sparse chain needs a concrete start and number of steps.")
-            graph = self._on_host("distribution").graph
+            graph = self._on_host("A large sparse chain", law, n).graph
             return jnp.asarray(mixing.sparse_laws(graph, np.asarray(law), n), self._dtype)
         return self._after(mixing.law_from, n, law)
 
@@ -301,7 +303,7 @@ class FiniteChain(AbstractChain):
             return (np.arange(self.num_states, dtype=np.int32) == index).astype(self._dtype)
         if is_stationary(start_distribution):
             return self.stationary_distribution()
-        shares = self._per_state(start_distribution, "start_distribution")
+        shares = self._space.per_state(start_distribution, "start_distribution")
         return as_laws(shares, "start_distribution", self._dtype)
 
     def tv_distance(
@@ -362,13 +364,13 @@ class FiniteChain(AbstractChain):
         if self._is_never_dense:
             gap = eigenvalues.spectral_gap(self._on_host("spectral_gap").graph)
             return jnp.asarray(gap, self._dtype)
-        return spectra.spectral_gap(self._matrix, self.stationary_distribution(throw=False))
+        return mixing.spectral_gap(self._matrix, self.stationary_distribution(throw=False))
 
     def absolute_spectral_gap(self) -> Scalar:
-        return spectra.absolute_spectral_gap(*self._long_run())
+        return mixing.absolute_spectral_gap(*self._long_run())
 
     def pseudo_spectral_gap(self) -> Scalar:
-        return spectra.pseudo_spectral_gap(*self._long_run())
+        return mixing.pseudo_spectral_gap(*self._long_run())
 
     def skeleton(self, stride: int) -> "FiniteChain":
         """The chain of every `stride`-th state."""
@@ -390,7 +392,10 @@ class FiniteChain(AbstractChain):
 
 @jax.jit
 def _row_moments(matrix: Array, values: Float[Array, "N d"]) -> tuple[Array, Array, Array]:
-    """As `row_moments`, from deviations: E[X²] - E[X]² cancels when the states are far from 0."""
+    """The mean, the variance and the range of the next state's values, from each state.
+
+    The variance comes from deviations, as E[X²] - E[X]² cancels when the states are far from 0.
+    """
     means, possible = matmul(matrix, values), matrix[:, :, None] > 0
     variances = jnp.sum(matrix[:, :, None] * (values[None] - means[:, None]) ** 2, axis=1)
     highest = jnp.max(jnp.where(possible, values[None], -jnp.inf), axis=1)

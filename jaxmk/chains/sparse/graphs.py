@@ -1,19 +1,29 @@
-"""The structure of a concrete chain from its sparse graph, in time linear in its transitions."""
+"""Sparse transition matrices, and their structure in time linear in the number of transitions.
 
-import math
+A `Graph` is a concrete matrix in SciPy's compressed rows, with an edge for each possible
+transition. A `SparseMatrix` holds the same arrays as a pytree, so that it can enter compiled code.
+"""
+
 from typing import TypeAlias
 
+import equinox as eqx
+import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 from scipy import sparse
 from scipy.sparse import csgraph
+
+from ..._core import Data, default_float
+from ..base import require_concrete
 
 Graph: TypeAlias = sparse.csr_array
 Rows: TypeAlias = Int[np.ndarray, " k"]
 Mask: TypeAlias = Bool[np.ndarray, " n"]
 Vector: TypeAlias = Float[np.ndarray, " n"]
 
-_GLANCE = 64
+_NUM_SCREENED = 64  # states whose balance is tested before that of all
+MOST_STATES_MADE_DENSE = 1000
 
 
 def as_graph(matrix: np.ndarray | sparse.sparray) -> Graph:
@@ -95,16 +105,14 @@ def _along_tree(graph: Graph, increments: np.ndarray) -> np.ndarray:
 
 
 def class_period(graph: Graph) -> int:
-    """The period of an irreducible graph: the gcd of how far its edges leave a search tree."""
+    """The period of an irreducible graph: the gcd of how far its edges leave a search tree.
+
+    See Denardo (1977), "Periods of connected networks and powers of nonnegative matrices".
+    """
     if graph.diagonal().any():
         return 1
     depths = _along_tree(graph, np.ones(graph.nnz, np.int64))
     return int(np.gcd.reduce(depths[sources(graph)] + 1 - depths[graph.indices]))
-
-
-def period(graph: Graph, classes: list[Rows]) -> int:
-    """The least common multiple of the periods of some classes."""
-    return math.lcm(*(class_period(block(graph, rows)) for rows in classes if len(rows) > 1))
 
 
 def balancing_logarithms(graph: Graph, tolerance: float = 1e-12) -> Vector | None:
@@ -112,8 +120,8 @@ def balancing_logarithms(graph: Graph, tolerance: float = 1e-12) -> Vector | Non
 
     A spanning tree fixes w, and the other edges must agree (Kolmogorov's criterion).
     """
-    if graph.shape[0] > 10 * _GLANCE:  # a few states usually show an imbalance already
-        few = block(graph, np.arange(_GLANCE))
+    if graph.shape[0] > 10 * _NUM_SCREENED:  # a few states usually show an imbalance already
+        few = block(graph, np.arange(_NUM_SCREENED))
         if not is_reversible(few, members(class_numbers(few)[0]), tolerance):
             return None
     backward = graph.T.tocsr()
@@ -133,3 +141,73 @@ def is_reversible(graph: Graph, classes: list[Rows], tolerance: float) -> bool:
     """Whether each of some classes is in detailed balance, to a relative tolerance."""
     blocks = (block(graph, rows) for rows in classes if len(rows) > 2)
     return all(balancing_logarithms(each, tolerance) is not None for each in blocks)
+
+
+class SparseMatrix(eqx.Module):
+    """Compressed sparse rows, in SciPy's terms, without stored zeros.
+
+    Attributes:
+        longest_row: The most transitions out of one state.
+    """
+
+    data: Float[Data, " k"]
+    indices: Int[Data, " k"]
+    indptr: Int[Data, " N+1"]
+    longest_row: int = eqx.field(static=True)
+
+    @classmethod
+    def from_graph(cls, graph: Graph) -> "SparseMatrix":
+        """The pytree that holds a graph's arrays, without copying them."""
+        return cls(graph.data, graph.indices, graph.indptr, int(np.diff(graph.indptr).max()))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return (len(self.indptr) - 1,) * 2
+
+    @property
+    def dtype(self) -> np.dtype:
+        """The dtype of results. Concrete probabilities are kept in float64 in any case."""
+        return default_float()
+
+    def is_well_formed(self) -> bool:
+        """Whether every index is in range, which SciPy takes on trust. Eager."""
+        starts, lengths = np.asarray(self.indptr), np.diff(self.indptr)
+        return bool(
+            self.data.shape == self.indices.shape == (starts[-1] - starts[0],) == (starts[-1],)
+            and 0 < lengths.min() <= lengths.max() == self.longest_row
+            and self.indices.max() < self.shape[0]
+        )
+
+    def tocsr(self) -> sparse.csr_array:
+        """The matrix as SciPy has it. Eager."""
+        require_concrete("Turning a sparse matrix into SciPy's", self)
+        parts = tuple(map(np.asarray, (self.data, self.indices, self.indptr)))
+        return sparse.csr_array(parts, self.shape)
+
+    def rows(self) -> Int[Array, " k"]:
+        """The row of each entry."""
+        starts = jnp.zeros(len(self.data), jnp.int32).at[self.indptr[1:-1]].set(1)
+        return jnp.cumsum(starts, dtype=jnp.int32)
+
+    def dense(self) -> Float[Array, "N N"]:
+        """The whole matrix, if it is small."""
+        size = self.shape[0]
+        if size > MOST_STATES_MADE_DENSE:
+            raise ValueError(
+                f"This needs a dense matrix, but the chain is sparse and has {size:,} states, past "
+                f"the {MOST_STATES_MADE_DENSE:,} that are made dense unasked. eigenvalues() and "
+                f"spectral_gap() say how fast it mixes. Or give FiniteChain matrix.toarray(), of "
+                f"{8 * size**2 / 1e9:,.2g} GB."
+            )
+        return jnp.zeros(self.shape, self.dtype).at[self.rows(), self.indices].set(self.data)
+
+
+@jax.jit
+def row_moments(matrix: SparseMatrix, values: Float[Array, "N d"]) -> tuple[Array, Array, Array]:
+    """The mean, the variance and the range of the next state's values, from each state."""
+    rows, size, following = matrix.rows(), len(values), values[matrix.indices]
+    shares = matrix.data.astype(values.dtype)[:, None]
+    means = jax.ops.segment_sum(shares * following, rows, size)
+    variances = jax.ops.segment_sum(shares * (following - means[rows]) ** 2, rows, size)
+    highest, lowest = (f(following, rows, size) for f in (jax.ops.segment_max, jax.ops.segment_min))
+    return means, variances, highest - lowest

@@ -17,7 +17,7 @@ from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigs
 from . import graphs
 from .censoring import class_law, hubs
 from .graphs import Graph, Vector
-from .sparse_systems import factorized, layout_of
+from .systems import factorized, layout_of
 
 Values: TypeAlias = Inexact[np.ndarray, " k"]
 Map: TypeAlias = Callable[[np.ndarray], np.ndarray]
@@ -30,7 +30,7 @@ _JUST_OUTSIDE = 1 + 1e-11
 _SAME_ANGLE = 0.2
 
 
-def by_modulus(values: Values) -> Values:
+def _by_modulus(values: Values) -> Values:
     """Largest first; among equals the larger real part, and then the upper of a conjugate pair."""
     return values[np.lexsort((-values.imag, -values.real.round(12), -np.abs(values).round(12)))]
 
@@ -42,7 +42,7 @@ def slowest(graph: Graph, count: int) -> Values:
     found = [graph.diagonal()[is_single[numbers]]]
     for rows in graphs.members(numbers, ~is_single):
         found.append(_of_class(graphs.block(graph, rows), is_closed[numbers[rows[0]]], count))
-    values = by_modulus(np.concatenate(found))[:count]
+    values = _by_modulus(np.concatenate(found))[:count]
     return values if np.abs(values.imag).max() > 1e-12 else values.real
 
 
@@ -72,6 +72,7 @@ def _balanced(graph: Graph) -> tuple[Graph, Vector, bool]:
 
 
 def _of_class(graph: Graph, is_closed: bool, count: int) -> Values:
+    """At least the `count` largest eigenvalues of one communicating class."""
     if is_closed and (period := graphs.class_period(graph)) >= count:
         return np.exp(2j * np.pi * np.arange(period) / period)
     matrix, weights, is_symmetric = _balanced(graph)
@@ -107,7 +108,7 @@ class _Subspace:
         self.basis = np.empty((matrix.shape[0], 0))
 
     def values(self) -> Values:
-        return by_modulus(np.linalg.eigvals(self.basis.T @ (self.matrix @ self.basis)))
+        return _by_modulus(np.linalg.eigvals(self.basis.T @ (self.matrix @ self.basis)))
 
     def least_wanted(self) -> float:
         """The modulus that a further eigenvalue must exceed to matter."""
@@ -115,6 +116,7 @@ class _Subspace:
         return abs(values[self.count - 1]) + 1e-12 if len(values) >= self.count else 0.0
 
     def outside(self, vectors: np.ndarray) -> np.ndarray:
+        """The parts of the vectors that are orthogonal to the subspace."""
         return vectors - self.basis.dot(self.basis.T.dot(vectors))
 
     def lock(self, vectors: np.ndarray) -> Values:
@@ -158,6 +160,7 @@ class _Subspace:
         return max(self.count - self.basis.shape[1], 0) + 1
 
     def search_by_powers(self) -> None:
+        """Lock the largest eigenvalues by Arnoldi's method on a power, which spreads them out."""
         for _ in range(_MOST_ROUNDS):
             if (radius := self.radius()) < 1e-12:  # any vector outside is an eigenvector
                 for _ in range(self.number_to_seek()):
@@ -173,7 +176,7 @@ class _Subspace:
         raise _too_crowded(self.count)
 
     def search_near(self, shift: complex) -> None:
-        """By inverse iteration, which moves in from the unit circle where eigenvalues crowd."""
+        """Lock eigenvalues by shift-and-invert, moving in from the unit circle where they crowd."""
         apply, dtype = self.inverse(shift), type(shift)
         for _ in range(_MOST_ROUNDS):
             wanted = self.least_wanted()
@@ -192,6 +195,7 @@ class _Subspace:
         raise _too_crowded(self.count)
 
     def inverse(self, shift: complex) -> Map:
+        """The map (shift · I − matrix)⁻¹ on the complement."""
         factors = factorized(shift * sparse.eye_array(len(self.basis)) - self.matrix, 0.01)
         return lambda vector: self.outside(factors.solve(self.outside(vector)))
 
@@ -205,7 +209,7 @@ class _Subspace:
             krylov.append(self.power(krylov[-1], 1))
         span = scipy.linalg.orth(np.column_stack(krylov), 1e-6)
         angles = [0.0]
-        for value in by_modulus(np.linalg.eigvals(span.T @ (self.matrix @ span))):
+        for value in _by_modulus(np.linalg.eigvals(span.T @ (self.matrix @ span))):
             angle = abs(np.angle(value))
             if (
                 abs(value) > wanted - 0.02

@@ -1,27 +1,38 @@
 """Stationary laws and expected totals of a concrete chain, however slowly it mixes.
 
-Ordinary solvers lose a digit for each tenfold of the time that the chain stays among the unknowns.
-So a sparse chain gets anchors, one in each trap, until every state soon reaches an anchor or
-leaves. The chain watched at its anchors alone is small, and is eliminated without subtraction.
+A dense matrix takes the elimination of Grassmann, Taksar and Heyman (1985), in blocks. Each pivot
+is the sum of its row's other entries. So nothing is ever subtracted, and transitions far below the
+rounding error of the diagonal still count.
+
+Sparse LU loses a digit for each tenfold of the time that the chain stays among the unknowns. So a
+sparse chain gets anchors, one in each set that it is slow to leave, until every state soon reaches
+an anchor or leaves. The chain watched at its anchors alone, their stochastic complement (Meyer
+1989), is small, and is eliminated as a dense one.
 """
 
 import contextlib
 from collections.abc import Callable
 
 import numpy as np
+from jaxtyping import Float
+from scipy.linalg import solve_triangular
 from scipy.sparse import csgraph
 
-from .._core import fits_in_memory
+from ..._core import fits_in_memory
+from ..catalog.system import System
+from ..finite.analysis import Mask
 from . import graphs
-from .elimination import dense_law, dense_totals
-from .graphs import Graph, Mask, Rows, Vector
-from .sparse_systems import NotConverged, System, layout_of, methods_for
+from .graphs import Graph, Rows, Vector
+from .systems import NotConverged, layout_of, methods_for
 
 _ALWAYS_DENSE = 400
 _MOST_ANCHORS = 2000
 _MOST_HUBS = 64
 _MOST_ROUNDS = 40
 _WEAK_JUMP = 1e-3
+_Square = Float[np.ndarray, "n n"]
+_PANEL = 8
+_LEAST_PIVOT = 1e-305
 
 
 def _is_dense(graph: Graph) -> bool:
@@ -31,7 +42,7 @@ def _is_dense(graph: Graph) -> bool:
 def class_law(graph: Graph) -> Vector:
     """The stationary law of an irreducible matrix."""
     if _is_dense(graph):
-        return dense_law(graph.toarray())
+        return _dense_law(graph.toarray())
     if (logarithms := graphs.balancing_logarithms(graph)) is not None:
         law = np.exp(logarithms)
         return law / law.sum()
@@ -51,7 +62,7 @@ def class_law(graph: Graph) -> Vector:
                 "shares of the stationary law cannot be computed."
             )
         law = np.zeros(len(outflows))
-        law[kept[closed[0]]] = dense_law(watched[np.ix_(closed[0], closed[0])])
+        law[kept[closed[0]]] = _dense_law(watched[np.ix_(closed[0], closed[0])])
         law[free] = visits @ law[kept]
         return law
 
@@ -62,7 +73,7 @@ def class_law(graph: Graph) -> Vector:
 def totals(graph: Graph, leaks: Vector, gains: Vector) -> Vector:
     """The u with leaks_i u_i + Σ_j graph_ij (u_i − u_j) = gains_i, if all states lead to a leak."""
     if _is_dense(graph):
-        return dense_totals(graph.toarray(), leaks, gains)
+        return _dense_totals(graph.toarray(), leaks, gains)
     jumps, outflows = _jump_chain(graph, leaks)
     if not outflows.all():  # the way out has underflowed
         return np.full(len(leaks), np.inf)
@@ -76,7 +87,7 @@ def totals(graph: Graph, leaks: Vector, gains: Vector) -> Vector:
         before = system.solve(columns[free])
         watched = columns[kept] + jumps[kept][:, free] @ before
         result = np.empty(len(outflows))
-        result[kept] = dense_totals(watched[:, 3:], watched[:, 2], watched[:, 0] - watched[:, 1])
+        result[kept] = _dense_totals(watched[:, 3:], watched[:, 2], watched[:, 0] - watched[:, 1])
         result[free] = before[:, 0] - before[:, 1] + before[:, 3:] @ result[kept]
         return result
 
@@ -137,3 +148,46 @@ def _traps(jumps: Graph, visits: Vector, often: float) -> Rows:
     likely = graphs.with_weights(likely, likely.data > _WEAK_JUMP)
     groups, order = csgraph.connected_components(likely, False)[1], np.argsort(-visits[rows])
     return rows[order[np.unique(groups[order], return_index=True)[1]]]
+
+
+def _factorize(rows: Float[np.ndarray, "k n"]) -> None:
+    """Overwrite minus the rates with LU, where U has a unit diagonal. The diagonal is not read."""
+    if len(rows) <= _PANEL:
+        for k, row in enumerate(rows):
+            row[k] = max(-row[k + 1 :].sum(), _LEAST_PIVOT)
+            row[k + 1 :] /= row[k]
+            rows[k + 1 :, k + 1 :] -= rows[k + 1 :, k, None] * row[k + 1 :]
+        return
+    half = len(rows) // 2
+    top, bottom = rows[:half], rows[half:]
+    _factorize(top)
+    bottom[:, :half] = solve_triangular(
+        top[:, :half].T, bottom[:, :half].T, lower=True, unit_diagonal=True, check_finite=False
+    ).T
+    bottom[:, half:] -= bottom[:, :half] @ top[:, half:]
+    _factorize(bottom[:, half:])
+
+
+def _dense_law(matrix: _Square) -> Vector:
+    """The stationary law of an irreducible matrix."""
+    factors = -np.asarray(matrix, np.float64)
+    _factorize(factors)
+    entries, law = np.ascontiguousarray(factors.T), np.zeros(len(factors))
+    law[-1] = 1
+    for k in reversed(range(len(law) - 1)):
+        inflow, outflow = abs(entries[k, k + 1 :] @ law[k + 1 :]), entries[k, k]
+        # Normalising at each state keeps a long run of large ratios from overflowing.
+        law[k + 1 :] *= outflow / (inflow + outflow)
+        law[k] = inflow / (inflow + outflow)
+    return law / law.sum()
+
+
+def _dense_totals(rates: _Square, leaks: Vector, gains: Vector) -> Vector:
+    """The u with leaks_i u_i + Σ_j rates_ij (u_i − u_j) = gains_i; not finite if it overflows."""
+    factors = -np.column_stack([rates, leaks])
+    _factorize(factors)
+    square = factors[:, :-1]
+    if square.diagonal().min() <= _LEAST_PIVOT:
+        return np.full(len(leaks), np.inf)
+    halfway = solve_triangular(square, gains, lower=True, check_finite=False)
+    return solve_triangular(square, halfway, unit_diagonal=True, check_finite=False)

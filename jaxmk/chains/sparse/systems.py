@@ -7,7 +7,7 @@ factors would fill up, and a Krylov method serves instead.
 
 import abc
 from functools import cached_property
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 from jaxtyping import Float
@@ -15,8 +15,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import LinearOperator, SuperLU, gcrotmk, splu
 
-from .._core import fits_in_memory
-from .banded import CyclicReduction
+from ..._core import fits_in_memory
 from .graphs import Graph, Rows, Vector, as_graph, sources
 
 Columns = Float[np.ndarray, "n k"]
@@ -29,6 +28,7 @@ _WIDEST_FACTORIZED = 4000
 _LEAST_NUMBER = 1e-290
 _MOST_REFINEMENTS = 60
 _BACKWARD_ERROR = 128 * np.finfo(np.longdouble).eps
+Blocks: TypeAlias = Float[np.ndarray, "m b k"]
 
 
 class NotConverged(ValueError):
@@ -58,11 +58,11 @@ def layout_of(graph: Graph) -> Layout:
     if (bandwidth := int(np.abs(first - second).max(initial=0))) <= _NARROW:
         return Layout(places, bandwidth, bandwidth, True)
     places[csgraph.reverse_cuthill_mckee(graph)] = places.copy()
-    first, second, reach = places[first], places[second], np.zeros(size, np.int32)
-    np.maximum.at(reach, np.maximum(first, second), np.abs(first - second))
-    cut = float(np.sqrt(np.mean(reach.astype(float) ** 2)))
+    first, second, spans = places[first], places[second], np.zeros(size, np.int32)
+    np.maximum.at(spans, np.maximum(first, second), np.abs(first - second))
+    cut = float(np.sqrt(np.mean(spans.astype(float) ** 2)))
     is_thin = cut <= _ALWAYS_THIN or cut**4 <= 10 * size * graph.nnz
-    return Layout(places, int(reach.max()), cut, is_thin)
+    return Layout(places, int(spans.max()), cut, is_thin)
 
 
 def methods_for(layout: Layout) -> list[type["System"]]:
@@ -87,7 +87,7 @@ def factorized(matrix: sparse.sparray, pivoting: float = 0.0) -> SuperLU:
 
 
 class System(abc.ABC):
-    """A = I − Q.
+    """The matrix A = I − Q, for jumps Q whose rows fall short of 1 by `leaks`.
 
     Attributes:
         longest_stay: The mean number of jumps before leaving up to which `solve` is accurate.
@@ -107,25 +107,110 @@ class System(abc.ABC):
         """A⁻¹ right or A⁻ᵀ right, where even the smallest entries have their relative accuracy."""
 
 
+class _Level(NamedTuple):
+    """The odd blocks of one level: the visits within each, and its moves to and from the even."""
+
+    visits: Blocks
+    to_previous: Blocks
+    to_next: Blocks
+    from_previous: Blocks
+    from_next: Blocks
+
+    def transposed(self) -> "_Level":
+        parts = self.visits, self.from_previous, self.from_next, self.to_previous, self.to_next
+        return _Level(*(part.swapaxes(1, 2) for part in parts))
+
+
 class BandSystem(System):
-    """By cyclic reduction, which only the range of floats limits."""
+    """Solves by block cyclic reduction. It never subtracts, so only the range of floats limits it.
+
+    The states are cut into blocks as long as the band is wide. Censoring every second block leaves
+    a chain of the same form and half the length, so each level is a few batched matrix products.
+    See Bini, Latouche and Meini (2005), "Numerical Methods for Structured Markov Chains".
+    """
 
     longest_stay = 1e250
     _shift = 1e-280  # a leak from every state, so that nothing overflows
 
     def __init__(self, jumps: Graph, leaks: Vector, layout: Layout) -> None:
-        self._size = len(leaks)
-        self._factors = CyclicReduction(jumps, leaks + self._shift, layout.places, layout.bandwidth)
+        places, size = layout.places, max(layout.bandwidth, 1)
+        self._places, self._shape = places, (-(-len(places) // size), size)
+        rows = places[sources(jumps)].astype(np.int64)
+        band = np.zeros((*self._shape, 3 * size))
+        columns = places[jumps.indices] - (rows // size - 1) * size
+        band.reshape(-1)[3 * size * rows + columns] = jumps.data
+        down, within, up = np.split(band, 3, axis=2)
+        exits = self._as_blocks(leaks[:, None] + self._shift, padding=1)
+        self._levels: list[_Level] = []
+        while len(within) > 1:
+            down, within, up, exits = _even(down), _even(within), _even(up), _even(exits, 1)
+            outflows = exits[1::2] + (down[1::2] + up[1::2]) @ np.ones((size, 1))
+            visits = _fundamental(within[1::2], outflows)
+            level = _Level(visits, down[1::2], up[1::2], up[::2], _next(down[::2]))
+            self._levels.append(level)
+            rising, falling = level.from_previous @ visits, level.from_next @ visits
+            within = within[::2] + rising @ level.to_previous + _previous(falling @ level.to_next)
+            down, up = _previous(falling @ level.to_previous), rising @ level.to_next
+            exits = exits[::2] + rising @ exits[1::2] + _previous(falling @ exits[1::2])
+        self._last = _fundamental(within, exits)
+
+    def _as_blocks(self, columns: Columns, padding: float = 0) -> Blocks:
+        blocks = np.full((*self._shape, columns.shape[1]), padding, np.float64)
+        blocks.reshape(-1, columns.shape[1])[self._places] = columns
+        return blocks
 
     def visits(self, transposed: bool) -> Vector:
-        return self.solve(np.ones((self._size, 1)), transposed)[:, 0]
+        return self.solve(np.ones((len(self._places), 1)), transposed)[:, 0]
 
     def solve(self, right: Columns, transposed: bool = False) -> Columns:
-        return self._factors.solve(right, transposed)
+        levels = [level.transposed() if transposed else level for level in self._levels]
+        sides, skipped = self._as_blocks(right), []
+        for level in levels:
+            sides = _even(sides)
+            skipped.append(own := level.visits @ sides[1::2])
+            sides = sides[::2] + level.from_previous @ own + _previous(level.from_next @ own)
+        known = (self._last.swapaxes(1, 2) if transposed else self._last) @ sides
+        for level, own in zip(reversed(levels), reversed(skipped), strict=True):
+            even = known[: len(own)]
+            odd = own + level.visits @ (level.to_previous @ even + level.to_next @ _next(even))
+            known = np.stack([even, odd], axis=1).reshape(-1, *odd.shape[1:])
+        return known.reshape(-1, right.shape[1])[self._places]
+
+
+def _fundamental(jumps: Blocks, exits: Blocks) -> Blocks:
+    """The mean visits to each state of a block before it is left. The diagonal is not read."""
+    if (half := jumps.shape[1] // 2) == 0:
+        return 1 / exits
+    across, back = jumps[:, :half, half:], jumps[:, half:, :half]
+    first = _fundamental(jumps[:, :half, :half], exits[:, :half] + across.sum(2, keepdims=True))
+    onward, returning = first @ across, back @ first
+    second = _fundamental(
+        jumps[:, half:, half:] + back @ onward, exits[:, half:] + returning @ exits[:, :half]
+    )
+    below = second @ returning
+    visits = np.empty(jumps.shape)
+    visits[:, :half, :half], visits[:, :half, half:] = first + onward @ below, onward @ second
+    visits[:, half:, :half], visits[:, half:, half:] = below, second
+    return visits
+
+
+def _even(blocks: Blocks, padding: float = 0) -> Blocks:
+    """The blocks, with one of padding added if their number is odd."""
+    return np.r_[blocks, np.full_like(blocks[:1], padding)] if len(blocks) % 2 else blocks
+
+
+def _previous(blocks: Blocks) -> Blocks:
+    """At each position the block before it, and zeros at the first."""
+    return np.r_[np.zeros_like(blocks[:1]), blocks[:-1]]
+
+
+def _next(blocks: Blocks) -> Blocks:
+    """At each position the block after it, and zeros at the last."""
+    return np.r_[blocks[1:], np.zeros_like(blocks[:1])]
 
 
 class FactorizedSystem(System):
-    """By sparse LU factors and iterative refinement."""
+    """Solves by sparse LU factors, and iterative refinement with residuals in long double."""
 
     longest_stay = 1e10
     _shift = 1e-14  # keeps the pivots positive where the chain stays far longer
@@ -166,18 +251,19 @@ class FactorizedSystem(System):
 
 
 class KrylovSystem(FactorizedSystem):
-    """The same, by restarted minimal residuals that keep the slowest directions (GCROT)."""
+    """Solves by iterative refinement, with each correction from a Krylov method.
+
+    That is GCROT(m, k) of Hicken and Zingg (2010): restarted minimal residuals that keep the
+    slowest directions.
+    """
 
     longest_stay = 1e8
     _shift = 1e-9
-
-    def __init__(self, jumps: Graph, leaks: Vector, layout: Layout) -> None:
-        super().__init__(jumps, leaks, layout)
-        self._needs_tree = False
+    _needs_tree = False  # until an iteration stalls without the preconditioner
 
     @cached_property
     def _factors(self) -> SuperLU:
-        """Those of the heaviest spanning tree. They have no fill, and solve long corridors."""
+        """The LU factors of the heaviest spanning tree: no fill, and exact on long corridors."""
         both_ways = as_graph(self._jumps + self._jumps.T)
         both_ways.data = 1 / both_ways.data.clip(_LEAST_NUMBER)
         tree = csgraph.minimum_spanning_tree(both_ways)

@@ -1,0 +1,1 @@
+"""Chains on finitely many states: their states, classes, laws and mixing coefficients."""
