@@ -15,19 +15,21 @@ STEPS = np.array([1, 2, 3])
 @pytest.mark.parametrize("name", catalog.__all__)
 def test_a_long_path_has_the_stated_moments_and_stationary_law(name):
     chain, size = getattr(catalog, name)(), 60_000
-    x, y = mk.sampling.transitions(mk.simulate(KEY, chain, chain.default_start, size))
+    path = np.asarray(mk.simulate(KEY, chain, chain.default_start, size))
+    x, y = path[:-1], path[1:]
     variances = np.asarray(chain.conditional_variance(x))
     scores = (y - np.asarray(chain.conditional_mean(x))) / np.sqrt(variances)
     weights = (x - x.mean(axis=0)) / x.std(axis=0)
     for centred in (scores, scores * weights, scores**2 - 1, (scores**2 - 1) * weights):
         assert np.all(np.abs(centred.mean(axis=0)) <= 4 * centred.std(axis=0) / size**0.5 + 1e-12)
-    assert variances.max() <= chain.noise_scale() ** 2 * (1 + 1e-12)
+    assert variances.max() <= float(chain.noise_scale()) ** 2 * (1 + 1e-12)
     if name in WITHOUT_LAW:
         with pytest.raises(UnknownQuantity, match="stationary law"):
             chain.stationary_quadrature()
         return
-    points, weights = map(np.asarray, chain.stationary_quadrature())
-    for sample in (x, np.asarray(chain.sample_stationary(KEY, size))):
+    points, weights = map(np.asarray, jax.jit(lambda: chain.stationary_quadrature())())
+    draws = np.asarray(jax.jit(lambda key: chain.sample_stationary(key, size))(KEY))
+    for sample in (x, draws):
         for power in (1, 2):
             expected = weights @ points**power
             np.testing.assert_allclose((sample**power).mean(axis=0), expected, 0.03, 0.03)

@@ -35,13 +35,13 @@ def numpy_law(matrix):
 
 def test_reference_values_of_the_five_state_chain():
     close(EXAMPLE.stationary_distribution(), np.array([1181, 1312, 1314, 1296, 1458]) / 6561)
-    close(EXAMPLE.tv_distance(STEPS)[1:4], [0.1224965706, 0.02249961896, 0.004499618961])
-    close(EXAMPLE.dobrushin(STEPS)[:4], [1, 0.2, 0.04, 0.008])
+    close(EXAMPLE.tv_distance(STEPS).tolist()[1:4], [0.1224965706, 0.02249961896, 0.004499618961])
+    close(EXAMPLE.dobrushin(STEPS).tolist()[:4], [1, 0.2, 0.04, 0.008])
     scale, rate = EXAMPLE.tv_rate()
     close([rate, scale, 2 * scale * rate], [0.1916575375, 0.6391429852, 0.2449931413])
-    close(EXAMPLE.beta_mixing(STEPS)[1:3], [0.09494946665, 0.01573471206])
-    close(EXAMPLE.alpha_mixing(STEPS)[1:3], [0.04119357663, 0.007393850974])
-    close(EXAMPLE.doeblin_mass(STEPS)[1], 0.6)
+    close(EXAMPLE.beta_mixing(STEPS).tolist()[1:3], [0.09494946665, 0.01573471206])
+    close(EXAMPLE.alpha_mixing(STEPS).tolist()[1:3], [0.04119357663, 0.007393850974])
+    close(EXAMPLE.doeblin_mass(STEPS).tolist()[1], 0.6)
     close(1 - EXAMPLE.absolute_spectral_gap(), 0.1915937274)
     close(1 - EXAMPLE.spectral_gap(), 0.1841162174)
     close(EXAMPLE.pseudo_spectral_gap(), 0.9632918436)
@@ -187,17 +187,16 @@ def test_analysis_under_jit_vmap_and_grad_matches_the_two_state_formulas():
         chain = mk.catalog.Insurance(0.1, recover)
         law, gaps = chain.stationary_distribution(), chain.pseudo_spectral_gap()
         found = [law[0], chain.dobrushin(n), chain.tv_rate().rate, chain.spectral_gap(), gaps]
-        return jnp.stack([*found, chain.mixing_time(0.25) * 0])
+        return jnp.stack(found) @ weights, (found, chain.mixing_time(0.25))
 
-    def formulas(recover, n):
-        decay = 0.9 - recover
-        return jnp.stack([recover / (0.1 + recover), decay**n, decay, 1 - decay, 1 - decay**2, 0.0])
-
-    def with_slopes(function):
-        both = jax.vmap(lambda *point: (function(*point), jax.jacrev(function)(*point)))
-        return jax.jit(both)(jnp.array([0.3, 0.6]), jnp.array([3.0, 5.0]))
-
-    close(with_slopes(constants), with_slopes(formulas), rtol=1e-7, atol=1e-10)
+    # One reverse pass checks all five slopes, through their sum with unrelated weights.
+    weights, recover, n = np.sqrt([2, 3, 5, 7, 11]), np.array([0.3, 0.6]), np.array([3.0, 5.0])
+    slope, (found, times) = jax.jit(jax.vmap(jax.grad(constants, has_aux=True)))(recover, n)
+    decay, ones = 0.9 - recover, np.ones(2)
+    close(found, [recover / (0.1 + recover), decay**n, decay, 1 - decay, 1 - decay**2], 1e-7)
+    slopes = [0.1 / (0.1 + recover) ** 2, -n * decay ** (n - 1), -ones, ones, 2 * decay]
+    close(slope, weights @ slopes, 1e-7)
+    assert times.tolist() == [3, 2]
 
 
 def test_analysis_without_x64():

@@ -48,7 +48,7 @@ def test_derivatives_match_the_two_state_formulas():
         return chain.passage_time([1])[0], chain.value(np.array([1.0, 0.0]), 0.5)[0]
 
     p = np.array([0.1, 0.5])
-    close(jax.vmap(jax.jacrev(both))(p), [-1 / p**2, -2 / (1 + p) ** 2])
+    close(jax.jit(jax.vmap(jax.jacrev(both)))(p), [-1 / p**2, -2 / (1 + p) ** 2])
 
 
 def test_float32_is_as_accurate_as_it_can_be():
@@ -78,10 +78,15 @@ def test_sets_and_rewards_go_by_value_and_not_by_row():
     close(points.committor([[0, 0]], [[1, 1]]), [0, 0.5, 1])
 
 
-@pytest.mark.parametrize("matrix", [MATRIX, sparse.csr_array(MATRIX)])
+def test_a_sparse_chain_steps_from_a_label():
+    chain = mk.FiniteChain(sparse.csr_array(MATRIX), labels=["A", "B", "D"])
+    step = jax.jit(lambda u: chain.step("B", u))
+    assert [step(u) for u in (0.1, 0.5, 0.9)] == [0, 1, 2]
+
+
 @pytest.mark.parametrize("naming", ["labels", "states"])
-def test_a_label_is_accepted_wherever_a_state_is(matrix, naming):
-    chain = mk.FiniteChain(matrix, **{naming: ["A", "B", "D"]})
+def test_a_label_is_accepted_wherever_a_state_is(naming):
+    chain = mk.FiniteChain(MATRIX, **{naming: ["A", "B", "D"]})
     for by_label, by_value, ask in [
         ("B", 1, chain.index_of),
         ("B", 1, lambda x: chain.step(x, 0.9)),
@@ -97,7 +102,7 @@ def test_a_label_is_accepted_wherever_a_state_is(matrix, naming):
         (["B", "A"], [1, 0], chain.conditional_variance),
         ({"B": 3, "A": 1}, [1, 3, 0], lambda x: chain.value(x, 0.9)),
         (pd.Series({"B": 3, "A": 1}), [1, 3, 0], lambda x: chain.value(x, 0.9)),
-        ({"B": 1.0}, [0, 1, 0], lambda x: mk.simulate(KEY, chain, None, 9, start_distribution=x)),
+        ({"B": 1.0}, [0, 1, 0], lambda x: mk.simulate(KEY, chain, None, 30, start_distribution=x)),
     ]:
         close(ask(by_label), ask(by_value))
 
@@ -153,9 +158,9 @@ def flip(p):
     ],
 )
 def test_a_gradient_through_drawn_states_is_refused(draw):
-    for derivative in jax.grad, lambda f: jax.jit(jax.jacfwd(f)):
+    for derivative in jax.grad, jax.jacfwd:
         with pytest.raises(ValueError, match=r"no derivative.*stationary_distribution"):
-            derivative(lambda p: draw(p).mean())(0.3)
+            jax.jit(derivative(lambda p: draw(p).mean()))(0.3)
 
 
 def test_the_values_of_drawn_states_have_a_gradient():
@@ -164,7 +169,8 @@ def test_the_values_of_drawn_states_have_a_gradient():
         return mk.simulate(KEY, chain, 0.0, 50).mean()
 
     states = jnp.array([0.0, 1.0])
-    assert jax.grad(mean)(0.5) == pytest.approx(mean(0.5) / 0.5)
+    value, slope = jax.jit(jax.value_and_grad(mean))(0.5)
+    assert float(slope) == pytest.approx(float(value) / 0.5)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from jax.scipy.special import ndtri
 
 import jaxmk as mk
 from jaxmk.chains import from_model
+from jaxmk.solvers import LowRank
 
 KEY, OTHER = jax.random.split(jax.random.key(0))
 
@@ -27,7 +28,7 @@ def spread(x):
 def test_a_learned_chain_has_the_true_mean_noise_and_law():
     true = mk.Chain(lambda x, u: 0.8 * jnp.sin(2 * x) + spread(x) * ndtri(u))
     x, y = mk.sampling.transitions(mk.simulate(KEY, true, 0.0, 20_000))
-    model = mk.KernelRidge(mk.kernels.Gaussian(0.7), 1e-5).fit(x, y)
+    model = mk.KernelRidge(mk.kernels.Gaussian(0.7), 1e-5, solver=LowRank(16)).fit(x, y)
     chain, points = from_model(model, x, y), np.array([-0.9, -0.5, 0.5, 0.9])
     assert isinstance(chain, mk.Chain)
     assert chain.is_estimate
@@ -80,7 +81,7 @@ def test_a_learned_chain_is_batched_saved_and_discretised(dtype, tmp_path):
     with jax.enable_x64(dtype == "f8"):
         path = mk.simulate(KEY, mk.catalog.Autoregression(0.6, 0.5), 0.0, 4000)
         x, y = mk.sampling.transitions(path)
-        learner = mk.KernelRidge(mk.kernels.Linear(), 1e-6)
+        learner = mk.KernelRidge(mk.kernels.Linear(), 1e-6, solver=LowRank(1))
         chain = from_model(learner.fit(x, y), x, y)
         paths = jax.vmap(lambda key: mk.simulate(key, chain, 0.0, 9))(jnp.stack([KEY, OTHER]))
         assert paths.dtype == dtype

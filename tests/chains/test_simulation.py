@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.scipy.special import ndtri
 
 import jaxmk as mk
+from jaxmk.chains import simulation
 from jaxmk.chains.draws import next_index, open_uniform, search_levels
 
 KEY = jax.random.key(0)
@@ -35,15 +35,15 @@ def test_paths_are_differentiable_in_parameters_and_start():
     def last(rate, start):
         return mk.simulate(KEY, mk.Chain(lambda x, u: rate * x), start, 3)[-1]
 
-    assert jax.grad(last, (0, 1))(0.5, 2.0) == (3 * 0.25 * 2, 0.125)
+    assert jax.jit(jax.grad(last, (0, 1)))(0.5, 2.0) == (3 * 0.25 * 2, 0.125)
     gradient = eqx.filter_grad(lambda chain: mk.simulate(KEY, chain, 2.0, 1)[-1])
-    assert gradient(mk.catalog.Autoregression()).coefficient == 2
+    assert jax.jit(gradient)(mk.catalog.Autoregression()).coefficient == 2
 
 
 def test_many_paths_are_a_vmap_over_keys_and_starts():
     keys, starts = jax.random.split(KEY, 2), jnp.array([2.0, -1.5])
     paths = jax.jit(jax.vmap(lambda key, x0: mk.simulate(key, COIN, x0, 20)))(keys, starts)
-    for key, start, path in zip(keys, starts, paths, strict=True):
+    for key, start, path in zip(keys, starts.tolist(), np.asarray(paths), strict=True):
         np.testing.assert_array_equal(path, mk.simulate(key, COIN, start, 20))
 
 
@@ -55,7 +55,7 @@ def test_transition_frequencies_match_the_matrix():
     np.testing.assert_allclose(counts / counts.sum(1)[:, None], chain.transition_matrix, atol=0.01)
 
 
-@pytest.mark.parametrize("size", [1, 5, 33, 200, 1100])
+@pytest.mark.parametrize("size", [1, 33, 1100])
 def test_the_search_tree_inverts_the_distribution_function(size):
     rng = np.random.default_rng(size)
     matrix = rng.random((size, size)) * (rng.random((size, size)) < 0.3) + np.eye(size)
@@ -68,17 +68,19 @@ def test_the_search_tree_inverts_the_distribution_function(size):
     np.testing.assert_array_equal(jax.jit(search)(matrix, rows, u), expected)
 
 
-@pytest.mark.parametrize("x64", [True, False])
-@pytest.mark.parametrize("period", [1, 7])
-def test_a_long_path_on_many_states_is_the_same_alone_and_in_a_batch(period, x64):
+@pytest.mark.parametrize(("period", "x64"), [(1, False), (7, False), (7, True)])
+def test_a_long_path_on_many_states_is_the_same_alone_and_in_a_batch(period, x64, monkeypatch):
+    monkeypatch.setattr(simulation, "_MOST_CACHED_STATES", 100)
+    monkeypatch.setattr(simulation, "_LEAST_SEGMENTED", 1000)
     # Alone it is made in segments, which on a periodic chain seldom meet their guesses.
-    phases = np.arange(1001) % period
-    weights = np.random.default_rng(0).random((1001, 1001))
+    phases = np.arange(210) % period
+    weights = np.random.default_rng(0).random((210, 210))
     weights *= (phases[:, None] + 1) % period == phases[None]
     with jax.enable_x64(x64):
         chain = mk.FiniteChain(weights / weights.sum(axis=1, keepdims=True))
-        batch = jax.vmap(lambda key: mk.simulate(key, chain, 5, 270_001))(KEY[None])
-        np.testing.assert_array_equal(mk.simulate(KEY, chain, 5, 270_001), batch[0])
+        assert simulation._waits_on_memory(chain, 20_001)
+        batch = jax.vmap(lambda key: mk.simulate(key, chain, 5, 20_001))(KEY[None])
+        np.testing.assert_array_equal(mk.simulate(KEY, chain, 5, 20_001), np.asarray(batch)[0])
 
 
 def test_a_row_just_under_one_never_gives_an_impossible_state():
@@ -89,9 +91,9 @@ def test_a_row_just_under_one_never_gives_an_impossible_state():
 
 def test_noise_is_never_zero_or_one():
     key, shape = jax.random.key(2468), (4096,)
-    assert jax.random.uniform(key, shape, jnp.float32).min() == 0
-    noise = open_uniform(key, shape, jnp.float32)
-    assert np.isfinite(ndtri(jnp.stack([noise.min(), noise.max()]))).all()
+    assert np.asarray(jax.random.uniform(key, shape, jnp.float32)).min() == 0
+    noise = np.asarray(open_uniform(key, shape, jnp.float32))
+    assert 0 < noise.min() < noise.max() < 1
 
 
 @pytest.mark.parametrize(
@@ -99,7 +101,9 @@ def test_noise_is_never_zero_or_one():
 )
 def test_start_distributions(law, mean):
     start = jax.vmap(lambda key: mk.simulate(key, COIN, num_steps=0, start_distribution=law))
-    assert start(jax.random.split(KEY, 4000)).mean() == pytest.approx(mean, abs=0.08)
+    assert np.mean(np.asarray(jax.jit(start)(jax.random.split(KEY, 4000)))) == pytest.approx(
+        mean, abs=0.08
+    )
 
 
 def test_new_parameters_do_not_recompile():

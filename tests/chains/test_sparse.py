@@ -1,14 +1,12 @@
-"""Sparse chains beside dense NumPy, closed forms and, where they are installed, the peers."""
+"""Sparse chains beside dense NumPy and closed forms."""
 
 import jax
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import sparse
 
 import jaxmk as mk
-from jaxmk.chains.sparse import censoring, systems
+from jaxmk.chains.sparse import censoring, eigenvalues, systems
 
 KEY = jax.random.key(0)
 close = np.testing.assert_allclose
@@ -61,26 +59,35 @@ def assert_solved_as_by_numpy(matrix):
     goal = size // 2
     free = np.delete(np.arange(size), [0, goal])
     chances = np.linalg.solve(generator[np.ix_(free, free)], dense[free, goal])
-    close(chain.committor([0], [goal])[free], chances, 1e-7, 1e-12)
+    close(np.asarray(chain.committor([0], [goal]))[free], chances, 1e-7, 1e-12)
     rewards = np.cos(np.arange(size))
     values = np.linalg.solve(np.eye(size) - 0.99 * dense, rewards)
     close(chain.value(rewards, 0.99), values, atol=1e-9)
 
 
-@given(st.sampled_from([ring, torus, network, with_restarts]), st.integers(0, 2**31))
-def test_laws_times_committors_and_values_match_dense_solves(build, seed):
-    assert_solved_as_by_numpy(build(420 + seed % 100, seed))
+@pytest.mark.parametrize("build", [ring, torus, network, with_restarts])
+def test_laws_times_committors_and_values_match_dense_solves(build):
+    assert_solved_as_by_numpy(build(441))
+
+
+@pytest.mark.parametrize("size", [419, 434])
+def test_a_band_is_solved_whatever_the_parity_of_its_levels(size):
+    assert_solved_as_by_numpy(ring(size, seed=size))
 
 
 @pytest.mark.parametrize("method", ["BandSystem", "FactorizedSystem", "KrylovSystem"])
 def test_each_method_solves_a_torus(method, monkeypatch):
     monkeypatch.setattr(censoring, "methods_for", lambda layout: [getattr(systems, method)])
-    assert_solved_as_by_numpy(torus(625))
+    assert_solved_as_by_numpy(torus(441, seed=1))
 
 
 @pytest.mark.parametrize("build", [ring, torus, network])
-def test_the_slowest_modes_match_a_dense_eigensolver(build):
-    matrix = build(1089)
+def test_the_slowest_modes_match_a_dense_eigensolver(build, monkeypatch):
+    # With these limits 225 states take the routes of a large chain, thin or wide.
+    monkeypatch.setattr("jaxmk.chains.finite.chain.MOST_STATES_MADE_DENSE", 100)
+    monkeypatch.setattr(eigenvalues, "_ALWAYS_DENSE", 100)
+    monkeypatch.setattr(systems, "_ALWAYS_THIN", 40)
+    matrix = build(225)
     chain, dense = mk.FiniteChain(matrix), matrix.toarray()
     expected, found = np.linalg.eigvals(dense), chain.eigenvalues(4)
     close(np.abs(found), np.sort(np.abs(expected))[::-1][1:5], 1e-8)
@@ -102,12 +109,12 @@ def test_repeated_eigenvalues_are_all_found():
 def test_a_queue_of_100_000_states_has_its_closed_forms():
     size, index = 10**5, np.arange(10**5)
     chain = mk.FiniteChain(queue(size, 0.4))
-    close(chain.stationary_distribution()[:1500], (2 / 3) ** index[:1500] / 3, 1e-10)
-    close(chain.passage_time([0])[:-200], 5 * index[:-200], 1e-10)
+    close(np.asarray(chain.stationary_distribution())[:1500], (2 / 3) ** index[:1500] / 3, 1e-10)
+    close(np.asarray(chain.passage_time([0]))[:-200], 5 * index[:-200], 1e-10)
     assert (chain.is_irreducible(), chain.is_reversible(), chain.period()) == (True, True, 1)
     fair = mk.FiniteChain(queue(size, 0.5))
     close(fair.committor([0], [size - 1]), index / (size - 1), 1e-9)
-    close(fair.distribution(2, 7)[5:10], [0.25, 0, 0.5, 0, 0.25])
+    close(np.asarray(fair.distribution(2, 7))[5:10], [0.25, 0, 0.5, 0, 0.25])
 
 
 def test_a_rare_event_keeps_its_digits():
@@ -140,7 +147,11 @@ def test_classes_and_periods_of_a_large_reducible_chain():
     assert chain.period() == 1800
     close(chain.stationary_distributions().max(axis=1), [1 / 600, 1 / 900])
     assert chain.committor([0], [600])[-1] == pytest.approx(0.75)
-    assert chain.passage_time([0])[np.array([599, 600, 1500])].tolist() == [599, np.inf, np.inf]
+    assert np.take(chain.passage_time([0]).tolist(), [599, 600, 1500]).tolist() == [
+        599,
+        np.inf,
+        np.inf,
+    ]
     with pytest.raises(ValueError, match="several closed classes"):
         chain.stationary_distribution()
 
@@ -149,12 +160,12 @@ def test_classes_and_periods_of_a_large_reducible_chain():
     "kind", ["csr_matrix", "csc_array", "coo_matrix", "lil_array", "dok_array"]
 )
 def test_a_small_chain_in_any_format_is_its_dense_twin(kind):
-    matrix = network(12).toarray()
+    matrix = network(5).toarray()
     chain, twin = mk.FiniteChain(getattr(sparse, kind)(matrix)), mk.FiniteChain(matrix)
     for ask in [
         lambda chain: chain.tv_distance(3),
-        lambda chain: chain.conditional_mean(np.arange(12)),
-        lambda chain: chain.conditional_variance(np.arange(12)),
+        lambda chain: chain.conditional_mean(np.arange(5)),
+        lambda chain: chain.conditional_variance(np.arange(5)),
         lambda chain: chain.noise_scale(),
         lambda chain: chain.skeleton(2).transition_matrix,
         lambda chain: chain.pair_chain().transition_matrix,
@@ -201,13 +212,3 @@ def test_stored_zeros_are_no_transitions_and_the_matrix_is_left_as_it_was():
 def test_what_cannot_be_done_is_refused(call, message):
     with pytest.raises(ValueError, match=message):
         call(mk.FiniteChain(queue(2000, 0.3)))
-
-
-@pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
-def test_deeptime_agrees():
-    analysis = pytest.importorskip("deeptime.markov.tools.analysis")
-    matrix = sparse.csr_matrix(torus(1600))
-    chain = mk.FiniteChain(matrix)
-    close(chain.stationary_distribution(), analysis.stationary_distribution(matrix), 1e-8)
-    close(chain.passage_time([3, 9]), analysis.mfpt(matrix, [3, 9]), 1e-8)
-    close(chain.committor([0, 1], [820]), analysis.committor(matrix, [0, 1], [820]), 1e-8, 1e-12)

@@ -30,7 +30,7 @@ OTHERS = [kernels.Periodic(0.8), kernels.GeometricSeries(0.9), kernels.Delta()]
 
 @pytest.mark.parametrize(("kernel", "reference"), AGAINST_SKLEARN)
 def test_gram_equals_scikit_learn(kernel, reference):
-    np.testing.assert_allclose(kernel.gram(POINTS, POINTS[:4]), reference(POINTS, POINTS[:4]))
+    np.testing.assert_allclose(kernel.gram(POINTS, POINTS / 2), reference(POINTS, POINTS / 2))
     np.testing.assert_allclose(kernel.diagonal(POINTS), reference.diag(POINTS))
 
 
@@ -68,7 +68,7 @@ def test_float32_far_from_zero():
 @pytest.mark.parametrize("family", [kernels.Laplacian, kernels.Matern32, kernels.Matern52])
 @pytest.mark.parametrize("point", [[1.0], [1.0, 2.0]])
 def test_gradient_at_zero_distance(family, point):
-    assert eqx.filter_grad(lambda kernel: kernel(point, point))(family()).lengthscale == 0
+    assert jax.jit(eqx.filter_grad(lambda kernel: kernel(point, point)))(family()).lengthscale == 0
 
 
 def test_gradient_in_the_lengthscale():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxmk as mk
-from jaxmk.solvers import Expansion, LowRank
+from jaxmk.solvers import Expansion
 from jaxmk.theory import Problem, expected_error
 
 KERNEL = mk.kernels.Gaussian(1.0)
@@ -24,9 +24,7 @@ GRAM = np.exp(-((STATES[:, None] - STATES[None, :]) ** 2) / 2)
 )
 def test_reference_values(sampling, expected):
     errors = expected_error(OPTIMAL, FIVE, 3, sampling=sampling, start=1)
-    np.testing.assert_allclose(
-        [errors.squared_rkhs_error[3], errors.excess_risk[3]], expected, 1e-9
-    )
+    np.testing.assert_allclose(np.array(errors)[::-1, 3], expected, 1e-9)
 
 
 def enumerated(sampling, spacing, regression, average, initial):
@@ -75,7 +73,7 @@ def test_equals_full_enumeration(sampling, spacing, regression, average, has_ini
     errors = expected_error(sgd, problem, 3, sampling=sampling, spacing=spacing, start=0.5)
     begin = np.asarray(initial(STATES)) if has_initial else np.zeros(3)
     expected = enumerated(sampling, spacing, regression, average, begin)
-    np.testing.assert_allclose([each[3] for each in errors], expected, rtol=1e-10)
+    np.testing.assert_allclose(np.array(errors)[:, 3], expected, rtol=1e-10)
 
 
 def test_matches_the_learner_itself_with_default_steps_averaging_and_vector_states():
@@ -86,36 +84,35 @@ def test_matches_the_learner_itself_with_default_steps_averaging_and_vector_stat
     for rows in itertools.product(range(3), repeat=2):
         path = chain.states[[1, *rows]]
         model = sgd.fit(path[:-1], path[1:])
-        mean += MATRIX[1, rows[0]] * MATRIX[rows] * mk.theory.excess_risk(model, chain)
+        mean += MATRIX[1, rows[0]] * MATRIX[rows] * float(mk.theory.excess_risk(model, chain))
     exact = expected_error(sgd, chain, 2, start=chain.states[1]).excess_risk[2]
     assert exact == pytest.approx(float(mean), rel=1e-9)
 
 
 @pytest.mark.parametrize("order", [1.0, 1.5])
-def test_simulated_errors_agree_and_stay_below_the_finite_sum_bound(order):
+def test_the_error_of_a_long_run_stays_below_the_finite_sum_bound(order):
     target = Problem(FIVE).operator(KERNEL).power(np.array([1.0, -1, 2, 0, -1]), order)
     problem = Problem(FIVE, target, 0.3)
-    schedules = mk.bounds.rate_optimal_sgd(KERNEL, source_order=order)
-    sgd = mk.KernelSGD(KERNEL, schedules.step_size, schedules.regularization, solver=LowRank(5))
-    squares = simulate(sgd, problem, jax.random.split(jax.random.key(0), 400))
+    sgd = mk.bounds.rate_optimal_sgd(KERNEL, source_order=order)
     exact = expected_error(sgd, problem, 200, sampling="diagonal", start=1)
-    for simulated, expected in zip(squares, exact, strict=True):
-        assert abs(simulated.mean() - expected[-1]) < 4 * simulated.std() / 400**0.5
+    error = exact.squared_rkhs_error.tolist()[-1] ** 0.5
     bound = mk.bounds.applicable(
-        sgd, problem, 200, sampling="diagonal", start=1, source_order=order
+        sgd, problem, 200, sampling="diagonal", source_order=order, start=1
     )
-    assert squares[1].mean() ** 0.5 < bound["finite_sum"].value < 10 * squares[1].mean() ** 0.5
+    assert error < float(bound["finite_sum"].value) < 10 * error
 
 
-@jax.jit
-def simulate(sgd, problem, keys):
-    def run(key):
-        inputs_key, noise_key = jax.random.split(key)
-        x, _ = mk.sampling.diagonal(inputs_key, FIVE, 1.0, 200)
-        model = sgd.fit(x, problem.observe(noise_key, x), throw=False)
-        return mk.theory.excess_risk(model, problem), mk.theory.rkhs_error(model, problem) ** 2
-
-    return jax.lax.map(run, keys)
+def test_a_run_longer_than_one_checkpointed_block_agrees_with_simulation():
+    random, runs, steps = np.random.default_rng(0), 2000, np.arange(300)
+    values, rows, target = np.zeros((runs, 3)), np.ones(runs, int), MATRIX @ STATES
+    for step, penalty in zip(0.5 * (steps + 1) ** -0.75, (steps + 1) ** -0.25, strict=True):
+        following = (MATRIX.cumsum(axis=1)[rows] < random.random((runs, 1))).sum(axis=1)
+        residuals = STATES[following] - values[np.arange(runs), rows]
+        values = (1 - step * penalty) * values + step * residuals[:, None] * GRAM[rows]
+        rows = following
+    risks = (values - target) ** 2 @ np.linalg.matrix_power(MATRIX, 500)[0]
+    exact = expected_error(OPTIMAL, THREE, 300, start=0.5).excess_risk.tolist()[-1]
+    assert abs(risks.mean() - exact) < 4 * risks.std() / runs**0.5
 
 
 def test_the_gradient_in_every_hyperparameter_matches_finite_differences():
@@ -131,7 +128,8 @@ def test_the_gradient_in_every_hyperparameter_matches_finite_differences():
 
 
 def test_divergence_is_infinite_and_never_nan():
-    risks = expected_error(mk.KernelSGD(KERNEL, 1e200, 0.0), FIVE, 3, start=1).excess_risk
+    diverging = mk.KernelSGD(KERNEL, mk.PowerDecay(1e200, 0.75), mk.PowerDecay(1e-300, 0.25))
+    risks = expected_error(diverging, FIVE, 3, start=1).excess_risk.tolist()
     assert np.isfinite(risks[0])
     assert risks[3] == np.inf
 
