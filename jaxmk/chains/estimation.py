@@ -242,6 +242,9 @@ class DiscretizedChain(FiniteChain):
 
     _matches_exactly: ClassVar[bool] = False
 
+    def __init__(self, transition_matrix: Data, centers: Data) -> None:
+        super().__init__(transition_matrix, centers, is_estimate=True)
+
 
 def discretize(
     chain: AbstractChain, num_cells: int = 128, interval: tuple[float, float] | None = None
@@ -272,7 +275,7 @@ def discretize(
     matrix, escapes = _cell_transitions(chain, edges, even_points(chain.noise_shape))
     if not is_traced(matrix) and np.isnan(escapes).any():
         raise ValueError("The step gives NaN in the interval. Choose one on which it is defined.")
-    estimate = DiscretizedChain(matrix, (edges[:-1] + edges[1:]) / 2, is_estimate=True)
+    estimate = DiscretizedChain(matrix, (edges[:-1] + edges[1:]) / 2)
     if not is_traced(matrix):
         escape = float(np.dot(estimate.stationary_distribution(throw=False), escapes))
         if escape > _LARGEST_ESCAPE:

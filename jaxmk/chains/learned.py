@@ -75,6 +75,9 @@ class LearnedChain(Chain):
 
     function: LearnedStep
 
+    def __init__(self, step: LearnedStep) -> None:
+        super().__init__(step)
+
     @property
     def is_estimate(self) -> bool:
         return True

@@ -71,8 +71,13 @@ def _expansion(model: Any) -> Expansion:
     return expansion
 
 
-def _squared_distance(first: Expansion, second: Expansion) -> Scalar:
-    """‖f‖² − 2⟨f, g⟩ + ‖g‖² in the RKHS, by the reproducing property."""
+def rkhs_distance(model: Any, other_model: Any) -> Scalar:
+    """‖f − g‖_K between two models or expansions with the same kernel."""
+    first, second = _expansion(model), _expansion(other_model)
+    if not results_are_traced(first, second) and not eqx.tree_equal(
+        first.kernel, second.kernel, rtol=1e-6
+    ):
+        raise ValueError("An RKHS distance needs two functions with the same kernel.")
     coefficients = second.coefficients.reshape(len(second.centers), -1)
     values = jnp.asarray(first(second.centers), coefficients.dtype)
     values = values.reshape(len(values), -1)
@@ -81,17 +86,8 @@ def _squared_distance(first: Expansion, second: Expansion) -> Scalar:
             f"The functions have {values.shape[1]} and {coefficients.shape[1]} outputs."
         )
     norms = [jnp.sum(jnp.asarray(each.rkhs_norm(), values.dtype) ** 2) for each in (first, second)]
-    return norms[0] - 2 * jnp.sum(values * coefficients) + norms[1]
-
-
-def rkhs_distance(model: Any, other_model: Any) -> Scalar:
-    """‖f − g‖_K between two models or expansions with the same kernel."""
-    first, second = _expansion(model), _expansion(other_model)
-    if not results_are_traced(first, second) and not eqx.tree_equal(
-        first.kernel, second.kernel, rtol=1e-6
-    ):
-        raise ValueError("An RKHS distance needs two functions with the same kernel.")
-    return safe_sqrt(_squared_distance(first, second))
+    # ⟨f, g⟩ = Σ f(center) · coefficient over the terms of g, by the reproducing property.
+    return safe_sqrt(norms[0] - 2 * jnp.sum(values * coefficients) + norms[1])
 
 
 def rkhs_error(model: Any, problem: Problem | AbstractChain) -> Scalar:

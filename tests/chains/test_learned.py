@@ -28,7 +28,7 @@ def spread(x):
 def test_a_learned_chain_has_the_true_mean_noise_and_law():
     true = mk.Chain(lambda x, u: 0.8 * jnp.sin(2 * x) + spread(x) * ndtri(u))
     x, y = mk.sampling.transitions(mk.simulate(KEY, true, 0.0, 20_000))
-    model = mk.KernelRidge(mk.kernels.Gaussian(0.7), 1e-5, solver=LowRank(16)).fit(x, y)
+    model = mk.KernelRidge(mk.kernels.Gaussian(0.7), 1e-5, solver=LowRank(24)).fit(x, y)
     chain, points = from_model(model, x, y), np.array([-0.9, -0.5, 0.5, 0.9])
     assert isinstance(chain, mk.Chain)
     assert chain.is_estimate

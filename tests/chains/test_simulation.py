@@ -37,7 +37,7 @@ def test_paths_are_differentiable_in_parameters_and_start():
 
     assert jax.jit(jax.grad(last, (0, 1)))(0.5, 2.0) == (3 * 0.25 * 2, 0.125)
     gradient = eqx.filter_grad(lambda chain: mk.simulate(KEY, chain, 2.0, 1)[-1])
-    assert jax.jit(gradient)(mk.catalog.Autoregression()).coefficient == 2
+    assert eqx.filter_jit(gradient)(mk.catalog.Autoregression()).coefficient == 2
 
 
 def test_many_paths_are_a_vmap_over_keys_and_starts():

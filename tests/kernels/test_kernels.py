@@ -1,4 +1,3 @@
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -68,7 +67,7 @@ def test_float32_far_from_zero():
 @pytest.mark.parametrize("family", [kernels.Laplacian, kernels.Matern32, kernels.Matern52])
 @pytest.mark.parametrize("point", [[1.0], [1.0, 2.0]])
 def test_gradient_at_zero_distance(family, point):
-    assert jax.jit(eqx.filter_grad(lambda kernel: kernel(point, point)))(family()).lengthscale == 0
+    assert jax.jit(jax.grad(lambda kernel: kernel(point, point)))(family()).lengthscale == 0
 
 
 def test_gradient_in_the_lengthscale():

@@ -273,7 +273,7 @@ class StateSpace(NamedTuple):
 
 def _nearest(table: Data, rows: Data) -> Data:
     """The index of the row of `table` nearest to each of `rows`, in the maximum norm."""
-    gaps = abs(rows[:, None, :] - table.astype(rows.dtype)[None, :, :]).max(axis=2)
+    gaps = namespace(table, rows).abs(rows[:, None, :] - table.astype(rows.dtype)[None]).max(axis=2)
     return gaps.argmin(axis=1).astype(np.int32)
 
 

@@ -19,11 +19,9 @@ from scipy.linalg import solve_triangular
 from scipy.sparse import csgraph
 
 from ..._core import fits_in_memory
-from ..catalog.system import System
-from ..finite.analysis import Mask
 from . import graphs
-from .graphs import Graph, Rows, Vector
-from .systems import NotConverged, layout_of, methods_for
+from .graphs import Graph, Mask, Rows, Vector
+from .systems import NotConverged, System, layout_of, methods_for
 
 _ALWAYS_DENSE = 400
 _MOST_ANCHORS = 2000
