@@ -8,11 +8,11 @@ import platform
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import platformdirs
 import typer
 
+from .._core import printable
 from .chain import chain
 from .dynamics import dynamics
 from .forecast import forecast
@@ -44,13 +44,7 @@ app.command()(forecast)
 
 
 def _report(kind: str, message: object) -> None:
-    from .._core import printable
-
     print(f"{kind}: {printable(' '.join(str(message).split()))}", file=sys.stderr)
-
-
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    _report("warning", message)
 
 
 def _keep_compiled_code() -> None:
@@ -73,7 +67,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
-        warnings.showwarning = _show_warning
+        warnings.showwarning = lambda message, *_, **__: _report("warning", message)
         try:
             app(arguments, prog_name="jaxmk", obj=_OWN_PROCESS if arguments is None else None)
         except (ValueError, OSError) as error:

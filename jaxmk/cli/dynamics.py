@@ -9,21 +9,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from .._core import warn
-from . import file_options as flags
-from .notes import each_warning_once
-from .outputs import check_outputs, save_chart
-from .progress import stages
-from .terminal import plain_console, plain_table, shown
+from .files import check_outputs, comma_separated, save_chart, with_file_flags
+from .terminal import each_warning_once, print_table, say, stages
 
 if TYPE_CHECKING:
     from ..dynamics import TransferModel
-    from ..tables import Recording
+    from ..tables import Options, Recording
 
 _MULTIPLES = (2, 4, 8)
 _ENDS = ("value", "lower", "upper")
 
 
+@with_file_flags
 def dynamics(
+    options: "Options",
     files: Annotated[
         list[Path],
         typer.Argument(help="Tables, PLUMED or GROMACS output, or .npy. Each is a path."),
@@ -43,31 +42,20 @@ def dynamics(
     chart: Annotated[
         Path | None, typer.Option(help="Draw timescales and modes to this .png, .svg or .pdf.")
     ] = None,
-    encoding: flags.Encoding = "utf-8",
-    separator: flags.Separator = None,
-    decimal: flags.Decimal = None,
-    header_line: flags.HeaderLine = None,
-    time: flags.Time = None,
-    date_format: flags.DateFormat = None,
-    missing: flags.Missing = None,
-    where: flags.Where = None,
-    one_series: flags.OneSeries = False,
 ) -> None:
     """Find the slowest timescales of recorded paths, with intervals."""
+    from .._core import confidence_level, count
     from ..dynamics import TransferOperator
-    from ..tables import Options, load_paths
+    from ..tables import load_paths
 
-    if not 0 < level < 1:
-        raise ValueError(f"--level must be between 0 and 1, such as 0.95, but is {level:g}.")
-    for flag, number, least in (("--lag", lag, 1), ("--modes", modes, 1), ("--seed", seed, 0)):
-        if number < least:
-            raise ValueError(f"{flag} must be at least {least}, but is {number}.")
-    check_outputs(files, chart)
-    names, given = _listed(columns), _given_periods(periodic)
-    marks, rows = missing or (), flags.conditions(where)
-    options = Options(
-        time, date_format, encoding, separator, decimal, header_line, marks, rows, one_series
+    lag, modes, seed = (
+        count(lag, "--lag"),
+        count(modes, "--modes"),
+        count(seed, "--seed", at_least=0),
     )
+    level = confidence_level(level, "--level")
+    check_outputs(files, chart)
+    names, given = comma_separated(columns), _given_periods(periodic)
     with each_warning_once() as notes, stages("Reading the files") as progress:
         recording = load_paths(files, names, by, options)
         periods = recording.periods_by_column(given)
@@ -86,15 +74,11 @@ def dynamics(
         _print(summary, chart)
 
 
-def _listed(text: str | None) -> list[str]:
-    return [part.strip() for part in (text or "").split(",") if part.strip()]
-
-
 def _given_periods(text: str | None) -> list[tuple[str, float]]:
     from ..tables import angle_of
 
     periods = []
-    for part in _listed(text):
+    for part in comma_separated(text):
         name, _, number = part.rpartition("=")
         if not name or (period := angle_of(number)) is None or not 0 < period < math.inf:
             raise ValueError(
@@ -146,32 +130,32 @@ def _markov_test(model: "TransferModel", level: float) -> dict[str, Any] | None:
 
 
 def _print(summary: dict[str, Any], chart: Path | None) -> None:
-    console, step = plain_console(), summary["time_step"]
-    console.print(shown(summary["read"]))
+    step = summary["time_step"]
+    say(summary["read"])
     if periods := ", ".join(f"{name!r} {size:g}" for name, size in summary["periods"].items()):
-        console.print(shown(f"Periods: {periods}."))
-    console.print(
+        say(f"Periods: {periods}.")
+    say(
         f"The slowest modes at lag {summary['lag']:,}, from {summary['rank']} landmarks, with "
         f"{100 * summary['level']:g}% intervals:"
     )
     units = {"frames": 1.0}
     if isinstance(step, float) and step != 1:
-        units[shown(repr(summary["time_column"]))] = step
+        units[repr(summary["time_column"])] = step
     header = ["mode", "eigenvalue", *(f"timescale in {unit}" for unit in units)]
     pairs = zip(summary["eigenvalues"], summary["timescales"], strict=True)
     rows = [
         (number, _eigenvalue(**eigenvalue), *_in_units(timescale, list(units.values())))
         for number, (eigenvalue, timescale) in enumerate(pairs, start=1)
     ]
-    console.print(plain_table(header, rows))
+    print_table(header, rows)
     if test := summary["chapman_kolmogorov"]:
         lags = ", ".join(map(str, test["lags"]))
         verdict = "passed" if test["agrees"] else "FAILED"
-        console.print(f"Chapman-Kolmogorov test at lags {lags}: {verdict}.")
+        say(f"Chapman-Kolmogorov test at lags {lags}: {verdict}.")
     else:
-        console.print("The paths are too short for a Chapman-Kolmogorov test.")
+        say("The paths are too short for a Chapman-Kolmogorov test.")
     if chart is not None:
-        console.print(f"Wrote {shown(chart)}")
+        say(f"Wrote {chart}")
 
 
 def _eigenvalue(real: float, imag: float) -> str:

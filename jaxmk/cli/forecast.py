@@ -1,25 +1,46 @@
 """`jaxmk forecast`: score a series' predictor on held-out rows, and forecast the next steps."""
 
 import json
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
-from . import file_options as flags
-from .forecast_report import Request, print_report, summarize
-from .notes import each_warning_once
-from .outputs import check_outputs, save_chart
-from .progress import Stages, stages
+from .files import check_outputs, comma_separated, save_chart, with_file_flags
+from .terminal import Stages, each_warning_once, print_table, say, stages
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
     from ..forecasting import Backtest, Forecaster
+    from ..tables import Options
 
 _USUAL_STEPS = 10
+
+Summary = dict[str, Any]
+
+_BACKTEST = ("holdout", "horizon", "level")
+_RESULTS = ("mean", "lower", "upper")
+
+
+class _Request(NamedTuple):
+    """The columns as the file spells them, and the flags that the report repeats."""
+
+    column: str
+    by: str | None
+    inputs: list[str]
+    known: list[str]
+    log: bool
+    holdout: float
+    horizon: int
+    level: float
+
+    def only(self, *names: str) -> dict[str, Any]:
+        """Some of the fields, as keyword arguments."""
+        return {name: getattr(self, name) for name in names}
 
 
 class _Outcome(NamedTuple):
@@ -31,7 +52,9 @@ class _Outcome(NamedTuple):
     draw: Callable[[], "Figure"]
 
 
+@with_file_flags
 def forecast(
+    options: "Options",
     file: Annotated[
         Path | None, typer.Argument(help="A text table or .xlsx. Without it: the yearly sunspots.")
     ] = None,
@@ -68,15 +91,6 @@ def forecast(
     chart: Annotated[
         Path | None, typer.Option(help="Draw a fan chart to this .png, .svg or .pdf.")
     ] = None,
-    encoding: flags.Encoding = "utf-8",
-    separator: flags.Separator = None,
-    decimal: flags.Decimal = None,
-    header_line: flags.HeaderLine = None,
-    time: flags.Time = None,
-    date_format: flags.DateFormat = None,
-    missing: flags.Missing = None,
-    where: flags.Where = None,
-    one_series: flags.OneSeries = False,
 ) -> None:
     """Forecast a series or a table of them, and show how the model did on the last rows."""
     import pandas as pd
@@ -84,34 +98,24 @@ def forecast(
     from .. import tables
     from .._core import confidence_level
     from ..forecasting import Forecaster, checked_steps
-    from ..tables import Options, load_long_table, load_series
 
     forecaster = Forecaster(lags, log=log, season=... if season is None else _periods(season))
     steps = None if steps is None else checked_steps(steps)
     horizon, level = checked_steps(horizon, "horizon"), confidence_level(level, "--level")
-    if by is not None and one_series:
-        raise ValueError("--by reads several series and --one-series one. Give only one flag.")
     check_outputs([] if file is None else [file], chart, csv)
-    past_only, names = _names(inputs), _names(inputs) + _names(known)
-    marks, rows = missing or (), flags.conditions(where)
-    options = Options(
-        time, date_format, encoding, separator, decimal, header_line, marks, rows, one_series
-    )
+    past_only, known_too = comma_separated(inputs), comma_separated(known)
     with each_warning_once() as notes, stages("Reading the file") as progress:
-        source = tables.examples.SUNSPOTS if file is None else file
-        if by is None:
-            frame, description = load_series(source, column, names, options)
-        else:
-            frame, description = load_long_table(source, column, names, by, options)
-            by = frame.columns[0]
+        source, names = file or tables.SUNSPOTS, past_only + known_too
+        frame, description = tables.load_series(source, column, names, by, options)
+        by = None if by is None else frame.columns[0]
         column, *names = frame.columns[by is not None :]
         further = names[: len(past_only)], names[len(past_only) :]
-        request = Request(column, by, *further, log, holdout, horizon, level)
+        request = _Request(column, by, *further, log, holdout, horizon, level)
         if request.known:
             steps = _known_steps(frame, request, steps)
         run = _one_series if by is None else _many_series
         outcome = run(forecaster, frame, request, steps or _USUAL_STEPS, progress)
-    summary = summarize(request, *outcome[:3]) | {"read": description, "warnings": notes}
+    summary = _summarize(request, *outcome[:3]) | {"read": description, "warnings": notes}
     if csv is not None:
         tables.write_csv(csv, pd.DataFrame(summary["forecast"]))
     if chart is not None:
@@ -119,11 +123,7 @@ def forecast(
     if as_json:
         print(json.dumps(summary, allow_nan=False))
     else:
-        print_report(summary, lags is None, [path for path in (csv, chart) if path is not None])
-
-
-def _names(text: str | None) -> list[str]:
-    return [name.strip() for name in (text or "").split(",") if name.strip()]
+        _print_report(summary, lags is None, [path for path in (csv, chart) if path is not None])
 
 
 def _periods(text: str) -> str | list[float] | None:
@@ -138,7 +138,7 @@ def _periods(text: str) -> str | list[float] | None:
         ) from None
 
 
-def _known_steps(frame: "pd.DataFrame", request: Request, steps: int | None) -> int:
+def _known_steps(frame: "pd.DataFrame", request: _Request, steps: int | None) -> int:
     """`steps`, or else how many rows follow the last value in most series."""
     newest_first = frame.sort_index(ascending=False, kind="stable")
     keys = newest_first[request.by].to_numpy() if request.by else [0] * len(frame)
@@ -153,7 +153,7 @@ def _known_steps(frame: "pd.DataFrame", request: Request, steps: int | None) -> 
 
 
 def _one_series(
-    forecaster: "Forecaster", frame: "pd.DataFrame", request: Request, steps: int, progress: Stages
+    forecaster: "Forecaster", frame: "pd.DataFrame", request: _Request, steps: int, progress: Stages
 ) -> _Outcome:
     from .. import plot
     from ..forecasting import Forecaster
@@ -163,23 +163,20 @@ def _one_series(
         frame = frame.loc[: frame[request.column].last_valid_index()]
     series, inputs = frame[request.column], frame[request.inputs] if request.inputs else None
     progress.show(f"Tuning and testing on {len(frame):,} rows")
-    holdout, horizon, level = request.holdout, request.horizon, request.level
-    backtest = forecaster.backtest(
-        series, inputs, holdout=holdout, horizon=horizon, level=level, known=known
-    )
+    backtest = forecaster.backtest(series, inputs, known=known, **request.only(*_BACKTEST))
     progress.show("Fitting on all rows")
     if backtest.fitted.method == "autoregression":
         forecaster = Forecaster(backtest.fitted.lags, log=request.log)
     fitted = forecaster.fit(series, inputs, known=known)
     progress.show(f"Forecasting {steps:,} steps")
-    result = fitted.forecast(steps, level=level, known=known)
+    result = fitted.forecast(steps, level=request.level, known=known)
     rows = result.to_frame().reset_index(names="time")
     rows.insert(0, "step", range(1, steps + 1))
     return _Outcome(backtest, rows, {}, lambda: plot.fan_chart(result, series, backtest))
 
 
 def _many_series(
-    forecaster: "Forecaster", frame: "pd.DataFrame", request: Request, steps: int, progress: Stages
+    forecaster: "Forecaster", frame: "pd.DataFrame", request: _Request, steps: int, progress: Stages
 ) -> _Outcome:
     from .. import plot
 
@@ -187,13 +184,95 @@ def _many_series(
     table, time = frame.reset_index(drop=True), len(frame.columns)
     table[time] = frame.index
     progress.show(f"Tuning and testing on {len(frame):,} rows")
-    holdout, horizon, level = request.holdout, request.horizon, request.level
-    names = ("by", "column", "inputs", "known")
-    columns = {name: getattr(request, name) for name in names}
-    backtest = forecaster.backtest_many(
-        table, time=time, holdout=holdout, horizon=horizon, level=level, **columns
-    )
+    columns = request.only("by", "column", "inputs", "known")
+    backtest = forecaster.backtest_many(table, time=time, **columns, **request.only(*_BACKTEST))
     progress.show("Fitting on all rows")
-    rows = forecaster.forecast_many(table, steps, time=time, level=level, **columns)
+    rows = forecaster.forecast_many(table, steps, time=time, level=request.level, **columns)
     named, skipped = rows.rename(columns={time: "time"}), rows.attrs["skipped"]
     return _Outcome(backtest, named, skipped, lambda: plot.fan_chart(rows, table))
+
+
+def _summarize(
+    request: _Request, backtest: "Backtest", rows: "pd.DataFrame", skipped: dict[str, str]
+) -> Summary:
+    """The request, the backtest's model and scores, and the rows of the forecast."""
+    import pandas as pd
+
+    times = pd.Index(rows["time"])
+    times = times.astype(str) if times.dtype.kind not in "if" else times.to_numpy().round(10)
+    return request._asdict() | {
+        "method": backtest.fitted.method,
+        "seasons": list(backtest.seasons),
+        "lags": backtest.fitted.lags,
+        "n_train": backtest.n_train,
+        "n_test": backtest.n_test,
+        "n_scored": len(backtest.index),
+        "rmse": backtest.rmse,
+        "mase": {name: None if math.isnan(v) else v for name, v in backtest.mase.items()},
+        "verdict": backtest.verdict,
+        "coverage": backtest.coverage,
+        "forecast": rows.assign(time=times).to_dict("records"),
+        "skipped": skipped,
+    }
+
+
+def _print_report(summary: Summary, lags_chosen: bool, written: Sequence[Path]) -> None:
+    """What was read, the model, its scores, the first rows of the forecast and the files."""
+    level = f"{100 * summary['level']:g}%"
+    say(summary["read"], _model_words(summary, lags_chosen), _split_words(summary))
+    print_table(*_scores(summary))
+    say(f"The {level} intervals cover {summary['coverage']:.1%} of the held-out values.")
+    rmse = summary["rmse"]
+    rival = min((name for name in rmse if name != "model"), key=rmse.__getitem__)
+    if rmse["model"] > 1.02 * rmse[rival] + 1e-9 * max(rmse.values()):
+        words = rival.replace("_", " ")
+        say(f"On these rows the {words} predictor has a smaller RMSE than the model.")
+    say("", "Forecast from all rows:")
+    keys, rows = [key for key in summary["forecast"][0] if key not in _RESULTS], []
+    for row in summary["forecast"]:
+        if row["step"] == 1:
+            digits = _digits(row)
+        rows.append([*(row[key] for key in keys), *(f"{row[k]:.{digits}g}" for k in _RESULTS)])
+    print_table([*keys, "mean", f"lower {level}", f"upper {level}"], rows, "--csv or --json")
+    for path in written:
+        say(f"Wrote {path}")
+
+
+def _model_words(summary: Summary, lags_chosen: bool) -> str:
+    inputs, known = (", ".join(map(repr, summary[key])) for key in ("inputs", "known"))
+    words = f"{summary['column']!r} from {summary['lags']} lag(s) of itself"
+    words += f" and {inputs}" if inputs else ""
+    if summary["method"] == "autoregression":
+        return words + (", chosen on the training rows" if lags_chosen else "")
+    seasons = " and ".join(f"{period:g}" for period in summary["seasons"])
+    words += f", with season(s) of {seasons} steps" if seasons else ", with no season"
+    words += f", given {known}" if known else ""
+    return words + (", by one model for all series" if summary["by"] else "")
+
+
+def _split_words(summary: Summary) -> str:
+    horizon, unscored = summary["horizon"], summary["n_test"] - summary["n_scored"]
+    ahead = "one step" if horizon == 1 else f"{horizon:,} steps"
+    place = "at a break in the series" if horizon == 1 else "too soon after the split or a break"
+    return (
+        f"Fitted on {summary['n_train']:,} rows; the last {summary['n_test']:,} are held out and "
+        f"predicted {ahead} ahead" + (f", but for {unscored:,} {place}." if unscored else ".")
+    )
+
+
+def _scores(summary: Summary) -> tuple[list[str], list[list[str]]]:
+    """The header and the rows of the table of errors."""
+    rows, verdict = [], summary["verdict"]
+    for name, rmse in summary["rmse"].items():
+        mase = summary["mase"][name]
+        row = [name.replace("_", " "), f"{rmse:.5g}", "" if mase is None else f"{mase:.3g}"]
+        rows.append(row + [verdict.get(name, "")] * bool(verdict))
+    return ["predictor", "RMSE", "MASE"] + ["the model is"] * bool(verdict), rows
+
+
+def _digits(row: dict[str, float]) -> int:
+    """Enough significant digits to tell the ends of an interval apart, and to need no exponent."""
+    size, width = abs(row["mean"]), row["upper"] - row["lower"]
+    whole_digits = len(f"{size:.0f}")
+    resolving = len(f"{size / width:.0f}") + 2 if width > 1e-11 * size else 8
+    return min(max(4, whole_digits + 1, resolving), 14)

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .progress import stages
-from .terminal import plain_console, plain_table, shown
+from .terminal import print_table, say, stages
 
 if TYPE_CHECKING:
     from ..studies import Results
@@ -78,8 +77,8 @@ def _split_cpu(num_devices: int | None) -> None:
 def _print(results: "Results", out: Path) -> None:
     from ..studies import FIGURE, REPORT, RESULTS, number
 
-    console, summary = plain_console(), results.summary
-    console.print(f"True excess risk over {results.record['configuration']['seeds']:,} seeds")
+    summary = results.summary
+    say(f"True excess risk over {results.record['configuration']['seeds']:,} seeds")
     if len(summary) > _MOST_ROWS:
         summary = summary[summary["num_samples"] == summary["num_samples"].max()]
     for (chain, scheme), rows in summary.groupby(["chain", "sampling"], sort=False):
@@ -94,8 +93,8 @@ def _print(results: "Results", out: Path) -> None:
             )
             for row in rows.to_dict("records")
         ]
-        console.print(f"\n{shown(chain)}, {scheme}{estimated}")
-        console.print(plain_table(["learner", "samples", "mean", "10% to 90%", "bound"], cells))
+        say("", f"{chain}, {scheme}{estimated}")
+        print_table(["learner", "samples", "mean", "10% to 90%", "bound"], cells)
     largest = results.summary["num_samples"].max()
     guarantees = [
         (*row[:3], number(row.path_error), f"{number(row.value)} {row.bound}")
@@ -103,12 +102,12 @@ def _print(results: "Results", out: Path) -> None:
         if row.num_samples == largest
     ]
     if guarantees:
-        console.print(f"From the data alone, at {largest:,} samples (medians)")
-        console.print(plain_table(["chain", "sampling", "learner", "error", "bound"], guarantees))
+        say(f"From the data alone, at {largest:,} samples (medians)")
+        print_table(["chain", "sampling", "learner", "error", "bound"], guarantees)
     rates = [
         (*row[:3], number(row.fitted, ".2f"), number(row.theoretical, ".2f"))
         for row in results.rates.itertuples(index=False)
     ]
-    console.print("Log-log slopes")
-    console.print(plain_table(["chain", "sampling", "learner", "fitted", "theory"], rates))
-    console.print(f"Wrote {RESULTS}, {FIGURE} and {REPORT} in {shown(out)}")
+    say("Log-log slopes")
+    print_table(["chain", "sampling", "learner", "fitted", "theory"], rates)
+    say(f"Wrote {RESULTS}, {FIGURE} and {REPORT} in {out}")

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
-from .._core import count, printable
+from .._core import count, printable, spread_rows
 from ..dynamics import TransferModel
 
 _MOST_MODES = 3
@@ -41,8 +41,7 @@ def dynamics_chart(
     names = [f"column {k}" for k in range(frames.shape[1])] if names is None else list(names)
     if len(names) != frames.shape[1]:
         raise ValueError(f"The paths have {frames.shape[1]} column(s), but {len(names)} names.")
-    # At random, since a stride could lock on to a cycle.
-    states = frames[np.random.default_rng(0).permutation(len(frames))[:_MOST_POINTS]]
+    states = frames[spread_rows(len(frames), min(len(frames), _MOST_POINTS))]
     eigenvalues = np.asarray(model.eigenvalues)[:_MOST_MODES]
     values = np.asarray(model.eigenfunctions(states))[:, :_MOST_MODES]
     values = np.where(eigenvalues.imag[None] < 0, values.imag, values.real)
@@ -99,7 +98,7 @@ def _draw_timescales(axes: Axes, models: list[TransferModel], own_lag: int, leve
 
 
 def _telling_columns(states: np.ndarray, values: np.ndarray) -> list[int]:
-    """The column whose bins explain most of the slowest mode, then likewise of what it leaves."""
+    """The column whose bins explain most of the slowest mode, and the best one for the rest."""
     if states.shape[1] <= 2:
         return list(range(states.shape[1]))
 

@@ -1,21 +1,35 @@
-"""Tables that hold several series: noticing them, and choosing one."""
+"""Tables that hold several series: noticing them, choosing one, and finding their times."""
 
 import calendar
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
+from jaxtyping import Int
 
 from .._core import warn, warn_of_spellings
-from .layout import name_key
-from .limits import MOST_CHECKED_LABELS
-from .numbers import MISSING, is_number
-from .roles import calendar_unit, has_key_name, has_time_name, mentions_time
-from .table import Table, counted, listed
-from .times import are_years, is_dated, numbers_in
+from .parsing.dates import REMEDY
+from .parsing.files import Options
+from .parsing.numbers import MISSING, is_number
+from .parsing.table import (
+    DATE_NAMES,
+    Table,
+    calendar_unit,
+    counted,
+    has_key_name,
+    has_time_name,
+    listed,
+    mentions_time,
+    name_key,
+)
+from .times import are_years, find_times, is_dated, numbers_in
 
+Codes = Int[np.ndarray, " n"]
+
+MOST_CHECKED_LABELS = 10_000  # for one name under two spellings
+_ROUNDS = ("visit", "wave", "round", "cycle")
 _PART_OF_YEAR = re.compile(
     "|".join([*calendar.month_name[1:], *calendar.month_abbr[1:], "Q[1-4]"]), re.I
 )
@@ -36,22 +50,24 @@ def selected(table: Table, where: Mapping[str, object]) -> Table:
     return table
 
 
-def group_codes(table: Table, key: str) -> np.ndarray:
+def group_codes(table: Table, key: str) -> Codes:
     """For each row, the number of its series among the values of the column that --by names."""
     cells = table.cells[key]
     if (cells == "").any():
         raise ValueError(f"Line {(cells == '').idxmax()} has no {key!r}, which --by needs.")
     codes, names = pd.factorize(cells.to_numpy())
+    if len(names) == len(codes):
+        raise ValueError(f"Every row has its own {key!r}, so --by leaves no two rows in sequence.")
     warn_of_spellings(names[:MOST_CHECKED_LABELS], "series")
     return codes
 
 
 def refuse_several_series(
-    table: Table, data: Sequence[str], times: pd.Index | None, only_warn: bool
+    table: Table, data: Sequence[str], times: pd.Index | None, options: Options
 ) -> None:
     """Raise an error if a column tells several series apart, and warn if one only might."""
-    labels = table.others(data)
-    doubtful = None
+    labels = [] if options.one_series else table.others(data)
+    only_warn, doubtful = times is None and options.time is not None, None
     for label in sorted(labels, key=lambda label: not has_key_name(label)):
         is_key = _is_key(table, label, labels, times)
         if is_key and not only_warn:
@@ -118,3 +134,106 @@ def _runs_within(table: Table, label: str, groups: np.ndarray, in_blocks: bool) 
     goes_on = direction * steps > 0
     is_counter = is_clock or mentions_time(label) or (values == np.round(values)).all()
     return bool(is_counter and goes_on[same].all() and goes_on[~same].mean() < 0.5)
+
+
+def times_in_file(
+    table: Table, data: list[str], groups: Codes, options: Options
+) -> pd.Index | None:
+    """Each row's time in a file of several series, from a column outside `data`."""
+    found = find_times(table, data, options.time, options.date_format)
+    if found is not None or options.time is not None:
+        return found
+    columns = {label: numbers_in(table, label) for label in table.others(data)}
+    label = _counter_of_time(columns, groups, "--time and --date-format say how to read the times.")
+    return None if label is None else find_times(table, data, label, None)
+
+
+def times_in_frame(
+    frame: pd.DataFrame, time: Hashable | None, free: list[Hashable], groups: Codes
+) -> pd.Index | None:
+    """Each row's time in a DataFrame of several series.
+
+    That is the column `time`, or else the dates among the `free` columns or in the index, or else
+    a free column that counts time.
+    """
+    if time is not None:
+        return _as_times(pd.Index(frame[time]))
+    if len(dated := [name for name in free if _holds_dates(pd.Index(frame[name]))]) > 1:
+        raise ValueError(f"Several columns hold times. Choose one with time=: {dated}.")
+    if dated or _holds_dates(frame.index):
+        return _as_times(pd.Index(frame[dated[0]]) if dated else frame.index)
+    given = {str(name): pd.Index(frame[name]) for name in free}
+    columns = {
+        k: v.to_numpy().astype(float) if v.dtype.kind in "iufm" else None for k, v in given.items()
+    }
+    label = _counter_of_time(columns, groups, "time= names the column of times.")
+    return None if label is None else given[label]
+
+
+def _holds_dates(column: pd.Index) -> bool:
+    if column.dtype.kind in "biufm":
+        return False
+    if column.inferred_type in ("date", "datetime", "datetime64", "period"):
+        return True
+    name, head = str(column.name), column[:100].astype(str)
+    pattern = r"\d{4}" if has_time_name(name) else r"\d{4}-\d\d(-\d\d|$)"
+    return name_key(name) in DATE_NAMES or bool(head.str.match(pattern).all())
+
+
+def _as_times(column: pd.Index) -> pd.Index:
+    if isinstance(column, pd.PeriodIndex) or column.dtype.kind in "iufmM":
+        return column
+    try:
+        return pd.to_datetime(column, format="ISO8601")
+    except (ValueError, TypeError):
+        raise ValueError(
+            f"Column {column.name!r} holds neither times, numbers nor dates such as 2024-01-31. "
+            "pd.to_datetime turns other text into dates."
+        ) from None
+
+
+def _counter_of_time(
+    columns: Mapping[str, np.ndarray | None], groups: Codes, remedy: str
+) -> str | None:
+    """The column of numbers that tells the time within each series. One of text is None."""
+    doubtful = []
+    for label in sorted(columns, key=lambda label: not has_time_name(label)):
+        if (values := columns[label]) is None:
+            doubtful += [label] * has_time_name(label)
+            continue
+        steps = _steps_within(values, groups)
+        rises, falls = bool((steps > 0).all()), bool((steps < 0).all())
+        is_years = mentions_time(label) and are_years(values)
+        is_clock = has_time_name(label) or name_key(label) in _ROUNDS or is_years
+        # Months and days wrap around, and a time to failure counts down.
+        may_sort = is_years or calendar_unit(label) in (None, "year") or falls
+        if (is_clock and may_sort) or (rises and mentions_time(label)):
+            return label
+        doubtful += [label] * (is_clock or (falls and len(steps) > 3))
+    if doubtful:
+        warn(
+            f"Column {doubtful[0]!r} may put the rows in another order, but they are taken as they "
+            f"stand. {remedy}"
+        )
+    return None
+
+
+def _steps_within(values: np.ndarray, groups: Codes) -> np.ndarray:
+    """The changes from each row to the next of its series, in the file's order."""
+    order = np.argsort(groups, kind="stable")
+    return np.diff(values[order])[np.diff(groups[order]) == 0]
+
+
+def check_order(times: pd.Index, lines: pd.Index, groups: Codes | None = None) -> bool:
+    """Whether the newest rows come first. A repeated time is an error, and disorder is reported."""
+    groups = np.zeros(len(times), int) if groups is None else groups
+    ranks = times.factorize(sort=True)[0]
+    for row in np.flatnonzero(pd.Index(groups * len(times) + ranks).duplicated()):
+        raise ValueError(
+            f"Line {lines[row]} repeats the time {times[row]}. Keep one row for each time of a "
+            f"series, name another column with --time, {REMEDY}"
+        )
+    falls = _steps_within(ranks, groups) < 0
+    if falls.any() and not falls.all():
+        warn("The rows are out of order, and have been sorted by time.")
+    return bool(falls.any() and falls.all())

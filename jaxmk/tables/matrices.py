@@ -2,33 +2,22 @@
 
 import re
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
 from .._core import warn
-from .cells import File, read_cells
-from .comments import commented_header
-from .header import is_total
-from .layout import name_key
-from .numbers import MISSING, TypedNumber, is_number
-from .reading import describe
-from .table import Table, counted, listed
+from .parsing.files import File, Options, read_cells
+from .parsing.header import is_total
+from .parsing.layout import commented_header
+from .parsing.numbers import MISSING, TypedNumber, is_number
+from .parsing.table import Table, counted, describe, listed, name_key
 
 Matrix = Float[np.ndarray, "n n"]
 
 _FRACTION = re.compile(r"(\d+) ?/ ?([1-9]\d*)")
 _CLOSE_ENOUGH = 1e-4  # as for FiniteChain
-
-
-class LabelledMatrix(NamedTuple):
-    """A matrix, its states' names if it has any, and a sentence on what was read."""
-
-    matrix: Matrix
-    labels: list[str] | None
-    description: str
 
 
 def read_matrix(
@@ -40,19 +29,17 @@ def read_matrix(
     7/10. Rows that sum to 100, or to 1 but for rounding, are scaled to sum to 1, with a warning.
     The arguments are those of `read_series`.
     """
-    return load_matrix(file, encoding, separator, decimal)[:2]
+    return load_matrix(file, Options(encoding=encoding, separator=separator, decimal=decimal))[:2]
 
 
-def load_matrix(
-    file: File, encoding: str, separator: str | None, decimal: str | None
-) -> LabelledMatrix:
-    """What `read_matrix` gives, with its description."""
-    table = _trimmed(read_cells(file, [], encoding, separator, decimal, single_column=False))
+def load_matrix(file: File, options: Options) -> tuple[Matrix, list[str] | None, str]:
+    """A square matrix, its states' names if it has any, and a sentence on what was read."""
+    table = _trimmed(read_cells(file, [], options, is_matrix=True))
     body, labels = _labelled(table)
     values, units = _values(replace(table, cells=body))
     matrix, scaling = _scaled(values, units, body.index)
     what = f"a matrix of {counted(len(matrix), 'state')}, {'with' if labels else 'without'} names"
-    return LabelledMatrix(matrix, labels, describe(what + scaling, table.left_out))
+    return matrix, labels, describe(what + scaling, table.left_out)
 
 
 def _is_value(cell: str) -> bool:
@@ -147,13 +134,11 @@ def _values(table: Table) -> tuple[Matrix, Matrix]:
         elif _is_value(cell):
             text[row, column], divisors[row, column] = cell.removesuffix("%").rstrip(), 100
     plain = replace(table, cells=pd.DataFrame(text, cells.index, cells.columns, dtype=object))
-    for line, row in zip(cells.index, text, strict=True):
-        for name, cell in zip(cells.columns.to_numpy(), row, strict=True):
-            if cell.lower() in MISSING:
-                raise ValueError(
-                    f"Line {line}, column {name!r} has no value. Write 0 if the transition cannot "
-                    "happen."
-                )
+    for row, column in np.argwhere(np.frompyfunc(lambda c: c.lower() in MISSING, 1, 1)(text)):
+        raise ValueError(
+            f"Line {cells.index[row]}, column {cells.columns[column]!r} has no value. Write 0 if "
+            "the transition cannot happen."
+        )
     try:
         return np.column_stack([plain.numbers(name) for name in cells.columns]), divisors
     except ValueError as error:  # a matrix has no marks for missing values

@@ -11,21 +11,31 @@ import pandas as pd
 from jaxtyping import Float
 
 from .._core import warn
-from .arrays import read_array
-from .cells import File
-from .columns import Options, data_columns, numbers_table, values_of
-from .groups import group_codes, refuse_several_series
-from .layout import name_key
-from .reading import describe
-from .roles import has_key_name, has_time_name, mentions_time
-from .table import Table, counted, listed
+from .groups import check_order, group_codes, refuse_several_series
+from .parsing.files import MAX_COLUMNS, File, Options, refuse_past
+from .parsing.numbers import is_number
+from .parsing.table import (
+    Table,
+    counted,
+    describe,
+    has_bookkeeping_name,
+    has_key_name,
+    has_time_name,
+    listed,
+    mentions_time,
+    name_key,
+)
+from .series import data_columns, numbers_table, values_of
 from .timeline import absent_before, spacing
-from .times import find_times, in_time_order, numbers_in, warn_of_order
+from .times import find_times, numbers_in, warn_of_order
 
 # What PLUMED prints of a bias, and how it declares a periodic column.
 _BIAS = re.compile(r"\.(bias|rbias|rct|work|force2|zed|neff|nker)$")
 _BOUND = re.compile(r"#!\s*SET\s+(min|max)_(\S+)\s+(\S+)")
 _MULTIPLE_OF_PI = re.compile(r"([-+]?[\d.]*)\s*\*?\s*(?:pi|π)", re.IGNORECASE)
+
+
+_MAX_ARRAY_VALUES = 200 * 10**6
 
 
 class Recording(NamedTuple):
@@ -112,39 +122,37 @@ def _require_one_step(step: str | None, other: str | None) -> None:
 
 
 def _load(file: Path, columns: Sequence[str], by: str | None, options: Options) -> Recording:
+    """The paths in one file."""
     if file.suffix.lower() in (".npy", ".npz"):
-        if by is not None or options.where or options.time not in (None, "none"):
-            raise ValueError(f"--by, --where and --time apply to tables, not to {file.name}.")
-        paths, names, left_out = read_array(file, columns, options.marks)
-        return Recording(paths, names, {}, None, None, left_out)
+        return _load_array(file, columns, by, options)
     table = numbers_table(file, [*columns, *([by] if by else [])], options)
     keys = [] if by is None else [table.column(by)]
-    labels = [table.column(name) for name in columns] or _coordinates(table, keys, options)
-    if len(set(labels + keys)) < len(labels + keys):
-        raise ValueError(f"A column is named twice among --columns and --by: {listed(labels)}.")
+    labels = table.columns([*keys, *columns])[len(keys) :] or _coordinates(table, keys, options)
     _warn_of_bias(table)
     frame = values_of(table, labels, options)
     times = _times(table, [*labels, *keys], options)
-    if by is None and not options.one_series:
-        refuse_several_series(table, labels, times, times is None and options.time is not None)
+    if by is None:
+        refuse_several_series(table, labels, times, options)
     if options.time is None and (by is None or times is None):
         warn_of_order(table, labels, times)
     codes = group_codes(table, keys[0]) if keys else np.zeros(len(frame), int)
     groups = frame.groupby(codes).indices.values()
     unused = [name for name in table.others(labels + keys) if times is None or name != times.name]
-    left_out = [*table.left_out, *([f"the column(s) {listed(unused)}"] if unused else [])]
+    left_out, periods = [*table.left_out, *_left_out(unused)], _declared_periods(table, labels)
     if times is None:
         paths = [path for rows in groups for path in _split_at_empty_rows(frame.iloc[rows], table)]
-        return Recording(paths, labels, _declared_periods(table, labels), None, None, left_out)
+        return Recording(paths, labels, periods, None, None, left_out)
     runs = [run for rows in groups for run in _runs(frame.iloc[rows], times[rows])]
     longest = max(runs, key=len).index
     step = spacing(longest) if len(longest) > 1 else None
     for run in runs:
         _require_one_step(step, spacing(run.index) if len(run) > 2 else None)
     paths = [path for run in runs for path in _split_at_gaps(run)]
-    return Recording(
-        paths, labels, _declared_periods(table, labels), step, str(times.name), left_out
-    )
+    return Recording(paths, labels, periods, step, str(times.name), left_out)
+
+
+def _left_out(columns: list[str]) -> list[str]:
+    return [f"the column(s) {listed(columns)}"] if columns else []
 
 
 def _coordinates(table: Table, keys: list[str], options: Options) -> list[str]:
@@ -193,7 +201,8 @@ def _runs(frame: pd.DataFrame, times: pd.Index) -> list[pd.DataFrame]:
     lines, frame = frame.index, frame.set_axis(times)
     restarts = np.flatnonzero(times[1:] <= times[:-1]) + 1
     if not times.has_duplicates or len(restarts) > len(times) / 10:
-        return [in_time_order(frame, lines)]
+        check_order(times, lines)
+        return [frame.sort_index()]
     warn(
         f"The time goes back or stands still at {counted(len(restarts), 'line')}, first at line "
         f"{lines[restarts[0]]}, as after a restart. A new path starts there."
@@ -202,10 +211,10 @@ def _runs(frame: pd.DataFrame, times: pd.Index) -> list[pd.DataFrame]:
 
 
 def _split_at_gaps(run: pd.DataFrame) -> list[np.ndarray]:
-    gaps = np.flatnonzero(absent_before(run.index)) if len(run) > 1 else ()
+    gaps = np.flatnonzero(absent_before(run.index)) if len(run) > 1 else np.zeros(0, int)
     if len(gaps):
         warn("Some times are absent. A new path starts after each gap.")
-    return np.split(run.to_numpy(), gaps) if len(gaps) else [run.to_numpy()]
+    return np.split(run.to_numpy(), gaps)
 
 
 def _split_at_empty_rows(frame: pd.DataFrame, table: Table) -> list[np.ndarray]:
@@ -241,3 +250,60 @@ def _warn_of_bias(table: Table) -> None:
                 "motion, and may be far shorter than the system's own."
             )
             return
+
+
+def _load_array(file: Path, columns: Sequence[str], by: str | None, options: Options) -> Recording:
+    """The paths in an .npy file.
+
+    Columns are named by the array's fields, or else 1, 2, ..., as in a table without a header.
+    """
+    if by is not None or options.where or options.time not in (None, "none"):
+        raise ValueError(f"--by, --where and --time apply to tables, not to {file.name}.")
+    array = _opened(file)
+    fields = array.dtype.names
+    kinds = {array.dtype[name].kind for name in fields} if fields else {array.dtype.kind}
+    if kinds - set("biuf") or not 1 <= array.ndim <= (1 if fields else 3) or not array.size:
+        raise ValueError(
+            f"{file.name} must hold real numbers of shape (T,), (T, d) or (paths, T, d), but has "
+            f"shape {array.shape} and type {array.dtype}."
+        )
+    refuse_past(array.size * len(fields or [1]), _MAX_ARRAY_VALUES, "values")
+    array = array[:, None] if array.ndim == 1 and not fields else array
+    if not fields and array.shape[-1] > array.size // array.shape[-1]:
+        raise ValueError(
+            f"{file.name} has shape {array.shape}, but a frame is a row. Transpose it, or save "
+            "several paths with shape (paths, T, d)."
+        )
+    names = list(fields or map(str, range(1, array.shape[-1] + 1)))
+    refuse_past(len(names), MAX_COLUMNS, "columns")
+    labels = Table(pd.DataFrame(columns=names)).columns(columns)
+    parts = {name: array[name] if fields else array[..., k] for k, name in enumerate(names)}
+    labels = labels or [name for name in names if not _counts_frames(name, parts[name])] or names
+    values = np.stack([parts[label] for label in labels], axis=-1, dtype=np.float64)
+    if codes := [float(mark) for mark in options.marks if is_number(mark)]:
+        values[np.isin(values, np.array(codes).astype(parts[labels[0]].dtype))] = np.nan
+    left_out = _left_out([name for name in names if name not in labels])
+    return Recording(
+        list(values) if values.ndim == 3 else [values], labels, {}, None, None, left_out
+    )
+
+
+def _counts_frames(name: str, values: np.ndarray) -> bool:
+    """Whether a column is the time, which would pose as the slowest mode."""
+    if name != "1" or values.shape[-1] < 3:
+        return has_bookkeeping_name(name)
+    steps = np.diff(values.astype(np.float64))
+    return bool(steps.flat[0] > 0 and np.allclose(steps, steps.flat[0], rtol=0.1, atol=0))
+
+
+def _opened(file: Path) -> np.ndarray:
+    if not file.is_file():
+        raise FileNotFoundError(f"There is no file {str(file)!r}.")
+    try:
+        # Mapped, a file is measured before it is read. Pickles, which run code, are refused.
+        return np.asarray(np.lib.format.open_memmap(file, "r"))
+    except (ValueError, OverflowError) as error:
+        raise ValueError(
+            f"{file.name} is not one whole array of numbers, as np.save writes it ({error}). Save "
+            "each path to an .npy file of its own."
+        ) from None

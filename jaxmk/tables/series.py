@@ -1,45 +1,282 @@
-"""Reading a long table: many series of numbers, told apart by one column."""
+"""Reading series of numbers or sequences of labels from a file: one, or a long table of many."""
 
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from .._core import warn_of_spellings
-from .cells import File
-from .columns import Options, numbers_table, series_labels, values_of
-from .groups import group_codes
-from .panels import times_within
-from .reading import describe
-from .table import counted, listed
+from .._core import warn, warn_of_spellings
+from .groups import (
+    MOST_CHECKED_LABELS,
+    Codes,
+    check_order,
+    group_codes,
+    refuse_several_series,
+    selected,
+    times_in_file,
+)
+from .parsing.files import File, Marks, Options, read_cells
+from .parsing.header import with_header, without_footer, without_subheaders
+from .parsing.numbers import is_number, refuse_sentinels
+from .parsing.table import (
+    Table,
+    counted,
+    describe,
+    has_bookkeeping_name,
+    listed,
+)
+from .timeline import Timetable, absent_before, spacing
+from .times import find_times, is_bookkeeping, warn_of_order
 
-_MOST_CHECKED_KEYS = 10_000
+# Fewer than for numbers: "none" and "-" are likely names of states.
+_MISSING_LABELS = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "#N/A", "<NA>"})
+
+SUNSPOTS = Path(__file__).with_name("sunspots.csv")
 
 
-def load_long_table(
-    file: File, column: str | None, inputs: Sequence[str], by: str, options: Options
-) -> tuple[pd.DataFrame, str]:
-    """The columns `by`, `column` and `inputs` in the file's order, and a sentence on them.
+def read_series(
+    file: File,
+    column: str | None = None,
+    inputs: Sequence[str] = (),
+    *,
+    time: str | None = None,
+    date_format: str | None = None,
+    encoding: str = "utf-8",
+    separator: str | None = None,
+    decimal: str | None = None,
+    header_line: int | None = None,
+    missing: Marks = (),
+    where: Mapping[str, object] | None = None,
+    one_series: bool = False,
+) -> pd.DataFrame:
+    """Columns of numbers from a text file or an .xlsx workbook, oldest first.
 
-    The index holds the times, or counts the rows of each series from 1.
+    Whatever is not given is read off the file, and an ambiguous file is an error.
+
+    Args:
+        file: The file's path.
+        column: The series. It can be left out if only one column holds data. Letter case and
+            spaces do not matter, and columns without a header are named "1", "2", ...
+        inputs: Further columns.
+        time: The column of dates or times, or "none" to take the rows as they stand.
+        date_format: How dates are written, such as "%d/%m/%Y".
+        encoding: The encoding of a text file.
+        separator: One character, "tab" or "space".
+        decimal: "." or ",".
+        header_line: The line of the column names, from 1, or 0 if there is none.
+        missing: Further marks for a missing value, such as -99.99. Without "none" among them, a
+            usual code that lies far from the other values is an error.
+        where: Values by column name. Only the rows that have them are read.
+        one_series: Whether the rows are one series, even if a column seems to tell several apart.
+
+    Returns:
+        `column` and then `inputs`, with NaN for missing values, indexed by time or by row from 1.
     """
-    table = numbers_table(file, [name for name in (by, column, *inputs) if name], options)
-    key = table.column(by)
-    labels, groups = series_labels(table, column, inputs, options, [key]), group_codes(table, key)
-    if groups.max() + 1 == len(groups):
-        raise ValueError(f"Every row has its own {key!r}, so --by leaves no series to forecast.")
-    warn_of_spellings(set(table.cells[key].unique()[:_MOST_CHECKED_KEYS]), "series")
-    frame = values_of(table, labels, options)
-    if (times := times_within(table, [key, *labels], groups, options)) is None:
-        times = pd.Index(frame.groupby(groups).cumcount() + 1, name="row")
-        words = "in the file's order, without times"
-    else:
-        first, last = times[[times.argmin(), times.argmax()]].astype(str)
-        words = f"by {times.name!r} from {first} to {last}"
-    what = (
-        f"{listed(labels)}: {counted(len(frame), 'row')} in {groups.max() + 1:,} series, one for "
-        f"each {key!r}, {words}"
+    options = Options(
+        time, date_format, encoding, separator, decimal, header_line, missing, where, one_series
     )
+    return load_series(file, column, inputs, None, options)[0]
+
+
+def load_series(
+    file: File, column: str | None, inputs: Sequence[str], by: str | None, options: Options
+) -> tuple[pd.DataFrame, str]:
+    """The columns `column` and `inputs` as numbers, indexed by time, and a sentence on them.
+
+    One series comes oldest first. Several, told apart by the column `by`, keep the file's order,
+    and that column comes first. Without times, the index counts each series' rows from 1.
+    """
+    table = numbers_table(file, [k for k in (by, column, *inputs) if k is not None], options)
+    keys = [] if by is None else [table.column(by)]
+    if column is None:
+        column = _only_series(table, table.columns([*keys, *inputs]), options)
+    labels = table.columns([*keys, column, *inputs])[len(keys) :]
+    frame = values_of(table, labels, options)
+    if by is None:
+        return _one_series(frame, table, options)
+    groups = group_codes(table, keys[0])
+    times = times_in_file(table, keys + labels, groups, options)
+    parts = f" in {groups.max() + 1:,} series, one for each {keys[0]!r},"
+    description = _describe_rows(frame, table.left_out, times, parts)
+    if times is None:
+        times = pd.Index(frame.groupby(groups).cumcount() + 1, name="row")
+    frame.insert(0, keys[0], table.cells[keys[0]])
+    return frame.set_axis(times), description
+
+
+def numbers_table(file: File, wanted: Sequence[str], options: Options) -> Table:
+    """The chosen rows of data, under their header. `wanted` are names to look for."""
+    table = read_cells(file, wanted, options)
+    table = with_header(table, wanted, options.header_line)
+    return selected(without_footer(without_subheaders(table, wanted)), options.where or {})
+
+
+def values_of(table: Table, labels: Sequence[str], options: Options) -> pd.DataFrame:
+    """Some columns as numbers, indexed by line, with NaN for missing values."""
+    columns = {label: table.numbers(label, options.marks) for label in labels}
+    frame = pd.DataFrame(columns, table.cells.index)
+    for label in labels:
+        if frame[label].isna().all():
+            raise ValueError(f"Column {label!r} has no values.")
+        if "none" not in map(str.lower, options.marks):
+            refuse_sentinels(frame[label])
+    return frame
+
+
+def _free_columns(table: Table, taken: Sequence[str], options: Options) -> list[str]:
+    is_column = options.time is not None and options.time.lower() != "none"
+    named = [*(options.where or {}), *([str(options.time)] if is_column else [])]
+    used = [*taken, *map(table.column, named)]
+    return [table.column(label) for label in table.cells.columns if label not in used]
+
+
+def data_columns(table: Table, taken: Sequence[str], options: Options) -> list[str]:
+    """The columns of numbers that are neither taken, nor times, nor row numbers."""
+    labels = _free_columns(table, taken, options)
+    numeric = [label for label in labels if any(map(is_number, table.cells[label].head(1000)))]
+    series = [label for label in numeric if not is_bookkeeping(table, label)]
+    return series or [label for label in numeric if not has_bookkeeping_name(label)]
+
+
+def _only_series(table: Table, taken: Sequence[str], options: Options) -> str:
+    labels, series = _free_columns(table, taken, options), data_columns(table, taken, options)
+    if len(series) == 1 or len(labels) == 1:
+        return (series or labels)[0]
+    if series:
+        raise ValueError(f"Several columns hold data. Choose one with --column: {listed(series)}.")
+    raise ValueError(
+        f"Found no series of numbers among the columns {listed(labels)}. Name one with --column, "
+        "or set --separator."
+    )
+
+
+def _one_series(frame: pd.DataFrame, table: Table, options: Options) -> tuple[pd.DataFrame, str]:
+    """The rows of a table that holds one series, oldest first, and a sentence on them."""
+    lines, data, left_out = table.cells.index, list(frame.columns), list(table.left_out)
+    times = find_times(table, data, options.time, options.date_format)
+    refuse_several_series(table, data, times, options)
+    if options.time is None:
+        warn_of_order(table, data, times)
+    if empty := int(np.diff(np.searchsorted(table.empty_lines, lines[[0, -1]]))[0]):
+        left_out.append(counted(empty, "empty row"))
+    if times is not None:
+        is_reversed, frame = check_order(times, lines), frame.set_axis(times).sort_index()
+        return frame, _describe_rows(frame, left_out, times, "", spacing(frame.index), is_reversed)
+    if empty:
+        warn(
+            f"{empty} empty row(s) between the data are skipped. If they stand for missing "
+            "values, write NA in them."
+        )
+    frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
+    return frame, _describe_rows(frame, left_out, None, "")
+
+
+def _describe_rows(
+    frame: pd.DataFrame,
+    left_out: Sequence[str],
+    times: pd.Index | None,
+    parts: str,
+    step: str = "",
+    is_reversed: bool = False,
+) -> str:
+    """The columns, the rows and their `parts`, their times and step, and what is not there."""
+    words = "in the file's order, without times"
+    if times is not None:
+        first, last = times[[times.argmin(), times.argmax()]].astype(str)
+        words = f"by {times.name!r} from {first} to {last}" + (step and f", in steps of {step}")
+    words += ", newest first in the file" if is_reversed else ""
     if missing := int(frame.isna().to_numpy().sum()):
-        what += f", with {counted(missing, 'missing value')}"
-    frame.insert(0, key, table.cells[key].to_numpy())
-    return frame.set_axis(times), describe(what, table.left_out)
+        words += f", with {counted(missing, 'missing value')}"
+    rows = counted(len(frame), "row")
+    return describe(f"{listed(list(frame.columns))}: {rows}{parts} {words}", left_out)
+
+
+def read_labels(
+    file: File,
+    column: str,
+    *,
+    time: str | None = None,
+    date_format: str | None = None,
+    encoding: str = "utf-8",
+    separator: str | None = None,
+    header_line: int | None = None,
+    missing: Marks = (),
+    where: Mapping[str, object] | None = None,
+    one_series: bool = False,
+) -> list[str | None]:
+    """One column as text, oldest first, with None for each missing value and each gap in time.
+
+    The arguments are those of `read_series`.
+    """
+    options = Options(
+        time, date_format, encoding, separator, None, header_line, missing, where, one_series
+    )
+    return load_labels(file, column, None, options)[0][0]
+
+
+def as_it_looks(label: str) -> str:
+    """One spelling for the labels that nobody can tell apart on the screen."""
+    return unicodedata.normalize("NFC", label.replace("\u00a0", " "))
+
+
+def load_labels(
+    file: File, column: str, by: str | None, options: Options
+) -> tuple[list[list[str | None]], str]:
+    """One sequence of labels, or one for each value of the column `by`, and a sentence on them.
+
+    Each runs oldest first, with None for each missing value and each gap in time.
+    """
+    wanted = [column] if by is None else [column, by]
+    table = read_cells(file, wanted, replace(options, decimal="."))
+    is_numbered = options.header_line is None and all(map(str.isdecimal, wanted))
+    table = with_header(table, wanted, 0 if is_numbered else options.header_line)
+    table = selected(without_footer(table, table.column(column)), options.where or {})
+    label, *keys = table.columns(wanted)
+    frame = pd.DataFrame({label: _labels_in(table.cells[label], options.marks)}, dtype=object)
+    if by is None:
+        frame, description = _one_series(frame, table, options)
+        return [_with_gaps(frame[label].to_numpy(), absent_before(frame.index))], description
+    groups = group_codes(table, keys[0])
+    times = times_in_file(table, [label, *keys], groups, options)
+    order, absent = np.argsort(groups, kind="stable"), np.zeros(len(groups), int)
+    step, is_reversed = "", False
+    if times is not None:
+        is_reversed = check_order(times, table.cells.index, groups)
+        timetable = Timetable(times, groups)
+        order, absent, step = timetable.order, timetable.absent_before(), timetable.step
+    ends = np.cumsum(np.bincount(groups))[:-1]
+    columns = np.split(frame[label].to_numpy()[order], ends), np.split(absent, ends)
+    parts = f" in {counted(len(ends) + 1, 'sequence')}, one for each {keys[0]!r},"
+    description = _describe_rows(frame, table.left_out, times, parts, step, is_reversed)
+    return list(map(_with_gaps, *columns)), description
+
+
+def _labels_in(cells: pd.Series, marks: Sequence[str]) -> np.ndarray:
+    """One column as an array of text, with None for missing values."""
+    codes, spellings = pd.factorize(cells.to_numpy())
+    states = [None if s in _MISSING_LABELS or s in marks else as_it_looks(s) for s in spellings]
+    warn_of_spellings(set(states[:MOST_CHECKED_LABELS]) - {None})
+    return np.array(states, object)[codes]
+
+
+def _with_gaps(labels: np.ndarray, absent: Codes) -> list[str | None]:
+    """The labels, with None before each that follows absent times."""
+    if absent.any():
+        labels = np.insert(labels, np.flatnonzero(absent), np.array(None))
+    return labels.tolist()
+
+
+def sunspots() -> pd.Series:
+    """The yearly sunspot numbers of 1700 to 2008, indexed by year.
+
+    They come from NOAA's National Geophysical Data Center by way of statsmodels, and are in the
+    public domain.
+
+    Examples:
+        >>> float(mk.tables.sunspots()[1957])
+        190.2
+    """
+    return pd.read_csv(SUNSPOTS, index_col="YEAR", comment="#")["SUNACTIVITY"]

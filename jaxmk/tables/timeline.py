@@ -1,4 +1,4 @@
-"""The step of a time index: where it has gaps, and how it goes on."""
+"""The step of a time index or of a long table: where it has gaps, and how it goes on."""
 
 import calendar
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Int
+from jaxtyping import Float, Int
 from pandas import offsets
 
 from .._core import warn
@@ -15,6 +15,7 @@ _DAY, _HOUR = np.timedelta64(1, "D"), np.timedelta64(1, "h")
 _DAYS_IN_MONTH = 365.25 / 12
 _SHORTEST_ROTA = 18  # days that show which weekdays are off
 _CHECKED_DATES = 240
+_SHOWN_TIMES = 2000  # of a table, from which its calendar is continued
 
 
 class _Ruler(NamedTuple):
@@ -135,21 +136,27 @@ def absent_before(index: pd.Index) -> Int[np.ndarray, " n"]:
 
     The step is the median one, counted in months, working days or days where the dates suggest so.
     """
-    absent, uneven = gaps_in(index)
+    return _warned(*_gaps_in(index))
+
+
+def _gaps_in(index: pd.Index) -> tuple[Int[np.ndarray, " n"], int]:
+    ticks = _ruler(index).ticks
+    return _gaps(np.diff(ticks) / _usual_step(ticks))
+
+
+def _gaps(steps: Float[np.ndarray, " n-1"]) -> tuple[Int[np.ndarray, " n"], int]:
+    """The times absent before each row, and how many rows follow after no whole number of steps."""
+    whole = np.maximum(np.round(steps), 1)
+    return np.append(0, whole - 1).astype(np.int64), int((np.abs(steps - whole) > 0.25).sum())
+
+
+def _warned(absent: Int[np.ndarray, " n"], uneven: int) -> Int[np.ndarray, " n"]:
     if uneven:
         warn(
-            f"The times are unevenly spaced at {uneven} of {len(index)} rows, but each row counts "
+            f"The times are unevenly spaced at {uneven} of {len(absent)} rows, but each row counts "
             "as one step. Resample the series if that matters."
         )
     return absent
-
-
-def gaps_in(index: pd.Index) -> tuple[Int[np.ndarray, " n"], int]:
-    """`absent_before`, and how many rows lie no whole number of steps after the one before."""
-    ticks = _ruler(index).ticks
-    steps = np.diff(ticks) / _usual_step(ticks)
-    whole = np.maximum(np.round(steps), 1)
-    return np.append(0, whole - 1).astype(np.int64), int((np.abs(steps - whole) > 0.25).sum())
 
 
 def continued(index: pd.Index, steps: int) -> pd.Index:
@@ -161,11 +168,6 @@ def continued(index: pd.Index, steps: int) -> pd.Index:
         raise ValueError(
             f"The calendar cannot go {steps:,} steps past {index[-1]} ({error}). Ask for fewer."
         ) from None
-
-
-def ticks_of(index: pd.Index) -> np.ndarray:
-    """An increasing index as counts of its unit, such as months or working days."""
-    return _ruler(index).ticks
 
 
 def spacing(index: pd.Index, ticks: float | None = None) -> str:
@@ -207,3 +209,71 @@ def calendar_periods(index: pd.Index) -> Calendar | None:
     periods = [round(float(length / step), 6) for length in lengths if length >= 2 * step]
     whole = tuple(int(period) if period.is_integer() else period for period in periods)
     return Calendar(whole, ruler.unit in ("month", "half-month"))
+
+
+class Timetable:
+    """The step of a long table: many series, whose rows each have a time and a series' number.
+
+    A short or sparse series would misjudge its own step, so the table has one. If all its times
+    lie on a grid, and its series commonly move by one place on it, the step is the grid's.
+    Otherwise, as when each series has its own day of the week, it is the median distance between
+    neighbouring rows of a series.
+
+    Attributes:
+        order: The rows, by series and then by time.
+        step: The step, in words.
+        num_uneven: How many of the series that `calendar_of` was asked for are unevenly spaced.
+    """
+
+    def __init__(self, times: pd.Index, groups: Int[np.ndarray, " n"]) -> None:
+        self._ranks, self._times = times.factorize(sort=True)
+        self.order = np.lexsort((self._ranks, groups))
+        ranks, ticks = self._ranks[self.order], _ruler(self._times).ticks
+        goes_on = (np.diff(groups[self.order]) == 0) & (np.diff(ranks) > 0)
+        absent, uneven = _gaps_in(self._times)
+        self._places = np.cumsum(absent + 1)
+        moves, counts = np.unique(np.diff(self._places[ranks])[goes_on], return_counts=True)
+        self._is_grid = not uneven and 1 in moves and 2 * counts[0] >= counts.max()
+        distances = np.diff(ticks[ranks])
+        is_own = goes_on.any() and not self._is_grid
+        step = (
+            np.quantile(distances[goes_on], 0.5, method="lower") if is_own else _usual_step(ticks)
+        )
+        self.step, self.num_uneven = spacing(self._times, step), 0
+        self._steps = np.where(goes_on, distances / step, 1)
+        self._futures: dict[tuple[bytes, int], pd.Index] = {}
+
+    def absent_before(self) -> Int[np.ndarray, " n"]:
+        """For the rows in `order`, how many of the table's steps are absent just before each."""
+        return _warned(*_gaps(self._steps))
+
+    def calendar_of(self, rows: np.ndarray, steps: int) -> tuple[str, np.ndarray, pd.Index] | None:
+        """One series' step in words, the times absent before each of its rows, and its next times.
+
+        A series that does not keep to the table's grid has a step of its own. None stands for a
+        single date off any grid, which shows no step.
+        """
+        ranks = self._ranks[rows]
+        moves, last = np.diff(self._places[ranks]), ranks[-1]
+        if self._is_grid and (len(moves) < 3 or self._keeps_to_grid(ranks, moves)):
+            # The times before and after this series show the calendar too.
+            is_run = self._places[last + steps :][:1].tolist() == [self._places[last] + steps]
+            earlier = np.arange(max(last - _SHOWN_TIMES, 0), last + 1)
+            future = self._times[last + 1 :][:steps] if is_run else self._after(earlier, steps)
+            return self.step, np.append(0, moves - 1), future
+        index = self._times[ranks]
+        if len(index) == 1 and isinstance(index, pd.DatetimeIndex):
+            return None
+        absent, uneven = _gaps_in(index)
+        self.num_uneven += bool(uneven)
+        return spacing(index), absent, self._after(ranks, steps)
+
+    def _keeps_to_grid(self, ranks: np.ndarray, moves: np.ndarray) -> bool:
+        # Among days, months move by 30 and 31 places, which have no common divisor either.
+        is_monthly = moves.min() > 12 and "month" in _ruler(self._times[ranks]).unit
+        return np.gcd.reduce(moves) == 1 and not (is_monthly and "month" not in self.step)
+
+    def _after(self, ranks: np.ndarray, steps: int) -> pd.Index:
+        if (key := (ranks.tobytes(), steps)) not in self._futures:
+            self._futures[key] = continued(self._times[ranks], steps) if steps else self._times[:0]
+        return self._futures[key]

@@ -10,8 +10,7 @@ import pandas as pd
 from jaxtyping import Float
 
 from .._core import warn
-from .dates import (
-    REMEDY,
+from .parsing.dates import (
     is_clock,
     is_date,
     is_period,
@@ -20,10 +19,16 @@ from .dates import (
     refuse_unread,
     with_clocks,
 )
-from .layout import name_key
-from .numbers import is_number
-from .roles import calendar_unit, has_bookkeeping_name, has_time_name, mentions_time
-from .table import Table
+from .parsing.numbers import is_number
+from .parsing.table import (
+    DATE_NAMES,
+    Table,
+    calendar_unit,
+    has_bookkeeping_name,
+    has_time_name,
+    mentions_time,
+    name_key,
+)
 
 _HEAD = 50  # rows that show a column's kind
 _YEARS = (1500, 2200)
@@ -98,7 +103,7 @@ def find_times(
     if columns := _calendar_columns(table, data):
         return _from_calendar_columns(table, columns)
     for label in filter(has_time_name, labels):
-        if date_format is not None or name_key(label) in ("date", "datetime", "timestamp"):
+        if date_format is not None or name_key(label) in DATE_NAMES:
             return _parse_times(table, label, date_format, labels)
         if all(map(is_number, table.cells[label].head(_HEAD))):
             times = _parse_times(table, label, None)
@@ -262,17 +267,3 @@ def _numeric_times(table: Table, label: str) -> pd.Index:
     if (values != np.round(values)).any() or np.abs(values).max() > 2**62:
         return pd.Index(values)
     return pd.Index(values.astype(np.int64))
-
-
-def in_time_order(frame: pd.DataFrame, lines: pd.Index) -> pd.DataFrame:
-    """The rows, oldest first. `lines` tells where each stands in the file."""
-    times = frame.index
-    if times.has_duplicates:
-        row = int(times.duplicated().argmax())
-        raise ValueError(
-            f"Line {lines[row]} repeats the time {times[row]}. Keep one row for each time, name "
-            f"another column with --time, {REMEDY}"
-        )
-    if not _is_steady(times):
-        warn("The rows are out of order, and have been sorted by time.")
-    return frame.sort_index()

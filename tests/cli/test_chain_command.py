@@ -68,7 +68,7 @@ def test_a_label_seen_only_last_is_reported(command):
         ("sky\ndry\nwet\n", ["--column", "sky", "--level", "95"], "--level"),
         ("0.9,0.1\n0.3,0.7\n", ["--absorbing", "1"], "only with --column"),
         ("sky\ndry\nwet\n", ["--column", "sky", "--absorbing", "hail"], "'hail' is not among"),
-        ("id,s\n1,a\n1,b\n", ["--column", "s", "--by", "s"], "both name 's'"),
+        ("id,s\n1,a\n1,b\n", ["--column", "s", "--by", "s"], "named twice"),
         ("id,s\n1,a\n2,b\n", ["--column", "s", "--by", "id"], "Every row has its own 'id'"),
         ("id,s\n1,a\n,b\n1,a\n", ["--column", "s", "--by", "id"], "Line 3 has no 'id'"),
         ("id,s\n1,a\n1,b\n", ["--column", "s", "--by", "id", "--one-series"], "only one flag"),
@@ -181,6 +181,13 @@ def test_a_panel_with_gaps_gives_its_counts_in_any_order(command, name, order):
     counts, description = read_panel(command, table(f"firm,{name},rating", rows))
     assert counts == expected.tolist()
     assert ("newest first" in description) == (order == "newest first")
+
+
+def test_a_panel_that_skips_most_years_still_steps_by_a_year(command):
+    rows = [(firm, *row) for firm in "xy" for row in zip([0, 1, 3, 4, 6, 8], "ababab", strict=True)]
+    counts, description = read_panel(command, table("firm,wave,rating", rows))
+    assert counts == [[0, 4], [0, 0]]
+    assert "in steps of 1;" in description
 
 
 def read_panel(command, text):

@@ -79,6 +79,22 @@ def test_without_times_rows_are_in_order():
     np.testing.assert_allclose(result["mean"], forecast(TABLE)["mean"])
 
 
+@pytest.mark.parametrize("name", ["t", "wave", "Fiscal Year"])
+def test_numbers_count_time_under_the_names_that_files_give_them(name):
+    table = TABLE.assign(date=1971 + TABLE.groupby("id").cumcount()).rename(columns={"date": name})
+    result = forecast(table.sample(frac=1, random_state=0), column="y")
+    assert result[name].tolist() == [2011, 2012] * 3
+
+
+def test_in_a_daily_table_a_sparse_series_keeps_the_day_and_a_monthly_one_the_month():
+    days = pd.date_range("2024-01-01", periods=200)
+    times = {"daily": days, "sparse": days[[0, 3, 7, 12, 17]], "monthly": days[days.day == 1]}
+    table = pd.concat(pd.DataFrame({"id": k, "date": v, "y": 1.0}) for k, v in times.items())
+    with pytest.warns(UserWarning, match="fewer than 12"), pytest.warns(match="0: 'sparse'.$"):
+        result = forecast(table, 1)
+    assert result["date"].astype(str).tolist() == ["2024-07-19", "2024-01-19", "2024-08-01"]
+
+
 def test_series_that_cannot_be_forecast_are_named_and_stop_no_other():
     good, start = TABLE.astype({"id": str}), TABLE[:5]
     faults = {

@@ -5,7 +5,6 @@ from jaxmk.tables import Options, load_paths
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
-DEFAULTS = Options(None, None, "utf-8", None, None, None, (), None, False)
 VALUES = np.random.default_rng(0).uniform(-3, 3, (40, 2)).round(4)
 TIMES = np.arange(40) * 0.2
 PLUMED = "#! FIELDS time phi psi metad.bias\n#! SET min_phi -pi\n#! SET max_phi pi\n"
@@ -29,7 +28,7 @@ def read(tmp_path):
         files = [tmp_path / f"{k}{suffix}" for k in range(len(contents))]
         for file, content in zip(files, contents, strict=True):
             np.save(file, content) if suffix == ".npy" else file.write_text(content, "utf-8")
-        return load_paths(files, columns, by, DEFAULTS)
+        return load_paths(files, columns, by, Options())
 
     return read
 

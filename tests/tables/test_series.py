@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxmk.tables import limits, read_series
+from jaxmk.tables import read_series
+from jaxmk.tables.parsing import files
 
 DATES = pd.date_range("2021-01-10", periods=6, name="Date")
 VALUES = [1.5, -2.25, 1234.5, 4.0, 0.125, 6.75]
@@ -162,7 +163,7 @@ def test_whatever_is_left_out_or_moved_is_reported(read, text, message):
 
 @pytest.mark.parametrize("limit", ["MAX_TEXT_BYTES", "MAX_CELLS", "MAX_COLUMNS"])
 def test_size_limits(read, monkeypatch, limit):
-    monkeypatch.setattr(limits, limit, 1)
+    monkeypatch.setattr(files, limit, 1)
     with pytest.raises(ValueError, match="past the limit of 1"):
         read(CLEAN)
 

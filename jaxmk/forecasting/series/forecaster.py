@@ -127,8 +127,8 @@ class Forecaster(eqx.Module):
             table: One row for each series and time, in any order.
             steps: How many steps to go from each series' last row.
             by: The column that tells the series apart.
-            time: The column of times. By default it is the only column of dates, one with a name
-                such as "year" or "ds", or an index of dates. Without one, rows are in order.
+            time: The column of times. By default it is the only column of dates, an index of dates,
+                or numbers with a name such as "year" or "ds". Without one, rows are in order.
             column: The values. It can be left out if only one other column holds numbers.
             inputs: Further columns whose past values help to predict.
             known: Columns whose future is known. Each series then ends in `steps` or more rows

@@ -5,21 +5,26 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Int
 
 from ..._core import each_step, warn
-from ...tables import continued, gaps_in, spacing
+from ...tables import Timetable, has_time_name, times_in_frame
 from .backtest import Backtest, HeldOut, held_out, late_rows, scored
 from .choice import FEWEST_TO_LEARN, Settings, choose_model
 from .direct.model import DirectModel
 from .forecast import MAX_PATH_VALUES
-from .history import LARGEST_VALUE, NEW_PATH, History, Layout, as_columns, index_ticks, plain_name
+from .history import (
+    LARGEST_VALUE,
+    NEW_PATH,
+    History,
+    Layout,
+    as_columns,
+    index_ticks,
+    joined,
+    plain_name,
+)
 from .regression import Matrix
 
-Numbers = Int[np.ndarray, " k"]
-
 _RESULTS = ("step", "mean", "lower", "upper")
-_CLOCKS = ("date", "ds", "t", "time", "timestamp", "year")
 _MOST_NAMED = 10
 
 _MOST_ROWS = MAX_PATH_VALUES // 10  # series × steps
@@ -39,9 +44,7 @@ class Series(NamedTuple):
     """The rows of one series up to its last value, and the times and known inputs after it."""
 
     number: int
-    values: Matrix
-    absent: Numbers
-    ticks: np.ndarray
+    past: History
     future_ticks: np.ndarray
     future_values: Matrix
 
@@ -60,12 +63,6 @@ class LongTable(NamedTuple):
     groups: list[list[Series]]
     skipped: dict[int, str]
 
-    def history(self, group: list[Series]) -> History:
-        """A group's rows, one path for each series."""
-        parts = zip(*((each.values, each.absent, each.ticks) for each in group), strict=True)
-        values, absent, ticks = map(np.concatenate, parts)
-        return History(values, absent, ticks, self.layout)
-
     def named(self, numbers: Sequence[int]) -> str:
         """Some series, for a message."""
         names = ", ".join(map(repr, self.labels[list(numbers[:_MOST_NAMED])].tolist()))
@@ -74,48 +71,46 @@ class LongTable(NamedTuple):
 
 def read_long_table(table: pd.DataFrame, columns: Columns, log: bool, steps: int) -> LongTable:
     """The series that can be forecast `steps` ahead. A warning names the others."""
-    by, times, names, num_known = _resolved(table, columns)
+    by, (names, free, num_known) = columns.by, _resolved(table, columns)
     codes, labels = pd.factorize(table[by])
     if (codes < 0).any():
         raise ValueError(f"Row {table.index[codes < 0][0]} has no value in the column {by!r}.")
-    if times is None:
-        times = pd.Index(table.groupby(codes).cumcount() + 1, name="time")
-    if by in (*_RESULTS, times.name):
+    if (times := times_in_frame(table, columns.time, free, codes)) is None:
+        times = pd.Index(table.groupby(codes).cumcount() + 1)
+    time = "time" if times.name in (None, *_RESULTS) else plain_name(times.name)
+    if by in (*_RESULTS, time):
         raise ValueError(f"The result has a column {by!r} of its own. Rename the column by=.")
     is_timeless = np.asarray(times.isna())
     ticks, index_type = index_ticks(times[~is_timeless])
-    values, plain = as_columns(table[names], "table")
-    layout = Layout(tuple(plain), 1, True, True, index_type, plain_name(times.name))
+    values, plain = as_columns(table[names][~is_timeless], "table")
+    layout = Layout(tuple(plain), 1, True, True, index_type, time)
     skipped = dict.fromkeys(codes[is_timeless].tolist(), "a row without a time")
-    codes, values = codes[~is_timeless], values[~is_timeless]
-    order = np.lexsort([ticks, codes])
-    calendars, groups = _Calendars(layout, ticks, codes, steps), dict[str, list[Series]]()
-    parts = np.split(order, np.cumsum(np.bincount(codes))[:-1])
+    codes, groups = codes[~is_timeless], dict[str, list[Series]]()
+    timetable = Timetable(layout.index(ticks), codes)
+    parts = np.split(timetable.order, np.cumsum(np.bincount(codes))[:-1])
     for number, rows in enumerate(each_step("Checking the series", parts)):
-        own = values[rows]
-        if fault := skipped.get(number) or _fault(own, ticks[rows], num_known, log):
+        own, own_ticks = values[rows], ticks[rows]
+        if fault := skipped.get(number) or _fault(own, own_ticks, num_known, log):
             skipped[number] = fault
             continue
         stop = int(np.flatnonzero(~np.isnan(own[:, 0]))[-1]) + 1 if num_known else len(own)
-        step, absent, future = calendars.of(ticks[rows[:stop]])
-        ahead, known = own[stop:][:steps], slice(own.shape[1] - num_known, None)
-        is_ready = np.array_equal(ticks[rows[stop:]][:steps], future)
-        if step is None:
+        if (calendar := timetable.calendar_of(rows[:stop], steps)) is None:
             skipped[number] = "one date, and so no step in time"
-        elif num_known and not (is_ready and np.isfinite(ahead[:, known]).all()):
+            continue
+        step, absent, future = calendar[0], calendar[1], index_ticks(calendar[2])[0]
+        ahead, is_ready = own[stop:][:steps], np.array_equal(own_ticks[stop:][:steps], future)
+        if num_known and not (is_ready and np.isfinite(ahead[:, -num_known:]).all()):
             skipped[number] = f"no known inputs for some of the next {steps} step(s)"
-        else:
-            series = Series(number, own[:stop], absent, ticks[rows[:stop]], future, ahead)
-            groups.setdefault(step, []).append(series)
+            continue
+        past = History(own[:stop], np.append(NEW_PATH, absent[1:]), own_ticks[:stop], layout)
+        groups.setdefault(step, []).append(Series(number, past, future, ahead))
     result = LongTable(labels.rename(by), layout, num_known, list(groups.values()), skipped)
-    _report(result, calendars.uneven)
+    _report(result, timetable.num_uneven)
     return result
 
 
-def _resolved(
-    table: pd.DataFrame, columns: Columns
-) -> tuple[Hashable, pd.Index | None, list[Hashable], int]:
-    """The key, the times, the columns of numbers in order, and how many of those are known."""
+def _resolved(table: pd.DataFrame, columns: Columns) -> tuple[list[Hashable], list[Hashable], int]:
+    """The columns of numbers in order, those that nothing names, and how many are known."""
     if not isinstance(table, pd.DataFrame) or not len(table):
         raise ValueError("table must be a DataFrame with one row for each series and time.")
     by, time, column = columns[:3]
@@ -129,42 +124,17 @@ def _resolved(
                 f"{name!r} must be given once, and name one of the columns {list(table.columns)}."
             )
     rest = [name for name in table.columns if name not in given]
-    dated = [name for name in rest if _is_dated(pd.Index(table[name]))]
-    dated = dated or [name for name in rest if str(name).lower() in _CLOCKS]
-    if time is None and len(dated) > 1:
-        raise ValueError(f"Several columns hold times. Choose one with time=: {dated}.")
     if column is None:
         numeric = [name for name in rest if table[name].dtype.kind in "biuf"]
-        numeric = [name for name in numeric if time is not None or name not in dated]
+        numeric = [name for name in numeric if not has_time_name(str(name))] or numeric
         if len(numeric) != 1:
             raise ValueError(f"Name the column of values with column=. The others are {rest}.")
-        column = numeric[0]
-    time = dated[0] if time is None and dated else time
-    times = table.index if time is None else pd.Index(table[time])
-    times = None if time is None and not _is_dated(times) else _as_times(times)
-    return by, times, [column, *inputs, *known], len(known)
-
-
-def _is_dated(index: pd.Index) -> bool:
-    if index.inferred_type == "string":
-        return bool(index[:100].str.match(r"\d{4}-\d\d(-\d\d|$)").all())
-    return index.inferred_type in ("date", "datetime", "datetime64", "period")
-
-
-def _as_times(index: pd.Index) -> pd.Index:
-    name = "time" if index.name is None or index.name in _RESULTS else index.name
-    if isinstance(index, pd.PeriodIndex) or index.dtype.kind in "iufmM":
-        return index.rename(name)
-    try:
-        return pd.to_datetime(index, format="ISO8601").rename(name)
-    except (ValueError, TypeError):
-        raise ValueError(
-            f"Column {index.name!r} holds neither times, numbers nor dates such as 2024-01-31. "
-            "pd.to_datetime turns other text into dates."
-        ) from None
+        rest.remove(column := numeric[0])
+    return [column, *inputs, *known], rest, len(known)
 
 
 def _fault(values: Matrix, ticks: np.ndarray, num_known: int, log: bool) -> str | None:
+    """Why one series cannot be forecast, if it cannot."""
     if np.isnan(values[:, 0]).all():
         return "no values"
     if not np.diff(ticks).all():
@@ -178,51 +148,8 @@ def _fault(values: Matrix, ticks: np.ndarray, num_known: int, log: bool) -> str 
     return None
 
 
-class _Calendars:
-    """The step, the gaps and the next times of each series.
-
-    A short or sparse series would misjudge its own step, so where it can it takes the table's.
-    """
-
-    def __init__(self, layout: Layout, ticks: np.ndarray, codes: Numbers, steps: int) -> None:
-        self._layout, self._steps, self._all = layout, steps, np.unique(ticks)
-        absent, uneven = gaps_in(layout.index(self._all))
-        self._places = np.cumsum(absent + 1)
-        order = np.lexsort([ticks, codes])
-        moves = np.diff(self._places[np.searchsorted(self._all, ticks[order])])
-        self._is_shared = not uneven and bool((moves[np.diff(codes[order]) == 0] == 1).any())
-        self._step = spacing(layout.index(self._all))
-        self._futures: dict[bytes, np.ndarray] = {}
-        self.uneven = 0
-
-    def of(self, ticks: np.ndarray) -> tuple[str | None, Numbers, np.ndarray]:
-        """For one series' increasing times."""
-        rows = np.searchsorted(self._all, ticks)
-        moves = np.diff(self._places[rows])
-        if self._is_shared and (len(moves) < 3 or np.gcd.reduce(moves) == 1):
-            # The times before and after this series show the calendar too.
-            is_run = np.diff(self._places[rows[-1] :][: self._steps + 1]) == 1
-            if len(is_run) == self._steps and is_run.all():
-                future = self._all[rows[-1] + 1 :][: self._steps]
-            else:
-                future = self._after(self._all[: rows[-1] + 1][-2000:])
-            return self._step, np.append(NEW_PATH, moves - 1), future
-        index = self._layout.index(ticks)
-        if len(ticks) == 1 and isinstance(index, pd.DatetimeIndex):
-            return None, np.array([NEW_PATH]), ticks[:0]
-        absent, uneven = gaps_in(index)
-        self.uneven += bool(uneven)
-        return spacing(index), np.append(NEW_PATH, absent[1:]), self._after(ticks)
-
-    def _after(self, ticks: np.ndarray) -> np.ndarray:
-        if not self._steps:
-            return ticks[:0]
-        if (key := ticks.tobytes()) not in self._futures:
-            self._futures[key] = index_ticks(continued(self._layout.index(ticks), self._steps))[0]
-        return self._futures[key]
-
-
 def _report(table: LongTable, uneven: int) -> None:
+    """Warn of the series that are left out, unevenly spaced or broken."""
     by_cause: dict[str, list[int]] = {}
     for number, cause in sorted(table.skipped.items()):
         by_cause.setdefault(cause, []).append(number)
@@ -233,8 +160,8 @@ def _report(table: LongTable, uneven: int) -> None:
         warn(f"{len(table.skipped):,} series cannot be forecast, and are left out. {causes}.")
     if uneven:
         warn(f"The times of {uneven:,} series are unevenly spaced, but each row counts as a step.")
-    every = [series for group in table.groups for series in group]
-    if broken := [s.number for s in every if (s.absent > 0).any() or np.isnan(s.values).any()]:
+    every = [(series.number, series.past) for group in table.groups for series in group]
+    if broken := [k for k, past in every if (past.absent > 0).any() or np.isnan(past.values).any()]:
         warn(
             f"{len(broken):,} series have missing values or absent times, which are interpolated "
             f"and not taken for 0: {table.named(broken)}."
@@ -249,7 +176,9 @@ def forecast_groups(table: LongTable, settings: Settings, steps: int, level: flo
             f"{steps:,} steps of {len(every):,} series are past the limit of {_MOST_ROWS:,} "
             "forecasts. Ask for fewer."
         )
-    if short := [s.number for s in every if np.isfinite(s.values[:, 0]).sum() < FEWEST_TO_LEARN]:
+    if short := [
+        k for k, past, *_ in every if np.isfinite(past.values[:, 0]).sum() < FEWEST_TO_LEARN
+    ]:
         warn(
             f"{len(short):,} series have fewer than {FEWEST_TO_LEARN} values, so their intervals "
             f"are a rough guess: {table.named(short)}."
@@ -271,11 +200,11 @@ def _forecast(
     table: LongTable, group: list[Series], settings: Settings, steps: int, level: float
 ) -> np.ndarray:
     """The mean and both ends, of shape (3, series, steps)."""
-    history = table.history(group)
+    history = joined([series.past for series in group])
     model = choose_model(history, settings)
     assert isinstance(model, DirectModel)
     panel, rows = model.panel(history, steps)
-    ends = rows[np.cumsum([len(series.ticks) for series in group]) - 1]
+    ends = rows[np.cumsum([len(series.past) for series in group]) - 1]
     if table.num_known:
         future = np.stack([series.future_values[:, panel.known] for series in group])
         panel.values[ends[:, None] + np.arange(1, steps + 1), panel.known.start :] = future
@@ -297,12 +226,12 @@ def backtest_groups(
     results: list[HeldOut] = []
     numbers, ticks = [], []
     for group in sorted(table.groups, key=len, reverse=True):
-        history = table.history(group)
+        history = joined([series.past for series in group])
         is_late = late_rows(history, holdout, settings)
         if results and is_late.all():
             continue
         result = held_out(history, settings, is_late, horizon, level, may_be_empty=bool(results))
-        owners = np.repeat([s.number for s in group], [len(s.ticks) for s in group])
+        owners = np.repeat([s.number for s in group], [len(s.past) for s in group])
         results.append(result)
         numbers.append(owners[result.rows])
         ticks.append(history.ticks[result.rows])

@@ -1,4 +1,7 @@
-"""Numbers as people write them: decimal commas, grouped thousands, marks for a missing value."""
+"""Numbers as people write them: decimal commas, grouped thousands, marks for a missing value.
+
+Such a mark may be a number itself, as -99.99 is to many publishers.
+"""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -15,6 +18,10 @@ MISSING = frozenset(
 _TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _SPACERS = " '’\u00a0\u202f"
 
+# Runs of nines, the ends of 16-bit integers, and the fill values of climate data.
+_CODE = re.compile(r"-?9{2,}(\.9+)?|-9\.99+|-(7{3,}|8{3,})|-3276[78]|32767|-?(1|9\.9\d*)e\+[23]\d")
+_MOST_CODES = 3  # at each end
+
 
 class TypedNumber(str):
     """A workbook's number, spelt as Python does whatever the decimal mark of the text around it."""
@@ -23,6 +30,7 @@ class TypedNumber(str):
 
 
 def _spelling(decimal: str, thousands: str) -> re.Pattern[str]:
+    """The pattern of a number with the given decimal mark and separator of thousands."""
     whole = rf"(?:[1-9]\d{{0,2}}(?:[{thousands}{_SPACERS}]\d{{3}})+|\d+)"
     return re.compile(rf"[-+−]?(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+−]?\d+)?")
 
@@ -96,3 +104,39 @@ def _fault(cell: str, decimal: str | None) -> str:
     if decimal is None:
         return "may have a decimal mark or grouped thousands. Give --decimal . or --decimal ,"
     return f"does not fit the decimal mark {decimal!r}. Correct it, or set --decimal."
+
+
+def refuse_sentinels(values: pd.Series) -> None:
+    """Raise an error if a usual code for no value lies apart from a column's other values.
+
+    `values` are indexed by line.
+    """
+    distinct, counts = np.unique(values.dropna(), return_counts=True)
+    for end in (slice(None), slice(None, None, -1)):
+        ordered, times = distinct[end], counts[end]
+        for k, code in enumerate(ordered[: min(_MOST_CODES, len(ordered) - 2)]):
+            if not _is_code(code):
+                break
+            rest = ordered[k + 1 :]
+            others = rest[:-1] if _is_code(rest[-1]) and len(rest) > 2 else rest
+            if _stands_apart(code, times[k], others):
+                raise ValueError(
+                    f"Column {values.name!r} is {code:.12g} at line {(values == code).idxmax()} "
+                    f"({times[k]} of {len(values)} rows), far from its other values. Give "
+                    f"--missing={code:.12g} if it marks no value, or --missing none if it is data."
+                )
+
+
+def _is_code(value: float) -> bool:
+    return _CODE.fullmatch(f"{value:.12g}") is not None
+
+
+def _stands_apart(code: float, times: int, others: np.ndarray) -> bool:
+    """Whether a code that occurs so many times is too far from the other values to be data."""
+    gap, spread = np.abs(others - code).min(), np.ptp(others)
+    if code < 0:
+        return bool(gap > spread or (others.min() >= 0 and (code <= -99 or times > 1)))
+    # A large positive value may well be a spike, so it takes more to doubt it.
+    if code < 100:
+        return bool(times > 1 and gap > spread)
+    return bool(gap > (1 if times > 1 else 5) * spread)

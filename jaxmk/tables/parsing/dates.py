@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from .._core import warn
+from ..._core import warn
 from .numbers import is_number
 
 REMEDY = "or give --time none to take the rows as they stand."

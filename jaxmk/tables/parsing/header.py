@@ -6,12 +6,19 @@ from dataclasses import replace
 
 import pandas as pd
 
-from .._core import warn
-from .comments import commented_header, names_in, refuse_other_header
+from ..._core import warn
 from .dates import is_date
-from .layout import SAMPLE_ROWS, find_header, has_repeats, is_words, name_key, starts_as_number
+from .layout import (
+    commented_header,
+    find_header,
+    has_repeats,
+    is_words,
+    names_in,
+    refuse_other_header,
+    starts_as_number,
+)
 from .numbers import MISSING, is_number
-from .table import Table, counted
+from .table import SAMPLE_ROWS, Table, counted, name_key
 
 _TOTAL = re.compile(r"((grand|row|column) )?(total[se]?|sum(me)?|(ins)?gesamt):?", re.IGNORECASE)
 _AVERAGE = re.compile(r"(average|mean):?", re.IGNORECASE)

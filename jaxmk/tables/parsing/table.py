@@ -1,6 +1,10 @@
-"""A file's cells, with their line numbers and a record of what was left out."""
+"""A file's cells under their columns' names, and what a name suggests that a column holds.
+
+A name is only a hint: the values have the last word.
+"""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,9 +13,30 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float
 
-from .._core import warn
-from .layout import SAMPLE_ROWS, name_key
+from ..._core import warn
 from .numbers import decimal_mark, is_number, parse_numbers
+
+SAMPLE_ROWS = 200  # that show a file's layout
+
+DATE_NAMES = {"date", "datetime", "timestamp"}
+_CLOCK_NAMES = {*DATE_NAMES, "time", "ds", "t", "step", "period"}
+_UNITS = {
+    "year": "jahr année annee año ano anno jaar år rok yr",
+    "quarter": "quartal trimestre kwartaal qtr",
+    "month": "monat mois mes mês mese maand",
+    "week": "woche semaine semana settimana kw",
+    "day": "jour día dia giorno dag",
+    "hour": "stunde heure hora uur",
+    "minute": "minuto",
+}
+_UNIT_OF = {name: unit for unit, names in _UNITS.items() for name in (unit, *names.split())}
+_INDEX_NAMES = {"rownames", "row", "index", "id", "#", "no", "no.", "unnamed:0"}
+_TIME_WORDS = {"date", "datum", "fecha", "time", "timestamp", "zeit", "unix", "epoch", *_UNIT_OF}
+_KEY_WORDS = re.compile(
+    "id|series|ticker|symbol|station|site|location|city|country|region|store|shop|product|item|sku|"
+    "machine|device|sensor|subject|patient|participant|customer|user|animal|firm|company|"
+    "trajectory|replicate"
+)
 
 
 @dataclass(frozen=True)
@@ -45,6 +70,13 @@ class Table:
         if matches:
             raise ValueError(f"{len(matches)} columns are named {name!r}. Rename all but one.")
         raise ValueError(f"There is no column {name!r}. The columns are {listed(labels)}.")
+
+    def columns(self, names: Sequence[str]) -> list[str]:
+        """The labels of the columns that a user means by `names`, which must all differ."""
+        labels = [self.column(name) for name in names]
+        if len(set(labels)) < len(labels):
+            raise ValueError(f"A column is named twice among {listed(labels)}.")
+        return labels
 
     def others(self, labels: Sequence[str]) -> list[str]:
         """The columns outside `labels` that have a name of their own."""
@@ -96,3 +128,43 @@ def listed(names: Sequence[str]) -> str:
 def counted(number: int, noun: str) -> str:
     """A number of things, in words."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def describe(what: str, left_out: Sequence[str]) -> str:
+    """One sentence on what was read and what was not, so that a misreading shows."""
+    return f"Read {what}; left out {', '.join(left_out) or 'nothing'}."
+
+
+def name_key(name: str) -> str:
+    """A column's name without regard to letter case, spaces and underscores."""
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFC", name)).casefold()
+
+
+def _words(label: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", label).casefold())
+
+
+def calendar_unit(label: str) -> str | None:
+    """The unit, from "year" to "minute", that the whole name stands for."""
+    return _UNIT_OF.get(name_key(label))
+
+
+def has_time_name(label: str) -> bool:
+    """Whether the whole name is one that people give to times."""
+    return name_key(label) in _CLOCK_NAMES or name_key(label) in _UNITS.keys() - {"minute"}
+
+
+def mentions_time(label: str) -> bool:
+    """Whether a word of the name speaks of time, as in "Fiscal Year" or "Time (ps)"."""
+    return has_time_name(label) or not _TIME_WORDS.isdisjoint(_words(label))
+
+
+def has_bookkeeping_name(label: str) -> bool:
+    """Whether the name is one that people give to times and row numbers."""
+    return has_time_name(label) or name_key(label) in _INDEX_NAMES
+
+
+def has_key_name(label: str) -> bool:
+    """Whether the name is one that people give to the column that tells series apart."""
+    words = [word for word in _words(label) if word not in ("name", "code", "no", "number")]
+    return bool(words) and _KEY_WORDS.fullmatch(words[-1]) is not None
