@@ -1,6 +1,7 @@
 """Plain NumPy versions of what the learners compute, and data to try them on."""
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 
 def rows(values):
@@ -9,8 +10,7 @@ def rows(values):
 
 
 def gaussian_gram(x, z, lengthscale=1.0):
-    squared = ((rows(x)[:, None] - rows(z)[None]) ** 2).sum(axis=-1)
-    return np.exp(-squared / (2 * lengthscale**2))
+    return np.exp(-cdist(rows(x), rows(z), "sqeuclidean") / (2 * lengthscale**2))
 
 
 def noisy_path(num_samples, dimension=1, outputs=None, seed=0):

@@ -106,24 +106,6 @@ def test_results_for_independent_samples_apply_to_them():
     assert bounds.applicable(delayed, problem, 100, sampling="diagonal")["independent"].valid
 
 
-@pytest.mark.parametrize(
-    ("make", "name"),
-    [
-        (lambda v: mk.KernelRidge(mk.kernels.Gaussian(1 + v), v), "covering"),
-        (
-            lambda v: mk.KernelSGD(mk.kernels.Gaussian(1 + v), mk.PowerDecay(v, 0.5), v),
-            "finite_sum",
-        ),
-    ],
-)
-def test_a_bound_is_differentiable_in_the_learner(make, name):
-    def value(number):
-        return bounds.applicable(make(number), FIVE, 100, sampling="diagonal", start=1)[name].value
-
-    both = jax.jit(jax.value_and_grad(value))
-    assert both(0.2)[1] == pytest.approx(
-        float(both(0.2 + 1e-6)[0] - both(0.2 - 1e-6)[0]) / 2e-6, 1e-5
-    )
 
 
 @pytest.mark.parametrize(

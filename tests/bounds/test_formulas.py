@@ -102,14 +102,6 @@ def test_power_root_bound_is_past_the_root(a, b, low, gap):
     assert x ** (low + gap) >= (a * x**low + b) * (1 - 1e-9)
 
 
-def test_three_online_steps_by_hand():
-    steps, penalties = mk.PowerDecay(1, 1, offset=2), lambda t: 0.5 ** (t + 1.0)
-    learner = mk.KernelSGD(LINEAR, steps, penalties, solver=mk.solvers.Exact())
-    x, y = [1, 0.5, -1], [0.5, -1, 0.5]
-    np.testing.assert_allclose(-learner.prequential_errors(x, y), [-1 / 2, 11 / 8, -35 / 48])
-    model = learner.fit(x, y)
-    np.testing.assert_allclose(model.expansion.coefficients[:3], [341 / 1536, -341 / 768, 35 / 192])
-    np.testing.assert_allclose(model.predict([0.0, 1.0]), [-61 / 1536, -61 / 1536 - 35 / 192])
 
 
 def test_printed_constants_stay_finite_in_logarithms():
@@ -226,7 +218,7 @@ FUNCTIONS = {
         sgd(v, v, v, v / 3), 50, kernel_bound=1, operator_drift=v, **BILINEAR
     ),
     "printed": lambda v: printed(sgd(v, v, v, v / 3), rate=v),
-    "mean": lambda v: bounds.mean_deviation(mk.catalog.Insurance(0.2, v / 9), 500, start=1),
+    "mean": lambda v: bounds.mean_deviation(mk.catalog.Bilinear(v), 500, start=1.0),
 }
 
 

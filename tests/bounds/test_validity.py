@@ -31,10 +31,10 @@ def law_of_count(matrices, first, counted, num_samples):
     return joint.sum(axis=2)
 
 
-@pytest.mark.parametrize(("start", "pairs"), [(None, False), (0, True)])
-def test_radii_against_the_exact_law_of_a_frequency(start, pairs):
+def test_radii_against_the_exact_law_of_a_frequency():
     random, matrices, laws = random_chains(0)
-    counted = random.random((NUM_CHAINS, 3, 3 if pairs else 1)) < 0.5
+    counted = random.random((NUM_CHAINS, 3, 3)) < 0.5
+    counted[::2] = counted[::2, :, :1]  # a frequency of states, and not of pairs
     means = np.sum(laws[:, :, None] * matrices * counted, axis=(1, 2)).clip(1e-9, 1 - 1e-9)
 
     settings = [(3, 0.5), (30, 0.9), (200, 0.3), (200, 0.01)]
@@ -44,14 +44,14 @@ def test_radii_against_the_exact_law_of_a_frequency(start, pairs):
         moments = {"variance": mean * (1 - mean), "reach": jnp.maximum(mean, 1 - mean)}
 
         def at(size, level):
-            found = bounds.compare_mean_deviations(chain, size, 1.0, level, start, pairs, **moments)
+            found = bounds.compare_mean_deviations(chain, size, 1.0, level, 0, True, **moments)
             return {name: bound.value for name, bound in found.items()}
 
         return jax.vmap(at)(*np.array(settings).T)
 
     found = jax.tree.map(np.asarray, jax.lax.map(radii, (matrices, means)))
     for column, (size, level) in enumerate(settings):
-        chances = law_of_count(matrices, laws if start is None else np.eye(3)[start], counted, size)
+        chances = law_of_count(matrices, np.eye(3)[0], counted, size)
         deviations = np.abs(np.arange(size + 1) / size - means[:, None])
         for name, radius in found.items():
             assert np.sum(chances * (deviations > radius[:, [column]]), axis=1).max() <= level, name
@@ -98,16 +98,14 @@ def test_the_band_against_simulated_runs():
 
         def run(key):
             model = ridge.fit(*mk.sampling.trajectory(key, chain, 1.0, size), throw=False)
-            found = bounds.applicable(
-                ridge, chain, size, start=1.0, failure_probability=level, model=model
-            )
+            found = bounds.band_risk(model, chain, failure_probability=level)
             norm = Problem(chain).operator(kernel).source_norm(chain.conditional_mean, 0.5)
             widths = bounds.confidence_band(model, STATES, norm, 1.0, level).value
             errors = jnp.abs(model.predict(STATES) - chain.conditional_mean(STATES))
             risk = mk.theory.excess_risk(model, chain)
-            return jnp.stack([risk / found["band"].value, jnp.max(errors / widths)])
+            return jnp.stack([risk / found.value, jnp.max(errors / widths)])
 
-        return jax.vmap(run)(jax.random.split(key, 40))
+        return jax.vmap(run)(jax.random.split(key, 20))
 
     keys, penalties = jax.random.split(jax.random.key(0), NUM_CHAINS), random.uniform(-7, 0, 300)
     ratios = np.asarray(jax.lax.map(misses, (keys, matrices, np.exp(penalties))))

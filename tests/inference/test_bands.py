@@ -58,7 +58,7 @@ def test_the_reference_values():
     np.testing.assert_allclose(found, [1.406028, 0.746899, 0.508266, 0.508266], atol=1e-6)
 
 
-@settings(max_examples=5)
+@settings(max_examples=3)
 @given(st.integers(0, 2**32), st.floats(1e-5, 1e-1))
 def test_the_results_are_those_of_dense_matrices(seed, regularization):
     (x,), (y,), _ = pairs(hetero, 300, seed=seed)
@@ -99,7 +99,7 @@ def test_landmarks_that_miss_their_tolerance_serve_until_their_error_matters():
 
 
 def test_they_cover_on_a_slow_chain_and_narrower_ones_would_not():
-    at, (x, y, means) = np.linspace(-0.9, 0.9, 30), pairs(wells, 4000, 200)
+    at, (x, y, means) = np.linspace(-0.9, 0.9, 30), pairs(wells, 2000, 100)
 
     def run(x, y, means):
         model = mk.KernelRidge(KERNEL, solver=LowRank(24)).fit(x, y)

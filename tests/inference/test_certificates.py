@@ -48,7 +48,7 @@ def test_the_value_is_that_of_a_plain_loop(solver, seed, penalty):
 
 
 def test_a_traced_batch_of_exact_fits_with_two_outputs():
-    x, y, _ = pairs(hetero, 150, 8)
+    x, y, _ = pairs(hetero, 150, 2)
     x[1] *= 30  # too spread out for a few landmarks
 
     def run(x, y):

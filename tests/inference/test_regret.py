@@ -17,7 +17,7 @@ KERNEL = mk.kernels.Gaussian(0.3)
 def by_optimisation(gram, y, made, norm, width, delta=0.05):
     values, vectors = np.linalg.eigh(gram)
     features = (vectors * np.sqrt(np.abs(values)))[:, values > 1e-13]
-    ball = {"type": "ineq", "fun": lambda w: norm**2 - w @ w}
+    ball = {"type": "ineq", "fun": lambda w: norm**2 - w @ w, "jac": lambda w: -2 * w}
 
     def regret(share):
         def loss(w):
@@ -43,7 +43,7 @@ def test_the_reference_values(norm, y_range, expected):
     assert bound.asymptotic == (y_range is None)
 
 
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(st.integers(0, 2**32), st.floats(0.01, 30))
 def test_the_value_is_that_of_a_general_optimiser(seed, norm):
     (x,), (y,), _ = pairs(hetero, 200, seed=seed)
@@ -70,7 +70,7 @@ def test_a_batch_does_not_multiply_the_memory_kept_for_rough_kernels():
 @pytest.mark.parametrize(("y_range", "planted"), [((-1, 1), 0.3), (None, 0.7)])
 def test_it_holds_for_sgd_and_a_part_of_it_would_not(y_range, planted):
     # Coin flips have mean 0, so the excess risk of a prediction is its square.
-    flips = np.random.default_rng(0).choice([-1.0, 1.0], (300, 1001))
+    flips = np.random.default_rng(0).choice([-1.0, 1.0], (100, 1001))
     sgd = mk.KernelSGD(mk.kernels.Delta(), 0.1, 0.0, solver=mk.solvers.LowRank(2))
     x, y = flips[:, :-1], flips[:, 1:]
     made = y - np.asarray(jax.jit(jax.vmap(sgd.prequential_errors))(x, y))

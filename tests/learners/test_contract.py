@@ -42,7 +42,7 @@ def reference(kind, lengthscale, strength, x, y):
 )
 def test_jit_of_vmap_of_grad_matches_finite_differences_of_numpy(kind, solver, length):
     def total(settings, x, y):
-        return build(kind, *settings, solver).fit(x, y).predict(QUERIES).sum()
+        return build(kind, *settings, solver).fit(x, y, throw=False).predict(QUERIES).sum()
 
     xs, ys = map(np.stack, zip(*(noisy_path(length, seed=seed) for seed in (0, 1)), strict=True))
     settings = np.array([0.5, 0.02])
@@ -61,7 +61,7 @@ def test_a_model_is_a_carry_for_scan(kind, solver):
     x, y = noisy_path(50)
 
     def step(model, sample):
-        return model.update(*sample), None
+        return model.update(*sample, throw=False), None
 
     empty = build(kind, 0.5, 0.02, solver).init(x[:0], y[:0], capacity=64)
     model, _ = jax.lax.scan(step, empty, (x[:, None], y[:, None]))
@@ -87,7 +87,8 @@ def test_padding_changes_no_gradient(kind):
 
     def total(lengthscale, capacity):
         model = build(kind, lengthscale, 0.02, Exact()).init(x, y, capacity=capacity)
-        return model.update(x[:2], y[:2]).update(x[2:], y[2:]).predict(QUERIES).sum()
+        model = model.update(x[:3], y[:3], throw=False).update(x[3:], y[3:], throw=False)
+        return model.predict(QUERIES).sum()
 
     up, down = (reference(kind, 0.5 + shift, 0.02, x, y).sum() for shift in (1e-6, -1e-6))
     assert_allclose(jax.jit(jax.grad(total), static_argnums=1)(0.5, 1100), (up - down) / 2e-6, 1e-6)
@@ -180,8 +181,8 @@ def test_methods_can_be_jitted_as_they_are():
 
 def test_a_batch_of_models_is_used_under_vmap_only():
     ridge = mk.KernelRidge(mk.kernels.Linear(), 0.0, solver=LowRank(1))
-    models = jax.vmap(lambda y: ridge.fit(np.ones(1), y))(np.array([[2.0], [3.0]]))
-    assert_allclose(jax.vmap(lambda model: model.rkhs_norm())(models), [2, 3])
+    models = jax.jit(jax.vmap(lambda y: ridge.fit(np.ones(1), y)))(np.array([[2.0], [3.0]]))
+    assert_allclose(jax.jit(jax.vmap(lambda model: model.rkhs_norm()))(models), [2, 3])
     with pytest.raises(ValueError, match=r"jax\.vmap"):
         models.rkhs_norm()
 

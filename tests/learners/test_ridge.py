@@ -17,7 +17,7 @@ QUERIES = np.linspace(0, 1, 7)
 
 
 @given(
-    length=st.integers(1, 280),
+    length=st.integers(1, 256),
     exponent=st.floats(-6, 1),
     lengthscale=st.floats(0.1, 3),
     weighted=st.booleans(),

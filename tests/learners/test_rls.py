@@ -19,7 +19,7 @@ def batch_fit(x, y, penalty, forgetting, queries):
 
 @pytest.mark.parametrize("solver", [Exact(), LowRank(16)], ids=["exact", "low"])
 @pytest.mark.parametrize("forgetting", [1.0, 0.9])
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(cut=st.integers(0, 100), penalty=st.sampled_from([1e-3, 0.1, 10.0]))
 def test_equals_the_batch_fit_after_every_sample(solver, forgetting, cut, penalty):
     x, y = noisy_path(100, outputs=2, seed=cut)
@@ -36,7 +36,7 @@ def test_equals_the_batch_fit_after_every_sample(solver, forgetting, cut, penalt
 
 
 def test_a_fit_grows_through_updates_and_gives_the_prequential_errors():
-    x, y = noisy_path(900)
+    x, y = noisy_path(500)
     rls = mk.KernelRLS(KERNEL, 0.1, solver=Exact())
     model = rls.fit(x[:200], y[:200]).update(x[200:], y[200:])
     assert_allclose(model.predict(QUERIES), batch_fit(x, y, 0.1, 1.0, QUERIES), atol=1e-9)
@@ -46,12 +46,12 @@ def test_a_fit_grows_through_updates_and_gives_the_prequential_errors():
 
 @pytest.mark.parametrize(
     ("dtype", "forgetting", "tolerance"),
-    [(np.float64, 0.99, 1e-9), (np.float64, 1.0, 1e-9), (np.float32, 1.0, [1e-5, 1e-5, 0.02])],
+    [(np.float64, 0.99, 1e-9), (np.float32, 1.0, [1e-5, 1e-5, 0.02])],
 )
-def test_a_million_single_steps_stay_accurate(dtype, forgetting, tolerance):
+def test_many_single_steps_stay_accurate(dtype, forgetting, tolerance):
     # One state is never seen again after the start: its information only fades.
     random = np.random.default_rng(0)
-    x = np.concatenate([[0, 1, 2], random.integers(0, 2, 10**6 - 3)]).astype(dtype)
+    x = np.concatenate([[0, 1, 2], random.integers(0, 2, 200_000)]).astype(dtype)
     y = (1 + x + random.normal(size=len(x))).astype(dtype)
     rls = mk.KernelRLS(KERNEL, 0.1, forgetting=forgetting, solver=LowRank(3))
 

@@ -6,7 +6,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxmk as mk
-from jaxmk._core import memory
 from jaxmk.solvers import ConjugateGradient, Exact, LowRank, Nystrom
 from tests.references import noisy_path, ridge_solve
 
@@ -28,9 +27,10 @@ def test_a_regularization_that_would_magnify_the_kernel_error_goes_exact():
     assert mk.KernelRidge(KERNEL, 1e-7).fit(x, y).solver == LowRank(12)
 
 
-def test_where_exact_is_out_of_reach_the_approximation_is_not_silent():
+def test_where_exact_is_out_of_reach_the_approximation_is_not_silent(thresholds):
+    thresholds(most_dense=500)
     with pytest.warns(UserWarning, match="approximate below a regularization of 1e-08"):
-        mk.KernelRidge(KERNEL, 1e-10).fit(*noisy_path(30_000))
+        mk.KernelRidge(KERNEL, 1e-10).fit(*noisy_path(1000))
 
 
 def test_an_sgd_stream_compresses_widens_and_then_goes_on_exactly():
@@ -57,13 +57,10 @@ def test_an_rls_stream_compresses_widens_and_then_says_that_it_cannot():
         model.update(10.0 * np.arange(1100), np.ones(1100))
 
 
-@pytest.fixture
-def little_memory(monkeypatch):
-    monkeypatch.setattr(memory, "free_bytes", lambda: 100e6)
 
 
-@pytest.mark.usefixtures("little_memory")
-def test_a_dense_problem_beyond_memory_goes_to_conjugate_gradients():
+def test_a_dense_problem_beyond_memory_goes_to_conjugate_gradients(thresholds):
+    thresholds(free_bytes=100e6)
     x, y = noisy_path(2600, dimension=5)
     model = mk.KernelRidge(KERNEL).fit(x, y)
     assert model.solver == ConjugateGradient()
@@ -94,8 +91,10 @@ def test_a_slow_exact_fit_says_so_before_it_starts(learner):
         learner.fit(x, x)
 
 
-@pytest.mark.parametrize(("kind", "size"), [(mk.KernelRidge, 210_000), (mk.KernelRLS, 100_000)])
-def test_where_nothing_exact_is_practical_auto_approximates_with_one_warning(kind, size):
+@pytest.mark.parametrize("kind", [mk.KernelRidge, mk.KernelRLS])
+def test_where_nothing_exact_is_practical_auto_approximates_with_one_warning(kind, thresholds):
+    thresholds(most_dense=1000, most_iterative=2000, free_bytes=200e6)
+    size = 3000
     x, y = noisy_path(size)
     with pytest.warns(UserWarning, match=r"solver error of \d.*sampling error of \d") as caught:
         model = kind(mk.kernels.Matern32(0.5)).fit(x, y)

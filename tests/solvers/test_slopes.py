@@ -51,9 +51,10 @@ def test_on_landmarks_the_gradient_in_the_inputs_is_right_or_refused(kind):
         jax.block_until_ready(gradient(np.arange(30.0) % 3 / 2))
 
 
-def test_auto_gives_the_gradient_in_the_inputs_of_a_finite_chain():
-    x, y = np.arange(2100.0) % 3 / 2, noisy_path(2100)[1]
-    expected = differences(lambda x: ridge_solve(x, y, 2.1, QUERIES, 0.5).sum(), x, [0])
+def test_auto_gives_the_gradient_in_the_inputs_of_a_finite_chain(thresholds):
+    thresholds(traced_widths={32: 200})
+    x, y = np.arange(210.0) % 3 / 2, noisy_path(210)[1]
+    expected = differences(lambda x: ridge_solve(x, y, 0.21, QUERIES, 0.5).sum(), x, [0])
     assert_allclose(in_inputs(mk.KernelRidge(KERNEL), y)(x)[:1], expected, rtol=1e-4)
 
 

@@ -11,14 +11,15 @@ from tests.references import noisy_path, ridge_solve
 
 QUERIES = np.linspace(-0.5, 1.5, 7)
 LEARNERS = {
-    "ridge": (2100, lambda kernel, solver: mk.KernelRidge(kernel, 1e-5, solver=solver)),
-    "rls": (2100, lambda kernel, solver: mk.KernelRLS(kernel, 0.1, solver=solver)),
+    "ridge": (250, lambda kernel, solver: mk.KernelRidge(kernel, 1e-5, solver=solver)),
+    "rls": (250, lambda kernel, solver: mk.KernelRLS(kernel, 0.1, solver=solver)),
     "sgd": (4100, lambda kernel, solver: mk.KernelSGD(kernel, average=True, solver=solver)),
 }
 
 
 @pytest.mark.parametrize("name", LEARNERS)
-def test_values_and_gradients_are_exact_with_landmarks_and_without(name):
+def test_values_and_gradients_are_exact_with_landmarks_and_without(name, thresholds):
+    thresholds(traced_widths={32: 200})
     size, make = LEARNERS[name]
     x, y = noisy_path(size)
 
@@ -35,9 +36,11 @@ def test_values_and_gradients_are_exact_with_landmarks_and_without(name):
 
 
 @pytest.mark.parametrize("name", LEARNERS)
-def test_a_batch_of_large_fits_equals_the_eager_ones(name):
+def test_a_batch_of_large_fits_equals_the_eager_ones(name, thresholds):
+    # Two widths are tried in turn, and no exact model of RLS would fit in memory.
+    thresholds(traced_widths={8: 2048, 32: 4096}, most_dense_fallback=4096, free_bytes=500e6)
     learner = LEARNERS[name][1](mk.kernels.Gaussian(0.5), None)
-    xs, ys = (array.reshape(2, -1) for array in noisy_path(200_000))
+    xs, ys = (array.reshape(2, -1) for array in noisy_path(2 * 4100))
     models = jax.jit(jax.vmap(learner.fit))(xs, ys)
     found = jax.vmap(lambda model: model.predict(QUERIES[2:5]))(models)
     assert_allclose(found[1], learner.fit(xs[1], ys[1]).predict(QUERIES[2:5]), atol=1e-6)
@@ -45,11 +48,12 @@ def test_a_batch_of_large_fits_equals_the_eager_ones(name):
 
 
 @pytest.mark.parametrize("name", ["rls", "sgd"])
-def test_a_traced_fit_goes_on_learning(name):
+def test_a_traced_fit_goes_on_learning(name, thresholds):
+    thresholds(traced_widths={32: 200})
     size, make = LEARNERS[name]
     x, y = noisy_path(size + 300)
     automatic, exact = (make(mk.kernels.Gaussian(0.5), solver) for solver in (None, Exact()))
-    _, model = jax.jit(lambda x, y: automatic.snapshots(x, y, [1000, size]))(x[:size], y[:size])
+    _, model = jax.jit(lambda x, y: automatic.snapshots(x, y, [size // 2, size]))(x[:size], y[:size])
     later = model.update(x[size : size + 4], y[size : size + 4]).update(
         x[size + 4 :], y[size + 4 :]
     )
@@ -58,11 +62,12 @@ def test_a_traced_fit_goes_on_learning(name):
     assert_allclose(errors, exact.prequential_errors(x[:size], y[:size]), atol=1e-6)
 
 
-def test_a_large_ridge_falls_back_on_conjugate_gradients():
+def test_a_large_ridge_falls_back_on_conjugate_gradients(thresholds):
+    thresholds(traced_widths={32: 500}, most_dense_fallback=500)
     # 300 states, each on its own.
-    x, y = 10 * (np.arange(8400.0) % 300), noisy_path(8400)[1]
+    x, y = 10 * (np.arange(900.0) % 300), noisy_path(900)[1]
     model = jax.jit(mk.KernelRidge(mk.kernels.Gaussian(0.5), 1e-3).fit)(x, y)
-    assert_allclose(model.predict(x[:300]), y.reshape(28, 300).sum(axis=0) / (28 + 8.4), atol=1e-6)
+    assert_allclose(model.predict(x[:300]), y.reshape(3, 300).sum(axis=0) / (3 + 0.9), atol=1e-6)
 
 
 def test_float32_coefficients_are_refined():
@@ -72,8 +77,9 @@ def test_float32_coefficients_are_refined():
     assert_allclose(model.predict(x[:50]), ridge_solve(x, y, 0.021, x[:50], 0.5), atol=1e-3)
 
 
-def test_a_score_is_exact_with_landmarks_and_without():
-    x, y = noisy_path(2100)
+def test_a_score_is_exact_with_landmarks_and_without(thresholds):
+    thresholds(traced_widths={32: 200})
+    x, y = noisy_path(250)
 
     def score(lengthscale, solver=None):
         ridge = mk.KernelRidge(mk.kernels.Gaussian(lengthscale), solver=solver)

@@ -41,14 +41,12 @@ class Case:
         observe: Maps it, or its loaded copy, to named arrays and texts.
         like: Makes the `like` of `mk.load`. Any arrays in that differ from the saved ones.
         tolerance: For floats, on any platform and version of JAX.
-        is_slow: Whether `build` takes many seconds.
     """
 
     build: Callable
     observe: Callable
     like: Callable = lambda: None
     tolerance: float = EXACT
-    is_slow: bool = False
 
     def built(self):
         with warnings.catch_warnings(action="ignore", category=UserWarning):
@@ -504,7 +502,6 @@ def add_ridge():
             | {"predict": model.predict(many[::3000]), "iterations": model.iterations[0]}
             | {"solver repr": repr(model.solver), "rank": model.rank}
         ),
-        is_slow=True,
     )
 
     each, own = [0.01, 0.1], ridge(kernel=kernels.FromMatrixFunction(two_scales, 2))

@@ -4,6 +4,8 @@
 their answers. `format_2/added` has those of `added_cases.py`. Neither is written again.
 """
 
+import io
+import json
 import re
 import zipfile
 from pathlib import Path
@@ -89,6 +91,16 @@ def test_a_stored_direct_forecaster_forecasts_as_it_did(tmp_path):
     fitted = mk.load(extracted(2, "direct_forecaster.jaxmk", tmp_path))
     expected = np.load(extracted(2, "direct_forecaster.npy", tmp_path))
     np.testing.assert_allclose(fitted.forecast(10, known=np.arange(10) % 2).to_frame(), expected)
+
+
+def test_every_kind_is_in_a_stored_file():
+    types = set()
+    for file in (HERE / "format_2").rglob("*.zip"):
+        with zipfile.ZipFile(file) as archive:
+            for name in filter(lambda name: name.endswith(".jaxmk"), archive.namelist()):
+                text = np.load(io.BytesIO(archive.read(name)))["jaxmk_manifest"].tobytes()
+                json.loads(text, object_hook=lambda node: types.add(node.get("type")))
+    assert set(KINDS) - types == set()
 
 
 def test_the_manual_lists_every_kind_and_entry():

@@ -1,7 +1,7 @@
 """Studies whose half-finished folders are stored. What is on record must not be changed.
 
-`python -m tests.studies.cases FOLDER` interrupts each study in a folder of its name, and writes the
-tables of an uninterrupted run to `expected.npz`.
+`python -m tests.studies.cases FOLDER NAME...` interrupts each named study in a folder of that name,
+and writes the tables of an uninterrupted run to `expected.npz`.
 """
 
 import contextlib
@@ -42,7 +42,20 @@ def default_learners(**options):
     return Study(chains, learners, sample_sizes=(20, 60), seeds=4, **options)
 
 
-STUDIES = {"own_functions": own_functions, "default_learners": default_learners}
+def every_solver(**options):
+    line, bump, solvers = mk.kernels.Linear(1.0), mk.kernels.Gaussian(0.7), mk.solvers
+    learners = {
+        "auto": mk.KernelRidge(mk.kernels.FromFunction(quadratic), 0.01),
+        "exact": mk.KernelSGD(line, 0.1, 0.01, solver=solvers.Exact()),
+        "low rank": mk.KernelRLS(line, 0.5, solver=solvers.LowRank(4)),
+        "iterative": mk.KernelRidge(bump, 0.01, solver=solvers.ConjugateGradient(4, 1e-12)),
+        "nystrom": mk.KernelRidge(bump, 0.01, solver=solvers.Nystrom(rank=8, seed=1)),
+    }
+    chains = {"bilinear": Source(mk.catalog.Bilinear(), start=1.0)}
+    return Study(chains, learners, sample_sizes=(20, 60), seeds=4, bounds=False, **options)
+
+
+STUDIES = {study.__name__: study for study in (own_functions, default_learners, every_solver)}
 
 
 def observe(results):
@@ -61,17 +74,17 @@ def stop_half_way(done, total):
         raise InterruptedError
 
 
-def write(folder):
-    if any((folder / name).exists() for name in (*STUDIES, "expected.npz")):
+def write(folder, names):
+    if any((folder / name).exists() for name in (*names, "expected.npz")):
         raise SystemExit(f"{folder} has fixtures already.")
-    for name, study in STUDIES.items():
+    for name in names:
         # So small a budget gives each seed a chunk of its own.
         with contextlib.suppress(InterruptedError):
-            run(study(memory_mb=1), folder / name, progress=stop_half_way)
-    records = {name: observe(run(study())) for name, study in STUDIES.items()}
+            run(STUDIES[name](memory_mb=1), folder / name, progress=stop_half_way)
+    records = {name: observe(run(STUDIES[name]())) for name in names}
     write_records(folder / "expected.npz", records)
 
 
 if __name__ == "__main__":
     jax.config.update("jax_enable_x64", True)
-    write(Path(sys.argv[1]))
+    write(Path(sys.argv[1]), sys.argv[2:])

@@ -1,6 +1,7 @@
-"""Folders that jaxmk 0.1.0 left half finished. They are never written again.
+"""Folders that earlier releases left half finished. They are never written again.
 
-`format_1` itself holds two of the three seeds of `STUDY`, and the folders in it are of `STUDIES`.
+`format_1` itself holds two of the three seeds of `STUDY`, and the folders in it and in
+`format_2` are of `STUDIES`.
 """
 
 import json
@@ -46,12 +47,13 @@ def test_a_newer_format_is_refused(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*was begun with jaxmk")
-@pytest.mark.parametrize("name", ["own_functions", "default_learners"])
-def test_a_half_finished_study_resumes_to_the_numbers_of_its_release(name, tmp_path):
-    shutil.copytree(STORED / name, tmp_path, dirs_exist_ok=True)
+@pytest.mark.parametrize(("number", "name"), [(1, "own_functions"), (1, "default_learners"), (2, "every_solver")])
+def test_a_half_finished_study_resumes_to_the_numbers_of_its_release(number, name, tmp_path):
+    stored = STORED.with_name(f"format_{number}")
+    shutil.copytree(stored / name, tmp_path, dirs_exist_ok=True)
     shares = []
     results = run(STUDIES[name](), tmp_path, progress=lambda done, of: shares.append(done / of))
     assert (shares[0], shares[-1]) == (0.5, 1)
-    assert_as_recorded(observe(results), read_records(STORED / "expected.npz")[name], 1e-8)
-    for chunk in (STORED / name / "chunks").iterdir():
+    assert_as_recorded(observe(results), read_records(stored / "expected.npz")[name], 1e-8)
+    for chunk in (stored / name / "chunks").iterdir():
         assert (tmp_path / "chunks" / chunk.name).read_bytes() == chunk.read_bytes()

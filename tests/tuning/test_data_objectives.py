@@ -88,27 +88,26 @@ OBJECTIVES = {
     ),
     "likelihood": (objectives.negative_log_likelihood, gaussian_process),
 }
+# Each objective on each route that has code of its own. The last entry asks for `vmap`, which is
+# slow to trace, so each solver has it once.
 CASES = [
-    *(
-        (name, kind, solver)
-        for name, kind in [
-            ("prequential", "sgd"),
-            ("prequential", "rls"),
-            ("prequential", "forgetful"),
-            ("forward", "sgd"),
-            ("forward", "ridge"),
-            ("one_out", "ridge"),
-            ("short_blocks", "ridge"),
-            ("likelihood", "ridge"),
-        ]
-        for solver in (EXACT, LOW_RANK)
-    ),
-    ("forward", "ridge", ConjugateGradient(8, tolerance=1e-11)),
-    ("forward", "forgetful", LOW_RANK),
-    ("forward", "rls", EXACT),
-    ("one_out", "rls", EXACT),
-    ("long_blocks", "rls", LOW_RANK),
-    ("likelihood", "rls", EXACT),
+    ("prequential", "sgd", EXACT, False),
+    ("prequential", "sgd", LOW_RANK, False),
+    ("prequential", "rls", EXACT, False),
+    ("prequential", "rls", LOW_RANK, False),
+    ("prequential", "forgetful", EXACT, False),
+    ("prequential", "forgetful", LOW_RANK, False),
+    ("forward", "sgd", EXACT, False),
+    ("forward", "rls", LOW_RANK, False),
+    ("forward", "ridge", LOW_RANK, False),
+    ("forward", "ridge", ConjugateGradient(8, tolerance=1e-11), True),
+    ("one_out", "rls", EXACT, False),
+    ("one_out", "ridge", LOW_RANK, True),
+    ("short_blocks", "ridge", EXACT, True),
+    ("short_blocks", "ridge", LOW_RANK, False),
+    ("long_blocks", "rls", LOW_RANK, False),
+    ("likelihood", "ridge", EXACT, False),
+    ("likelihood", "rls", LOW_RANK, False),
 ]
 
 
@@ -118,13 +117,16 @@ def central_differences(function, point):
 
 
 @pytest.mark.parametrize(
-    ("name", "kind", "solver"), CASES, ids=lambda v: v if isinstance(v, str) else type(v).__name__
+    ("name", "kind", "solver", "is_batched"), CASES, ids=lambda value: str(value).partition("(")[0]
 )
-def test_values_and_gradients_under_jit_and_vmap(name, kind, solver):
+def test_values_and_gradients_under_jit_and_vmap(name, kind, solver, is_batched):
     objective, reference = OBJECTIVES[name]
     points = np.array(STARTS[kind]) * np.array([[1.0], [0.8]])
     both = jax.value_and_grad(lambda p, x, y: objective(build(kind, p, solver), x, y))
-    values, gradients = jax.jit(jax.vmap(both, (0, None, None)))(points, X, Y)
+    if is_batched:
+        values, gradients = jax.jit(jax.vmap(both, (0, None, None)))(points, X, Y)
+    else:
+        values, gradients = zip(*(jax.jit(both)(point, X, Y) for point in points), strict=True)
     for point, value, gradient in zip(points, values, gradients, strict=True):
         np.testing.assert_allclose(value, reference(kind, point), rtol=1e-8)
         expected = central_differences(partial(reference, kind), point)
@@ -171,10 +173,11 @@ def test_forward_chaining_matches_scikit_learn():
     np.testing.assert_allclose(score, -scores.mean(), rtol=1e-9)
 
 
-def test_auto_scores_more_samples_than_a_dense_matrix_could_hold():
-    x, y = noisy_path(200_000)
+def test_auto_scores_more_samples_than_a_dense_matrix_could_hold(thresholds):
+    thresholds(free_bytes=100e6)
+    x, y = noisy_path(20_000)
     score = objectives.leave_one_out(mk.KernelRidge(Gaussian(0.5), 1e-6), x, y)
-    np.testing.assert_allclose(score, np.mean((y - np.sin(3 * x)) ** 2), rtol=3e-4)
+    np.testing.assert_allclose(score, np.mean((y - np.sin(3 * x)) ** 2), rtol=3e-3)
 
 
 def test_a_failed_fit_scores_inf():

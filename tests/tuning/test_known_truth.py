@@ -36,13 +36,13 @@ def simulated(problem, **options):
     ids=["simulated-sgd", "simulated-ridge", "simulated-rls", "expected", "covering", "finite_sum"],
 )
 def test_gradients_match_finite_differences(kind, solver, objective):
-    both = jax.jit(jax.vmap(jax.value_and_grad(lambda p: objective(build(kind, p, solver)))))
+    both = jax.jit(jax.value_and_grad(lambda p: objective(build(kind, p, solver))))
     point = np.array(STARTS[kind])
-    values, gradients = both(np.stack([point, point]))
-    expected = central_differences(lambda p: float(both(np.stack([p, p]))[0][0]), point)
-    assert np.isfinite(values[0])
+    value, gradient = both(point)
+    expected = central_differences(lambda p: float(both(p)[0]), point)
+    assert np.isfinite(value)
     assert np.all(expected != 0)
-    np.testing.assert_allclose(gradients[0], expected, rtol=1e-4)
+    np.testing.assert_allclose(gradient, expected, rtol=1e-4)
 
 
 def test_simulated_risk_tends_to_the_expected_risk():
