@@ -106,8 +106,6 @@ def test_results_for_independent_samples_apply_to_them():
     assert bounds.applicable(delayed, problem, 100, sampling="diagonal")["independent"].valid
 
 
-
-
 @pytest.mark.parametrize(
     ("learner", "options", "message"),
     [

@@ -102,8 +102,6 @@ def test_power_root_bound_is_past_the_root(a, b, low, gap):
     assert x ** (low + gap) >= (a * x**low + b) * (1 - 1e-9)
 
 
-
-
 def test_printed_constants_stay_finite_in_logarithms():
     unit = mk.theory.kernel_constants(mk.kernels.Gaussian(1.0), (-1, 1))
     assert printed(sgd(1, 0.75, 1), constants=unit).terms["log_d0"] == close(5.288171596)

@@ -57,8 +57,6 @@ def test_an_rls_stream_compresses_widens_and_then_says_that_it_cannot():
         model.update(10.0 * np.arange(1100), np.ones(1100))
 
 
-
-
 def test_a_dense_problem_beyond_memory_goes_to_conjugate_gradients(thresholds):
     thresholds(free_bytes=100e6)
     x, y = noisy_path(2600, dimension=5)

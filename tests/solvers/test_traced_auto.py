@@ -53,7 +53,9 @@ def test_a_traced_fit_goes_on_learning(name, thresholds):
     size, make = LEARNERS[name]
     x, y = noisy_path(size + 300)
     automatic, exact = (make(mk.kernels.Gaussian(0.5), solver) for solver in (None, Exact()))
-    _, model = jax.jit(lambda x, y: automatic.snapshots(x, y, [size // 2, size]))(x[:size], y[:size])
+    _, model = jax.jit(lambda x, y: automatic.snapshots(x, y, [size // 2, size]))(
+        x[:size], y[:size]
+    )
     later = model.update(x[size : size + 4], y[size : size + 4]).update(
         x[size + 4 :], y[size + 4 :]
     )

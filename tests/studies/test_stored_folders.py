@@ -47,7 +47,9 @@ def test_a_newer_format_is_refused(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:.*was begun with jaxmk")
-@pytest.mark.parametrize(("number", "name"), [(1, "own_functions"), (1, "default_learners"), (2, "every_solver")])
+@pytest.mark.parametrize(
+    ("number", "name"), [(1, "own_functions"), (1, "default_learners"), (2, "every_solver")]
+)
 def test_a_half_finished_study_resumes_to_the_numbers_of_its_release(number, name, tmp_path):
     stored = STORED.with_name(f"format_{number}")
     shutil.copytree(stored / name, tmp_path, dirs_exist_ok=True)
