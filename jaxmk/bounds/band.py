@@ -13,7 +13,7 @@ from jaxtyping import Array, Float
 from .._core import Scalar, has_failed, safe_sqrt
 from ..chains import AbstractChain
 from ..learners import KernelRidge, KernelRLS, PenalizedModel, RidgeModel
-from ..theory import Problem, as_problem, eigenpairs, mean_square, require_uncoupled
+from ..theory import Problem, as_problem, eigenpairs, require_uncoupled, zero_risk
 from . import facts
 from .constants import IN_RKHS, NOISE, Number, assume_finite, constant, formula
 from .result import Bound, Hypothesis, assume, check, settle
@@ -241,4 +241,4 @@ def _band_risk(
     value = num_outputs * terms["radius"] ** 2 * terms["largest_variance"]
     known = [norm.hypothesis(IN_RKHS), check(NOISE, True)]
     bound = Bound(EXCESS_RISK, _SOURCE, value, terms, hypotheses)
-    return settle(bound, known, mean_square(problem.mean, problem.weights), facts.caveats(problem))
+    return settle(bound, known, zero_risk(problem), facts.caveats(problem))

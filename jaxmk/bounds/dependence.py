@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from .._core import default_float
 from ..chains import AbstractChain, FiniteChain, UnknownQuantity
@@ -76,16 +76,10 @@ def mixing_profile(chain: AbstractChain, start: ArrayLike | None) -> MixingProfi
     return MixingProfile(*values.reshape(-1, 2).T)
 
 
-def _is_uniformly_ergodic(chain: AbstractChain) -> Bool[Array, ""]:
-    """Whether d(n) ≤ γρⁿ for some ρ < 1."""
-    return jnp.asarray(
-        chain.is_ergodic() if isinstance(chain, FiniteChain) else chain.tv_rate().rate < 1
-    )
-
-
 def ergodicity(chain: AbstractChain) -> Hypothesis:
-    """Uniform ergodicity, as the chain reports it."""
-    return check(ERGODIC, _is_uniformly_ergodic(chain))
+    """Uniform ergodicity, as the chain reports it: d(n) ≤ γρⁿ for some ρ < 1."""
+    mixes = chain.is_ergodic() if isinstance(chain, FiniteChain) else chain.tv_rate().rate < 1
+    return check(ERGODIC, mixes)
 
 
 def estimate_caveats(chain: AbstractChain) -> list[Hypothesis]:
@@ -112,7 +106,7 @@ def dependence_factor(
         2.249809
     """
     factor = mixing_profile(chain, None).dependence(num_samples, pairs)
-    return jnp.where(_is_uniformly_ergodic(chain), factor, jnp.inf)
+    return jnp.where(ergodicity(chain).holds, factor, jnp.inf)
 
 
 @formula
@@ -166,7 +160,7 @@ class Scheme(NamedTuple):
 
     def mixing(self, chain: AbstractChain) -> Hypothesis:
         """Uniform ergodicity, which independent samples do without."""
-        mixes = self.independent | _is_uniformly_ergodic(chain)
+        mixes = self.independent | ergodicity(chain).holds
         return check(f"{ERGODIC}, or the samples are independent", mixes)
 
     def distance_to_independence(self, profile: MixingProfile, num_samples: Array) -> Array:

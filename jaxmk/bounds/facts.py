@@ -8,7 +8,7 @@ from jaxtyping import Array
 
 from .._core import largest, safe_sqrt
 from ..chains import FiniteChain
-from ..kernels import Kernel, kernel_diagonal
+from ..kernels import Kernel
 from ..theory import (
     IntegralOperator,
     Problem,
@@ -67,24 +67,18 @@ def _row_sums(values: Array) -> Array:
     return values.reshape(len(values), -1).sum(axis=1)
 
 
-def _diagonal(kernel: Kernel, points: Array) -> Array:
-    return kernel_diagonal(kernel, points.reshape(len(points), -1))
-
-
 def kernel_bound(kernel: Kernel, problem: Problem) -> Known:
     """k = sup √K(x, x), which a built-in kernel attains at an end of the support."""
     points, bounded = _extreme_points(problem)
     constant = has_constant_diagonal(kernel)
-    value = jnp.where(bounded | constant, jnp.sqrt(largest(_diagonal(kernel, points))), jnp.inf)
+    value = jnp.where(bounded | constant, jnp.sqrt(largest(kernel.diagonal(points))), jnp.inf)
     return Known(value, is_finite(problem) or constant or holder_exponent(kernel) is not None)
 
 
 def diagonal_is_constant(kernel: Kernel, problem: Problem) -> Array:
     """Whether K(x, x) is the same at all states."""
-    peaks = _diagonal(kernel, problem.points)
-    return (negligible(peaks - peaks[0], peaks) & is_finite(problem)) | has_constant_diagonal(
-        kernel
-    )
+    peaks = kernel.diagonal(problem.points)
+    return has_constant_diagonal(kernel) | is_finite(problem) & negligible(peaks - peaks[0], peaks)
 
 
 def noise_scale(problem: Problem) -> Array:

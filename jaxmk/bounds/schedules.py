@@ -5,6 +5,7 @@ The results are in closed form. `sgd.online_error` covers any schedule, by finit
 
 import functools
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -28,7 +29,7 @@ from .sgd import source_hypotheses, starts_from_zero
 _BOUNDARY_TOLERANCE = 1e-6
 
 
-def power_laws(learner: KernelSGD) -> tuple[Array, Array]:
+def power_laws(learner: KernelSGD) -> Float[Array, "2 3"]:
     """(initial, power, offset) of the step size and of the regularization."""
     schedules = require_sgd(learner).step_size, learner.regularization
     if not has_power_laws(learner):
@@ -36,18 +37,13 @@ def power_laws(learner: KernelSGD) -> tuple[Array, Array]:
             "This result is for power-law schedules. Give the learner a number or a mk.PowerDecay "
             "as both its step_size and its regularization."
         )
-    step, regularization = (_fields(each) for each in schedules)
-    return step, regularization
+    numbers = [jnp.asarray(each, default_float()) for each in jax.tree.leaves(schedules)]
+    return jnp.stack(numbers).reshape(2, 3)
 
 
 def has_power_laws(learner: KernelSGD) -> bool:
     """Whether both schedules are explicit power laws."""
     return all(isinstance(each, PowerDecay) for each in (learner.step_size, learner.regularization))
-
-
-def _fields(schedule: Number) -> Array:
-    fields = schedule.initial, schedule.power, schedule.offset
-    return jnp.stack([jnp.asarray(field, default_float()) for field in fields])
 
 
 def _optimal_powers(source_order: Number) -> tuple[Number, Number]:

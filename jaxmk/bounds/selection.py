@@ -25,9 +25,9 @@ from ..theory import (
     excess_risk,
     holder_exponent,
     kernel_constants,
-    mean_square,
     require_uncoupled,
     rkhs_error,
+    zero_risk,
 )
 from . import constants as names
 from . import facts
@@ -190,7 +190,7 @@ def _ridge_bounds(
         *facts.caveats(problem),
         *_solver_caveats(learner),
     ]
-    trivial = mean_square(problem.mean, problem.weights)
+    trivial = zero_risk(problem)
     covering = at_best_exponent(ridge_risk, start_bias=start_bias)
     # Only the first result pays for a start that is not stationary.
     paid_for, stationary = check(names.START, True), check(names.START, start_bias == 0)
@@ -342,7 +342,7 @@ def _mean_risk(error: Bound, learner: KernelSGD, problem: Problem) -> Bound:
         largest * error.formula_value**2,
         {"largest_eigenvalue": largest, "history": largest * error.terms["history"] ** 2},
         error.hypotheses,
-        mean_square(problem.mean, problem.weights),
+        zero_risk(problem),
     )
 
 

@@ -172,7 +172,7 @@ def data_hypotheses(
     allowed = jnp.asarray(1e-4 if dtype == np.float64 else 2e-2, dtype)
     if basis is not None:
         # An approximate solver stops short of the fit in its basis.
-        allowed = jnp.where(basis.peaks[1] > exact_tolerance(dtype), 0.1, allowed)
+        allowed = jnp.where(basis.max_relative_error > exact_tolerance(dtype), 0.1, allowed)
     differs = (distance > allowed * jnp.abs(samples.y).max(axis=0) * _NUM_PROBES**0.5).any()
     differs |= model.num_samples.astype(jnp.int32) != size
     return [

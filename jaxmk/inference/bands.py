@@ -4,6 +4,7 @@ Both rest on an undersmoothed reference fit and its sandwich covariance.
 """
 
 from functools import partial
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -162,18 +163,11 @@ def _band(
     is_finite, radius = is_inside & all_hold(hypotheses), multipliers[None] * errors.T
     lower = jnp.where(is_finite, center - radius, -jnp.inf)
     upper = jnp.where(is_finite, center + radius, jnp.inf)
-    return Band(
-        at=points,
-        center=per_output(model, center),
-        lower=per_output(model, lower),
-        upper=per_output(model, upper),
-        standard_error=per_output(model, errors.T),
-        multiplier=per_output(model, multipliers),
-        failure_probability=failure,
-        simultaneous=simultaneous,
-        hypotheses=hypotheses,
-        asymptotic=True,
+    columns = jax.tree.map(
+        partial(per_output, model), (center, lower, upper, errors.T, multipliers)
     )
+    fields: Any = points, *columns, failure, simultaneous
+    return Band(*fields, hypotheses=hypotheses, asymptotic=True)
 
 
 def _is_inside(

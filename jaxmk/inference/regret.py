@@ -85,7 +85,7 @@ def online_risk(
         0.3794
     """
     samples, (_, outputs) = training_samples(require_kernel(kernel), x, y)
-    dtype, shape = samples.x.dtype, (samples.size, *outputs)
+    dtype, shape = samples.x.dtype, (len(samples.x), *outputs)
     made = shaped_like(predictions, "predictions", dtype, "y", shape)
     is_unbounded = not is_traced(norm) and np.array_equal(norm, math.inf)
     radius = np.asarray(math.inf) if is_unbounded else parameter(norm, "norm", above=0)
@@ -163,7 +163,7 @@ def risk_in_basis(
     # Unused landmarks get a large eigenvalue, so that they do not mix with the small ones.
     is_unused = jnp.arange(basis.width, dtype=jnp.int32) >= basis.rank
     values, vectors = eigh(system.gram + jnp.diag(jnp.where(is_unused, trace, 0)))
-    has_missed = basis.peaks[1] > exact_tolerance(dtype)
+    has_missed = basis.max_relative_error > exact_tolerance(dtype)
     lacking = matmul(weights, kernel_diagonal(kernel, x)) * (1 + 4 * precision) - trace
     projected = matmul(vectors.T, system.right)
     regret = _Regret(
@@ -212,5 +212,5 @@ def _spans_everything(kernel: Kernel, basis: Basis, samples: Samples) -> Bool[Ar
     return (
         (sum_over_samples(is_no_landmark, samples, basis.centers.size) == 0)
         | (basis.rank >= min(dimension, basis.width + 1))
-        | (basis.peaks[1] <= 16 * jnp.finfo(samples.x.dtype).eps)
+        | (basis.max_relative_error <= 16 * jnp.finfo(samples.x.dtype).eps)
     )

@@ -12,6 +12,7 @@ from .base import training_samples as training_samples
 from .model import Model, PenalizedModel
 from .online import OnlineLearner, OnlineModel
 from .ridge import KernelRidge, RidgeModel
+from .ridge import couples_outputs as couples_outputs
 from .rls import KernelRLS, RLSModel
 from .sgd.learner import KernelSGD, SGDModel
 from .sgd.schedules import PowerDecay

@@ -174,7 +174,7 @@ class Model(Module):
         self._require_usable()
         return checked_points(self.kernel, x, self._centers, self.rank)
 
-    def _reported(self, throw: bool, before: "Model | None" = None) -> Self:
+    def _raise_or_warn(self, throw: bool, before: "Model | None" = None) -> Self:
         """The model, after its status has been raised as an error or given as a warning.
 
         A model that lives on landmarks by the user's choice may miss their tolerance: that is a

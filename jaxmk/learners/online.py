@@ -1,7 +1,8 @@
 """Learning one sample after another: what SGD and RLS share.
 
-`OnlineModel.update` finds room for the samples, and calls `_advance`, the one compiled step. That
-hands them to the model's `_absorb`, which is the algorithm itself.
+`OnlineModel.update` checks the samples, finds room for them in `_advance_with_room`, and calls
+`_advance`, the one compiled step. That hands them to the model's `_absorb`, which is the algorithm
+itself: for SGD, `descend` in `sgd/descent.py`.
 
 Compiled code keeps the shape of a model's state. Between compiled calls an eager update may change
 it: a full buffer grows, and `Auto` moves from a buffer to landmarks or back.
@@ -108,8 +109,8 @@ class OnlineLearner(KernelLearner):
             throw: Whether a failure is an error. Otherwise read `model.status`.
         """
         samples, shapes = training_samples(self.kernel, x, y)
-        (model,), _ = self._learn(samples, shapes, [len(samples.x)], with_errors=False)
-        return model._reported(throw)
+        (model,), _ = self._models_at(samples, shapes, [len(samples.x)], with_errors=False)
+        return model._raise_or_warn(throw)
 
     def prequential_errors(
         self, x: ArrayLike, y: ArrayLike, *, throw: bool = True
@@ -119,8 +120,8 @@ class OnlineLearner(KernelLearner):
         With `throw=False` a failed run gives NaN throughout.
         """
         samples, shapes = training_samples(self.kernel, x, y)
-        (model,), errors = self._learn(samples, shapes, [len(samples.x)], with_errors=True)
-        status = model._reported(throw).status
+        (model,), errors = self._models_at(samples, shapes, [len(samples.x)], with_errors=True)
+        status = model._raise_or_warn(throw).status
         errors = namespace(errors, status).where(has_failed(status), np.nan, errors)
         return jax.device_put(errors.reshape(samples.size, *shapes.target_shape))
 
@@ -134,9 +135,12 @@ class OnlineLearner(KernelLearner):
             raise ValueError(
                 f"times must increase, up to the {samples.size} samples at most, but is {stops}."
             )
-        models, _ = self._learn(rows_between(samples, 0, max(stops[-1], 1)), shapes, stops, False)
+        used = rows_between(samples, 0, max(stops[-1], 1))
+        models, _ = self._models_at(used, shapes, stops, with_errors=False)
         # Only the last model warns.
-        return [model._reported(throw, None if model is models[-1] else model) for model in models]
+        return [
+            model._raise_or_warn(throw, None if model is models[-1] else model) for model in models
+        ]
 
     def init(
         self, x_like: ArrayLike, y_like: ArrayLike, capacity: int | None = None
@@ -177,7 +181,7 @@ class OnlineLearner(KernelLearner):
         dtype = run.state.coordinates.dtype.name
         return self._model_type(self, run.state, run.final_status, run.num_samples, *shapes, dtype)
 
-    def _learn(
+    def _models_at(
         self, samples: Samples, shapes: Shapes, stops: list[int], with_errors: bool
     ) -> tuple[list["OnlineModel"], Errors]:
         """The model after each number of samples, and the errors since the last but one.
@@ -214,16 +218,14 @@ class OnlineModel(Model):
         An eager update makes room as needed. A traced one keeps the model's shape, and reports
         a lack of room in the status.
         """
-        run, _ = self._learn(self._checked_samples(x, y), with_errors=False)
-        return self._after(run)._reported(throw, self)
+        return self._updated(self._checked_samples(x, y), throw, with_errors=False)[0]
 
     def predict_then_update(
         self, x: ArrayLike, y: ArrayLike, *, throw: bool = True
     ) -> tuple[Float[Array, "n *m"], Self]:
         """The prediction at each x[t] from everything before it, and the updated model."""
         samples = self._checked_samples(x, y)
-        run, errors = self._learn(samples, with_errors=True)
-        model = self._after(run)._reported(throw, self)
+        model, errors = self._updated(samples, throw, with_errors=True)
         if throw and is_traced(model.status):
             # Compiled code drops a check on whose result nothing depends.
             errors = jnp.where(has_failed(model.status), jnp.nan, errors)
@@ -253,9 +255,11 @@ class OnlineModel(Model):
     def _warn_of_growth(self, num_further: int) -> None:
         """Warn if so many further samples take a concrete model past what its solver promises."""
 
-    def _after(self, run: Run) -> Self:
-        """The model at the end of a run."""
-        return self._resumed(run._replace(status=run.final_status))
+    def _updated(self, samples: Samples, throw: bool, with_errors: bool) -> tuple[Self, Errors]:
+        """The model after checked samples, with its status reported, and their errors."""
+        run, errors = self._advance_with_room(samples, with_errors)
+        model = self._resumed(run._replace(status=run.final_status))
+        return model._raise_or_warn(throw, before=self), errors
 
     def _resumed(self, run: Run) -> Self:
         """The model from which a run goes on."""
@@ -279,7 +283,7 @@ class OnlineModel(Model):
         check_values(self.kernel, samples, x)
         return samples
 
-    def _learn(self, samples: Samples, with_errors: bool) -> tuple[Run, Errors]:
+    def _advance_with_room(self, samples: Samples, with_errors: bool) -> tuple[Run, Errors]:
         """The run after further samples, and their errors if those are wanted.
 
         Concrete samples get the first of these that serves: the space as it is, new landmarks
@@ -293,8 +297,8 @@ class OnlineModel(Model):
         if isinstance(old, Basis) or int(old.rank) + size <= old.width:
             was_ok = read_status(self.status) == Status.OK
             # New territory is rare, and looking for it first would cost as much as a small update.
-            hopeful = [_advance_in_place] if was_ok and old.estimates is None else []
-            for step in [*hopeful, _update_with_new_landmarks]:
+            first = [_advance_in_place] if was_ok and old.estimates is None else []
+            for step in [*first, _update_with_new_landmarks]:
                 found = _in_pieces(step, self, samples, with_errors)
                 if not was_ok or read_status(found[0].final_status) != Status.RANK_EXHAUSTED:
                     self._warn_of_growth(size)

@@ -61,6 +61,7 @@ from ..solvers import (
 )
 from .base import (
     KernelLearner,
+    Learner,
     quoted,
     require_one_for_each_output,
     require_solver,
@@ -122,33 +123,25 @@ class KernelRidge(KernelLearner):
         if is_traced(samples.given_weights):
             samples = samples._replace(given_weights=differentiable_at_zero(samples.given_weights))
         task = self._task(samples, len(samples.x))
-        solution, status, penalty = _solve(self.solver, task)
+        solution, status, penalty = _solve_by_plans(self.solver, task)
         size = jax.device_put(np.asarray(len(samples.x)))
         fields = self, solution, status, size, *shapes, task.dtype.name
-        if self._coupled_outputs():
-            return CoupledRidgeModel(*fields)._reported(throw)
+        if couples_outputs(self):
+            return CoupledRidgeModel(*fields)._raise_or_warn(throw)
         targets, weights = samples.y, samples.given_weights
         weighted = targets if weights is None else weights[:, None] * targets
         squares = namespace(samples).einsum("nm,nm->", weighted, targets)
         sums = map(jax.device_put, (penalty, squares, effective_size(task)))
-        return RidgeModel(*fields, *sums)._reported(throw)
-
-    def _coupled_outputs(self) -> int:
-        """The number of outputs that the kernel or the regularization is for, or else 0."""
-        if isinstance(self.kernel, MatrixKernel):
-            return self.kernel.num_outputs
-        return jnp.size(self.regularization) if jnp.ndim(self.regularization) else 0
+        return RidgeModel(*fields, *sums)._raise_or_warn(throw)
 
     def _task(self, samples: Samples, num_samples: int) -> Task:
         kernel, regularization = self.kernel, self.regularization
         traced = results_are_traced(self, samples)
-        if outputs := self._coupled_outputs():
+        if couples_outputs(self):
+            outputs = getattr(kernel, "num_outputs", np.size(regularization))
             kernel = _entry_kernel(kernel, outputs)
-            samples, num_samples = (
-                _entry_samples(samples, regularization, outputs),
-                outputs * num_samples,
-            )
-            regularization = _pooled(regularization, outputs)
+            samples = _entry_samples(samples, regularization, outputs)
+            regularization, num_samples = _pooled(regularization, outputs), outputs * num_samples
         return Task("ridge", kernel, samples, num_samples, traced, regularization)
 
     def _failure_message(self, status: Status, dtype: np.dtype) -> str:
@@ -163,7 +156,16 @@ class KernelRidge(KernelLearner):
         return super()._failure_message(status, dtype)
 
 
-def _solve(solver: Solver, task: Task) -> tuple[PenalizedSolution, Int[Array, ""], Float[Data, ""]]:
+def couples_outputs(learner: Learner) -> bool:
+    """Whether it is a ridge with a matrix-valued kernel, or with a λ for each output."""
+    if not isinstance(learner, KernelRidge):
+        return False
+    return isinstance(learner.kernel, MatrixKernel) or np.ndim(learner.regularization) > 0
+
+
+def _solve_by_plans(
+    solver: Solver, task: Task
+) -> tuple[PenalizedSolution, Int[Array, ""], Float[Data, ""]]:
     """The solution by the solver's first plan that does not miss, its status, and the penalty.
 
     The mean squared error plus λ‖f‖² is, times the total weight, the system that solvers take: the
@@ -269,11 +271,9 @@ def _entry_kernel(kernel: Kernel | MatrixKernel, num_outputs: int) -> Kernel:
     return EntryKernel(Separable(kernel, np.eye(num_outputs)))
 
 
-def _pooled(regularization: Parameter, num_outputs: int) -> Parameter:
+def _pooled(regularization: Parameter, outputs: int) -> Parameter:
     """The one λ of the scalar problem that stands for a problem with coupled outputs."""
-    return (
-        1 / (1 / regularization).sum() if jnp.ndim(regularization) else regularization / num_outputs
-    )
+    return 1 / (1 / regularization).sum() if np.ndim(regularization) else regularization / outputs
 
 
 def _entry_samples(samples: Samples, regularization: Parameter, num_outputs: int) -> Samples:

@@ -355,16 +355,11 @@ class CholeskyState(DenseSolution):
         if isinstance(space, Basis):
             return self._in_basis(criterion.kernel, space)
         require_dense_memory(space.centers, copies=5)
-        rows = [
-            zero_padded(each, space.width)
-            for each in (self.coordinates, self.weights, self.targets)
-        ]
+        (kernel, penalty, forgetting), whitening = criterion, self.whitening
+        if whitening is None and forgetting is None:
+            whitening = _whitening(kernel, self.space.centers, self.weights, penalty)
+        rows = [zero_padded(a, space.width) for a in (self.coordinates, self.weights, self.targets)]
         extra = (0, space.width - self.space.width)
-        whitening = self.whitening
-        if whitening is None and criterion.forgetting is None:
-            whitening = _whitening(
-                criterion.kernel, self.space.centers, self.weights, criterion.penalty
-            )
         larger = None if whitening is None else np.pad(np.asarray(whitening), extra)
         return CholeskyState(space, *jax.device_put([*rows, larger]))
 

@@ -51,15 +51,10 @@ class Scheme(eqx.Module):
         if unknown := [key for key in options if key not in allowed]:
             raise ValueError(f"{name} has no option {unknown[0]!r}; it has {list(allowed)}.")
         self.name = name
+        least = {key: 0 if key in ("gap", "offset") else 1 for key in allowed if key in options}
         self.options = tuple(
-            (
-                key,
-                limited_count(
-                    options[key], key, MAX_SPACING, at_least=0 if key in ("gap", "offset") else 1
-                ),
-            )
-            for key in allowed
-            if key in options
+            (key, limited_count(options[key], key, MAX_SPACING, at_least=least[key]))
+            for key in least
         )
         if "stride" in options:
             checked_offset(options.get("offset", 0), options["stride"])

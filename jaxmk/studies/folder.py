@@ -67,10 +67,7 @@ class Folder:
         if is_newer:
             raise self._refusal(f"has format {stored['format']}, which needs a newer jaxmk")
         if difference := first_difference(before, now):
-            if (
-                not any(self.path.glob(f"{CHUNKS}/[0-9]*.npz"))
-                and not (self.path / RESULTS).exists()
-            ):
+            if not self._chunk_files() and not (self.path / RESULTS).exists():
                 return None
             raise self._refusal(f"holds a different study ({difference})")
         return stored
@@ -80,9 +77,8 @@ class Folder:
         if _libraries(self.record) == _libraries(record):
             return
         notice = f"{self.path} was begun with {_libraries(self.record)}"
-        if record["configuration"]["functions"] and not _has_comparable_digests(
-            self.record, record
-        ):
+        has_functions = record["configuration"]["functions"]
+        if has_functions and not _has_comparable_digests(self.record, record):
             notice += ", so it cannot be checked that your own functions are still the same"
         warn(f"{notice}. Its finished runs are kept as they are.")
         later = self.record.get("resumed_with", [])
@@ -119,9 +115,12 @@ class Folder:
             pack(arrays | {"study": np.array(self._identity)}),
         )
 
+    def _chunk_files(self) -> list[Path]:
+        return sorted((self.path / CHUNKS).glob("[0-9]*.npz"))
+
     def chunks(self) -> list[Arrays]:
         found = []
-        for file in sorted((self.path / CHUNKS).glob("[0-9]*.npz")):
+        for file in self._chunk_files():
             try:
                 found.append(unpack(file.read_bytes()))
             except (ValueError, EOFError, zipfile.BadZipFile):

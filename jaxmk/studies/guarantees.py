@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh
 from jaxtyping import Array, Float
 
-from .._core import Data, Scalar, compiled, with_fields
+from .._core import Data, Scalar, compiled, default_float, with_fields
 from ..bounds import Bound, applicable, has_power_laws, rate_exponent
 from ..chains import FiniteChain
 from ..inference import OutputRange, estimate_error, risk_in_basis
@@ -29,7 +28,7 @@ from ..learners import (
 from ..solvers import Basis, LowRank, Solver, exact_tolerance, landmark_room, plans, space
 from ..theory import Problem
 from .design import Study
-from .members import Dataset, fit_to_first, for_each_seed, root_key
+from .members import Dataset, Devices, fit_to_first, root_key
 
 BOUND_COLUMNS = ["bound", "num_samples", "value", "trivial", "holds", "violated", "assumed"]
 _SMOOTHEST_ORDER = 1.5
@@ -147,16 +146,34 @@ def _target_range(problem: Problem, points: Float[np.ndarray, "n d"]) -> OutputR
     return OutputRange(low, high) if is_known else None
 
 
+def observe_chunk(
+    devices: Devices,
+    study: Study,
+    problem: Problem,
+    learner: Learner,
+    samples: tuple[Array, Array],
+    seeds: np.ndarray,
+) -> Observed:
+    """The guarantees from each seed's samples, or NaN where they are not worked out."""
+    is_wanted, sizes = seeds < NUM_SEEDS, np.array(study.sample_sizes, np.int32)
+    found = np.full((2, len(seeds), len(sizes)), np.nan, default_float())
+    if study.bounds and is_wanted.any() and (method := method_for(learner, problem)):
+        failure = np.asarray(study.failure_probability, default_float())
+        data = *samples, _true_means(problem, samples[0])
+        observed = _observe(devices, learner, method, sizes, failure, data)
+        found[:, is_wanted] = np.asarray(observed)[:, : len(seeds)][:, is_wanted]
+    return Observed(*found)
+
+
 @compiled
-def true_means(problem: Problem, x: Float[Array, "seeds n *d"]) -> Float[Array, "seeds n *m"]:
+def _true_means(problem: Problem, x: Float[Array, "seeds n *d"]) -> Float[Array, "seeds n *m"]:
     """E[y | x] at each seed's inputs."""
     return jax.vmap(problem.target or problem.chain.conditional_mean)(x)
 
 
 @compiled
-def observe_chunk(
-    mesh: Mesh,
-    together: bool,
+def _observe(
+    devices: Devices,
     learner: KernelRidge | OnlineLearner,
     method: Method,
     sizes: Array,
@@ -176,7 +193,7 @@ def observe_chunk(
             return jax.lax.map(partial(_of_ridge, ridge, failure_probability, x, y, means), sizes)
         return _of_stream(learner, landmarks, method, sizes, failure_probability, x, y, means)
 
-    return for_each_seed(mesh, together, member, data)
+    return devices.for_each_seed(member, data)
 
 
 def _of_ridge(

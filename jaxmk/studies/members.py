@@ -16,9 +16,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Int
 
 from .. import sampling
-from .._core import Status, Tree, compiled, has_failed, with_fields
+from .._core import Status, Tree, compiled, default_float, has_failed, with_fields
 from ..bounds import band_risk, dimension
-from ..kernels import MatrixKernel
 from ..learners import (
     KernelRidge,
     KernelRLS,
@@ -27,11 +26,12 @@ from ..learners import (
     OnlineLearner,
     PenalizedModel,
     Predictor,
+    couples_outputs,
     status_of,
 )
 from ..solvers import ConjugateGradient, landmark_room
 from ..theory import Problem, excess_risk
-from .design import Scheme
+from .design import Scheme, Study
 
 _BY_SEED = PartitionSpec("seeds")
 
@@ -69,53 +69,58 @@ def root_key(stream: int) -> Array:
     return jax.random.key(stream, impl="threefry2x32")
 
 
-def local_mesh() -> Mesh:
-    return Mesh(np.array(jax.local_devices()), tuple(_BY_SEED))
+class Devices(NamedTuple):
+    """This host's devices, among which seeds are shared, and whether each runs its own together.
+
+    On a CPU one seed at a time is 3 times faster: it stays in the cache, and skips branches.
+    """
+
+    mesh: Mesh
+    together: bool
+
+    def shard(self, rows: np.ndarray, size: int) -> Array:
+        """The rows, repeated up to a size that the devices share evenly."""
+        padded = rows[np.arange(size + -size % self.mesh.size) % len(rows)]
+        return jax.device_put(padded, NamedSharding(self.mesh, _BY_SEED))
+
+    def for_each_seed(self, member: Callable[..., Tree], batch: object) -> Tree:
+        """`member` of each row of a sharded batch."""
+        on_device = jax.vmap(member) if self.together else lambda rows: jax.lax.map(member, rows)
+        options: Any = {"in_specs": _BY_SEED, "out_specs": _BY_SEED, "check_vma": False}
+        return jax.shard_map(on_device, mesh=self.mesh, **options)(batch)
 
 
-def runs_seeds_together(mesh: Mesh) -> bool:
-    """On a CPU one seed at a time is 3 times faster: it stays in the cache, and skips branches."""
-    return mesh.devices.flat[0].platform != "cpu"
-
-
-def shard(mesh: Mesh, rows: np.ndarray, size: int) -> Array:
-    """The rows, repeated up to a size that the devices share evenly."""
-    padded = rows[np.arange(size + -size % mesh.size) % len(rows)]
-    return jax.device_put(padded, NamedSharding(mesh, _BY_SEED))
-
-
-def _by_device(mesh: Mesh, function: Callable[[Any], Any], batch: Any) -> Any:
-    options: Any = {"in_specs": _BY_SEED, "out_specs": _BY_SEED, "check_vma": False}
-    return jax.shard_map(function, mesh=mesh, **options)(batch)
-
-
-def for_each_seed(mesh: Mesh, together: bool, member: Callable[..., Tree], batch: object) -> Tree:
-    on_device = jax.vmap(member) if together else lambda batch: jax.lax.map(member, batch)
-    return _by_device(mesh, on_device, batch)
-
-
-@compiled
-def draw_chunk(mesh: Mesh, dataset: Dataset, seeds: Array) -> tuple[Array, Array]:
-    return _by_device(mesh, jax.vmap(dataset.draw), seeds)
-
-
-def scoring_problem(problem: Problem, with_band: bool) -> Problem:
-    """Without a band only the points matter, so all chains of one shape can share a compilation."""
-    return problem if with_band else with_fields(problem, chain=None, target=None)
+def local_devices() -> Devices:
+    found = jax.local_devices()
+    return Devices(Mesh(np.array(found), tuple(_BY_SEED)), found[0].platform != "cpu")
 
 
 @compiled
+def draw_chunk(devices: Devices, dataset: Dataset, seeds: Array) -> tuple[Array, Array]:
+    return devices._replace(together=True).for_each_seed(dataset.draw, seeds)
+
+
 def learn_chunk(
-    mesh: Mesh,
-    together: bool,
+    devices: Devices, study: Study, problem: Problem, learner: Learner, samples: tuple[Array, Array]
+) -> Outcome:
+    """Outcomes of shape (seeds, sizes), as NumPy arrays."""
+    failure = np.asarray(study.failure_probability, default_float())
+    if not (with_band := study.bounds and _has_band(learner, problem)):
+        # Only the points matter then, so all chains of one shape can share a compilation.
+        problem = with_fields(problem, chain=None, target=None)
+    setting = devices, learner, problem, study.sample_sizes, failure if with_band else None
+    return jax.tree.map(np.array, _learn(*setting, samples))
+
+
+@compiled
+def _learn(
+    devices: Devices,
     learner: Learner,
     problem: Problem,
     sizes: tuple[int, ...],
     failure_probability: Array | None,
     samples: tuple[Array, Array],
 ) -> Outcome:
-    """Outcomes of shape (seeds, sizes)."""
-
     def score(model: Predictor) -> Outcome:
         risk = excess_risk(model, problem)
         band = jnp.full_like(risk, jnp.inf)
@@ -127,33 +132,25 @@ def learn_chunk(
         kernel_error = jnp.asarray(getattr(model, "kernel_error", 0), risk.dtype)
         return Outcome(jnp.where(has_failed(status), jnp.nan, risk), status, kernel_error, band)
 
-    def member(pair: tuple[Array, Array]) -> Outcome:
-        return _curve(learner, *pair, sizes, score)
-
-    return for_each_seed(mesh, together, member, samples)
+    return devices.for_each_seed(lambda pair: _curve(learner, pair, sizes, score), samples)
 
 
-def has_band(learner: Learner, problem: Problem) -> bool:
+def _has_band(learner: Learner, problem: Problem) -> bool:
     """Whether the confidence band can be valid: the target's norm must be computable."""
-    if not isinstance(learner, KernelRidge | KernelRLS):
+    if not isinstance(learner, KernelRidge | KernelRLS) or couples_outputs(learner):
         return False
-    is_iterative = isinstance(learner.solver, ConjugateGradient)
-    if (
-        is_iterative
-        or isinstance(learner.kernel, MatrixKernel)
-        or np.ndim(getattr(learner, "regularization", 0))
-    ):
-        return False
-    return not problem.chain.is_estimate and dimension(learner.kernel, problem) is not None
+    is_computable = not problem.chain.is_estimate and dimension(learner.kernel, problem) is not None
+    return is_computable and not isinstance(learner.solver, ConjugateGradient)
 
 
 def _curve(
     learner: Learner,
-    x: Array,
-    y: Array,
+    samples: tuple[Array, Array],
     sizes: tuple[int, ...],
     score: Callable[[Predictor], Outcome],
 ) -> Outcome:
+    """The score of the learner's fit to the first samples, for each of the sizes."""
+    x, y = samples
     if isinstance(learner, OnlineLearner):
         # Snapshots have one shape, so they are scored by one piece of compiled code.
         arrays, rest = eqx.partition(learner.snapshots(x, y, sizes, throw=False), eqx.is_array)

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
 
 from .._core import default_float, require_memory, with_fields
 from ..chains import decorrelation_lag, simulate
@@ -24,7 +23,7 @@ from ..solvers import (
 )
 from ..theory import Problem, problem_of
 from .design import SCHEME_OPTIONS, Scheme, Study
-from .members import Dataset, root_key, runs_seeds_together
+from .members import Dataset, Devices, root_key
 
 _PILOT_STEPS = 2**17
 _SEEDS_PER_CPU = 32  # few enough to lose little to a kill, and enough to hide the time to save
@@ -118,32 +117,33 @@ def _planned(
     return planned
 
 
-def plan_chunks(study: Study, cells: list[Cell], done: list[np.ndarray], mesh: Mesh) -> list[Chunk]:
+def plan_chunks(
+    study: Study, cells: list[Cell], done: list[np.ndarray], devices: Devices
+) -> list[Chunk]:
     """Chunks of the seeds that are not done, each within the memory budget."""
     chunks = []
     for index, cell in enumerate(cells):
         pending = np.setdiff1d(np.arange(study.seeds), done[index]).tolist()
         if not pending:
             continue
-        largest = _seeds_per_device(cell, study.memory_mb * 1e6, mesh) * mesh.size
+        largest = _seeds_per_device(cell, study.memory_mb * 1e6, devices) * devices.mesh.size
         size = math.ceil(study.seeds / math.ceil(study.seeds / largest))
         chunks += [Chunk(index, pending[i : i + size], size) for i in range(0, len(pending), size)]
     return chunks
 
 
-def _seeds_per_device(cell: Cell, budget: float, mesh: Mesh) -> int:
+def _seeds_per_device(cell: Cell, budget: float, devices: Devices) -> int:
     problem, size = cell.dataset.problem, cell.dataset.size
     item = default_float().itemsize
     columns = problem.points[0].size + problem.mean[0].size + math.prod(problem.chain.noise_shape)
     samples = 3 * item * size * columns
     fitting = item * max(_working_numbers(each, problem, size) for each in cell.learners.values())
-    together = runs_seeds_together(mesh)
     require_memory(
-        (samples + fitting) * (1 if together else mesh.size),
+        (samples + fitting) * (1 if devices.together else devices.mesh.size),
         f"Learning from {size:,} samples of chain {cell.chain!r}",
         "Use fewer samples or devices, or a LowRank solver.",
     )
-    if together:
+    if devices.together:
         return max(1, int(budget // (samples + fitting)))
     return max(1, min(_SEEDS_PER_CPU, int((budget - fitting) // samples)))
 

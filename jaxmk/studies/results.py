@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from .._core import Status, warn
+from ..theory import Problem, zero_risk
 from .description import describe, numbers_in
 from .design import Study
 from .folder import Arrays
@@ -67,14 +68,15 @@ def gather(
     _warn_of_failures(runs)
     observed = runs[list(Observed._fields)]
     runs = _with_parameters(runs.drop(columns=observed.columns), study).join(observed)
-    trivial = {cell.chain: _trivial(cell) for cell in cells}
+    problems = {cell.chain: cell.dataset.problem for cell in cells}
+    trivial = {name: float(zero_risk(problem)) for name, problem in problems.items()}
     bounds = _bounds(study, cells, runs, trivial)
     summary = _summary(runs, bounds)
     summary["trivial"] = summary["chain"].map(trivial)
-    from_data = _from_data(study, cells, runs)
+    from_data = _from_data(study, problems, runs)
     medians = from_data[[*_POINT, "value"]].rename(columns={"value": "data_bound"})
     summary = summary.merge(medians, how="left", on=_POINT).fillna({"data_bound": np.inf})
-    simulated = sorted({c.chain for c in cells if c.dataset.problem.chain.is_estimate})
+    simulated = sorted(name for name, problem in problems.items() if problem.chain.is_estimate)
     record = record | {"estimated": simulated}
     return Results(runs, summary, bounds, _rates(study, summary), record, from_data)
 
@@ -119,12 +121,6 @@ def _warn_of_failures(runs: pd.DataFrame) -> None:
         warn(f"{len(rows)} runs of {learner!r} have the status {status}: {consequence}.")
 
 
-def _trivial(cell: Cell) -> float:
-    problem = cell.dataset.problem
-    squares = np.asarray(problem.mean).reshape(len(problem.weights), -1) ** 2
-    return float(np.asarray(problem.weights) @ squares.sum(axis=1))
-
-
 def _bounds(
     study: Study, cells: list[Cell], runs: pd.DataFrame, trivial: dict[str, float]
 ) -> pd.DataFrame:
@@ -147,8 +143,8 @@ def _bounds(
     return table.astype({"num_samples": int, "value": float, "trivial": float})
 
 
-def _from_data(study: Study, cells: list[Cell], runs: pd.DataFrame) -> pd.DataFrame:
-    problems, rows = {cell.chain: cell.dataset.problem for cell in cells}, []
+def _from_data(study: Study, problems: dict[str, Problem], runs: pd.DataFrame) -> pd.DataFrame:
+    rows = []
     valid = runs[np.isfinite(runs["data_bound"] + runs["path_error"] + runs["excess_risk"])]
     for (chain, scheme, learner), curve in valid.groupby(SETTING, sort=False):
         method = method_for(study.learners[learner], problems[chain])

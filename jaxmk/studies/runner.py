@@ -4,23 +4,21 @@ import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
-from jax.sharding import Mesh
 from jaxtyping import Array
 
-from .._core import Status, default_float, with_fields
+from .._core import Status, with_fields
 from ..learners import KernelLearner, Learner
 from ..solvers import LowRank, is_exact, landmark_room, padded_rank
-from . import guarantees, members
 from .description import describe_study, first_difference, versions
 from .design import Study
 from .folder import Arrays, Folder, pack, unpack
-from .guarantees import Observed
+from .guarantees import Observed, observe_chunk
 from .hosts import Hosts
-from .members import Outcome
+from .members import Devices, Outcome, draw_chunk, learn_chunk, local_devices
 from .planning import Cell, Chunk, blaming, plan_cells, plan_chunks
 from .report import write_outputs
 from .results import Results, gather
@@ -46,12 +44,12 @@ def run(
     """
     if not isinstance(study, Study):
         raise ValueError(f"run needs a Study, but got a {type(study).__name__}: see read_config.")
-    hosts, mesh = Hosts(), members.local_mesh()
+    hosts, devices = Hosts(), local_devices()
     if hosts.index > 0:
-        _assist(study, hosts, mesh)
+        _assist(study, hosts, devices)
         return None
     with _announcing(hosts, "end"):
-        results = _lead(study, folder, progress or (lambda done, total: None), hosts, mesh)
+        results = _lead(study, folder, progress or (lambda done, total: None), hosts, devices)
     hosts.send("end", b"")
     return results
 
@@ -67,18 +65,22 @@ def _announcing(hosts: Hosts, topic: str) -> Iterator[None]:
 
 
 def _lead(
-    study: Study, path: str | os.PathLike[str] | None, progress: Progress, hosts: Hosts, mesh: Mesh
+    study: Study,
+    path: str | os.PathLike[str] | None,
+    progress: Progress,
+    hosts: Hosts,
+    devices: Devices,
 ) -> Results:
     with _announcing(hosts, "plan"):
         cells = plan_cells(study)
-        record = _record(study, cells, hosts, mesh)
+        record = _record(study, cells, hosts, devices)
         folder = None if path is None else Folder(path, record)
         finished = [] if folder is None else folder.chunks()
         done = [
             np.array([seed for part in finished if part["cell"] == cell for seed in part["seeds"]])
             for cell in range(len(cells))
         ]
-        chunks = plan_chunks(study, cells, done, mesh)
+        chunks = plan_chunks(study, cells, done, devices)
         plan = json.dumps([record["configuration"], chunks]).encode()
         if folder is not None:
             folder.note_versions(record, is_finished=not chunks)
@@ -89,7 +91,7 @@ def _lead(
     progress(total - left, total)
     for number, chunk in enumerate(chunks):
         if number % hosts.count == 0:
-            arrays = _compute(study, cells[chunk.cell], chunk, mesh)
+            arrays = _compute(study, cells[chunk.cell], chunk, devices)
         else:
             arrays = unpack(hosts.receive(f"chunk {number}"))
         if folder is not None:
@@ -103,116 +105,66 @@ def _lead(
     return results
 
 
-def _assist(study: Study, hosts: Hosts, mesh: Mesh) -> None:
+def _assist(study: Study, hosts: Hosts, devices: Devices) -> None:
     configuration, chunks = json.loads(hosts.receive("plan"))
     # Host 0 waits for this host's first chunk, so a failure to prepare is reported in its place.
     with _announcing(hosts, f"chunk {hosts.index}"):
         cells = plan_cells(study)
-        own = _record(study, cells, hosts, mesh)["configuration"]
+        own = _record(study, cells, hosts, devices)["configuration"]
         if difference := first_difference(configuration, own):
             raise ValueError(f"Host {hosts.index} has another study than host 0: {difference}.")
     for number in range(hosts.index, len(chunks), hosts.count):
         chunk, topic = Chunk(*chunks[number]), f"chunk {number}"
         with _announcing(hosts, topic):
-            arrays = _compute(study, cells[chunk.cell], chunk, mesh)
+            arrays = _compute(study, cells[chunk.cell], chunk, devices)
         hosts.send(topic, pack(arrays))
     hosts.receive("end")
 
 
-def _record(study: Study, cells: list[Cell], hosts: Hosts, mesh: Mesh) -> dict[str, Any]:
-    devices = {
-        "hosts": hosts.count,
-        "per_host": mesh.size,
-        "kind": mesh.devices.flat[0].device_kind,
-    }
+def _record(study: Study, cells: list[Cell], hosts: Hosts, devices: Devices) -> dict[str, Any]:
+    local = devices.mesh.devices
+    machines = {"hosts": hosts.count, "per_host": local.size, "kind": local[0].device_kind}
     record = {"configuration": describe_study(study, cells), "versions": versions()}
-    return json.loads(json.dumps(record | {"devices": devices}))
+    return json.loads(json.dumps(record | {"devices": machines}))
 
 
-def _compute(study: Study, cell: Cell, chunk: Chunk, mesh: Mesh) -> Arrays:
+def _compute(study: Study, cell: Cell, chunk: Chunk, devices: Devices) -> Arrays:
     """Each field of an outcome, of shape (learners, seeds, sizes)."""
-    seeds = np.array(chunk.seeds, np.uint32)
+    seeds, problem = np.array(chunk.seeds, np.uint32), cell.dataset.problem
     with blaming(f"Chain {cell.chain!r}"):
-        samples = members.draw_chunk(mesh, cell.dataset, members.shard(mesh, seeds, chunk.size))
-    outcomes = []
+        samples = draw_chunk(devices, cell.dataset, devices.shard(seeds, chunk.size))
+    learn, outcomes = partial(learn_chunk, devices, study, problem), []
     for name, learner in cell.learners.items():
         with blaming(f"Learner {name!r} on chain {cell.chain!r}"):
-            outcome = _learn(study, cell, mesh, learner, samples)
-            given = study.learners[name]
-            if isinstance(given, KernelLearner) and is_exact(given.solver):
-                _redo_inexact(study, cell, mesh, learner, samples, outcome, len(seeds))
-            observed = _observe(study, cell, mesh, learner, samples, seeds)
-        outcomes.append((*outcome, *observed))
+            outcome = Outcome(*(field[: len(seeds)] for field in learn(learner, samples)))
+            if isinstance(given := study.learners[name], KernelLearner) and is_exact(given.solver):
+                assert isinstance(learner, KernelLearner)
+                _redo_inexact(learn, devices, learner, samples, outcome)
+            outcomes.append(
+                outcome + observe_chunk(devices, study, problem, learner, samples, seeds)
+            )
     fields = zip(Outcome._fields + Observed._fields, zip(*outcomes, strict=True), strict=True)
-    arrays = {name: np.stack(values)[:, : len(seeds)] for name, values in fields}
+    arrays = {name: np.stack(values) for name, values in fields}
     return arrays | {"cell": np.array(chunk.cell), "seeds": seeds}
 
 
-def _learn(
-    study: Study, cell: Cell, mesh: Mesh, learner: Learner, samples: tuple[Array, Array]
-) -> Outcome:
-    problem = cell.dataset.problem
-    with_band = study.bounds and members.has_band(learner, problem)
-    outcome = members.learn_chunk(
-        mesh,
-        members.runs_seeds_together(mesh),
-        learner,
-        members.scoring_problem(problem, with_band),
-        study.sample_sizes,
-        np.asarray(study.failure_probability, default_float()) if with_band else None,
-        samples,
-    )
-    return jax.tree.map(np.array, outcome)
-
-
-def _observe(
-    study: Study,
-    cell: Cell,
-    mesh: Mesh,
-    learner: Learner,
-    samples: tuple[Array, Array],
-    seeds: np.ndarray,
-) -> Observed:
-    """The guarantees from the data, or NaN where they are not worked out."""
-    problem, is_wanted = cell.dataset.problem, seeds < guarantees.NUM_SEEDS
-    method = guarantees.method_for(learner, problem) if study.bounds and is_wanted.any() else None
-    found = np.full((2, len(seeds), len(study.sample_sizes)), np.nan, default_float())
-    if method is not None:
-        observed = guarantees.observe_chunk(
-            mesh,
-            members.runs_seeds_together(mesh),
-            learner,
-            method,
-            np.array(study.sample_sizes, np.int32),
-            np.asarray(study.failure_probability, default_float()),
-            (*samples, guarantees.true_means(problem, samples[0])),
-        )
-        found[:, is_wanted] = np.asarray(observed)[:, : len(seeds)][:, is_wanted]
-    return Observed(*found)
-
-
 def _redo_inexact(
-    study: Study,
-    cell: Cell,
-    mesh: Mesh,
-    learner: Learner,
+    learn: Callable[[Learner, tuple[Array, Array]], Outcome],
+    devices: Devices,
+    learner: KernelLearner,
     samples: tuple[Array, Array],
     outcome: Outcome,
-    count: int,
 ) -> None:
     """Seeds that went where the pilot did not run again, with more landmarks, and their own."""
-    missed = np.flatnonzero((outcome.status[:count] == Status.RANK_EXHAUSTED).any(axis=1))
+    missed = np.flatnonzero((outcome.status == Status.RANK_EXHAUSTED).any(axis=1))
     if not len(missed):
         return
-    assert isinstance(learner, KernelLearner)
-    roomier = with_fields(
-        learner, solver=LowRank(padded_rank(2 * landmark_room(learner.solver) + 4))
-    )
-    x, y = map(np.asarray, samples)
-    size = mesh.size * (
-        max(1, len(x) // mesh.size // 4) if members.runs_seeds_together(mesh) else 1
-    )
+    roomier = LowRank(padded_rank(2 * landmark_room(learner.solver) + 4))
+    (x, y), num_devices = map(np.asarray, samples), devices.mesh.size
+    size = num_devices * (max(1, len(x) // num_devices // 4) if devices.together else 1)
     for rows in np.split(missed, range(size, len(missed), size)):
-        again = members.shard(mesh, x[rows], size), members.shard(mesh, y[rows], size)
-        for old, new in zip(outcome, _learn(study, cell, mesh, roomier, again), strict=True):
+        again = devices.shard(x[rows], size), devices.shard(y[rows], size)
+        for old, new in zip(
+            outcome, learn(with_fields(learner, solver=roomier), again), strict=True
+        ):
             old[rows] = new[: len(rows)]

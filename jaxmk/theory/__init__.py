@@ -8,8 +8,8 @@ from .errors import (
     split_ridge_risk,
     stationary_distance,
 )
-from .errors import mean_square as mean_square
 from .errors import require_uncoupled as require_uncoupled
+from .errors import zero_risk as zero_risk
 from .expectation import ExpectedError, expected_error
 from .expectation import require_scheme as require_scheme
 from .expectation import require_sgd as require_sgd

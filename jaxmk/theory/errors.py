@@ -4,6 +4,7 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array
 
@@ -32,9 +33,14 @@ def values_at_points(function: Any, problem: Problem) -> Array:
 
 
 @eqx.filter_jit
-def mean_square(values: Array, weights: Array) -> Scalar:
+def _mean_square(values: Array, weights: Array) -> Scalar:
     """Σ_i weights[i] |values[i]|²."""
     return jnp.sum(weights[:, None] * values.reshape(len(values), -1) ** 2)
+
+
+def zero_risk(problem: Problem) -> Scalar:
+    """‖f_ρ‖²_π, the excess risk of predicting 0, which a bound must beat to say anything."""
+    return _mean_square(problem.mean, problem.weights)
 
 
 def excess_risk(model: Any, problem: Problem | AbstractChain) -> Scalar:
@@ -51,19 +57,19 @@ def excess_risk(model: Any, problem: Problem | AbstractChain) -> Scalar:
         0.03
     """
     problem = as_problem(problem)
-    return mean_square(values_at_points(model, problem) - problem.mean, problem.weights)
+    return _mean_square(values_at_points(model, problem) - problem.mean, problem.weights)
 
 
 def stationary_distance(model: Any, other_model: Any, problem: Problem | AbstractChain) -> Scalar:
     """‖f − g‖_π between two models or batched functions."""
     problem = as_problem(problem)
     difference = values_at_points(model, problem) - values_at_points(other_model, problem)
-    return safe_sqrt(mean_square(difference, problem.weights))
+    return safe_sqrt(_mean_square(difference, problem.weights))
 
 
 def _expansion(model: Any) -> Expansion:
     """A model, or an expansion itself, as a sum of kernel functions."""
-    expansion = getattr(model, "_short_expansion", model)
+    expansion = getattr(model, "_landmark_expansion", model)
     if not isinstance(expansion, Expansion):
         raise ValueError(
             f"An RKHS norm needs a fitted model or an Expansion, but got a {type(model).__name__}."
@@ -176,11 +182,9 @@ def split_ridge_risk(
 def require_uncoupled(learner: Any) -> None:
     """Refuse a learner that treats its outputs differently, or lets them inform each other."""
     require_kernel(learner.kernel)
-    for name in ("step_size", "regularization"):
-        value = getattr(learner, name, 0.0)
-        scale = getattr(value, "initial", value)
-        if scale is not None and not callable(scale) and jnp.ndim(scale):
-            raise ValueError(
-                f"This result needs one {name} for all outputs, but the learner has "
-                f"{jnp.size(scale)}. Use a learner for each output."
-            )
+    value = getattr(learner, "regularization", 0.0)
+    if shape := np.shape(getattr(value, "initial", value)):
+        raise ValueError(
+            f"This result needs one regularization for all outputs, but the learner has "
+            f"{shape[0]}. Use a learner for each output."
+        )

@@ -88,7 +88,8 @@ class IntegralOperator(eqx.Module):
 
     def effective_dimension(self, regularization: ArrayLike) -> Float[Array, ""]:
         """𝒩(λ) = Σ σ / (σ + λ) over the eigenvalues σ."""
-        return _effective_dimension(self, self._regularization(regularization))
+        values = _mercer(self)[0]
+        return jnp.sum(values / (values + self._regularization(regularization)))
 
     def regularized_target(self, function: Function, regularization: ArrayLike) -> Expansion:
         """f_λ = (T + λ)⁻¹ T f: ridge regression with unlimited data."""
@@ -162,12 +163,6 @@ def _mercer(operator: IntegralOperator) -> tuple[Array, Square]:
     kept = _resolved(values)
     inverses = jnp.where(kept, 1 / jnp.where(kept, values, 1), 0)
     return jnp.where(kept, values, 0), roots * vectors * inverses[None, :]
-
-
-@eqx.filter_jit
-def _effective_dimension(operator: IntegralOperator, regularization: Array) -> Array:
-    values = _mercer(operator)[0]
-    return jnp.sum(values / (values + regularization))
 
 
 @eqx.filter_jit

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Literal
 
 import equinox as eqx
@@ -159,20 +160,16 @@ class SimulatedTruth(AbstractChain):
         return self.pool[jax.random.randint(key, (num_samples,), 0, len(self.pool))]
 
     def conditional_mean(self, x: ArrayLike) -> Array:
-        try:
-            return self.chain.conditional_mean(x)
-        except UnknownQuantity:
-            return self._simulated_moments(x)[0]
+        return self._known_or_simulated(self.chain.conditional_mean, 0, x)
 
     def conditional_variance(self, x: ArrayLike) -> Array:
-        try:
-            return self.chain.conditional_variance(x)
-        except UnknownQuantity:
-            return self._simulated_moments(x)[1]
+        return self._known_or_simulated(self.chain.conditional_variance, 1, x)
 
-    def _simulated_moments(self, x: ArrayLike) -> tuple[Array, Array]:
+    def _known_or_simulated(self, known: Callable[..., Array], moment: int, x: ArrayLike) -> Array:
+        with suppress(UnknownQuantity):
+            return known(x)
         noise = even_points(self.noise_shape)[:, 1:].reshape(-1, *self.noise_shape)
-        return _moments(self.chain, jnp.asarray(x, self.pool.dtype), noise)
+        return _moments(self.chain, jnp.asarray(x, self.pool.dtype), noise)[moment]
 
 
 @compiled

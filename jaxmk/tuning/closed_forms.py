@@ -30,8 +30,8 @@ from .._core import (
     results_are_traced,
     with_fields,
 )
-from ..kernels import Kernel, kernel_table, require_kernel
-from ..learners import KernelRidge, KernelRLS, Shapes
+from ..kernels import Kernel, kernel_table
+from ..learners import KernelRidge, KernelRLS, Shapes, couples_outputs
 from ..solvers import (
     BasisFactor,
     Buffer,
@@ -46,7 +46,7 @@ from ..solvers import (
     require_dense_memory,
     sum_over_samples,
 )
-from .scoring import checked_samples, couples_outputs, inf_if_failed
+from .scoring import checked_samples, inf_if_failed
 
 Penalized: TypeAlias = KernelRidge | KernelRLS
 
@@ -250,7 +250,6 @@ def ridge_path(
     """
     if not isinstance(learner, KernelRidge):
         raise ValueError(f"ridge_path needs a mk.KernelRidge, but got a {type(learner).__name__}.")
-    require_kernel(learner.kernel)
     values = parameter(regularizations, "regularizations", above=0, max_ndim=1).reshape(-1)
     hardest = with_fields(learner, regularization=values.min())
     samples, shapes = _penalized_samples("ridge_path", hardest, x, y)

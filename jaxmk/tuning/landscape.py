@@ -56,24 +56,20 @@ class Landscape(eqx.Module):
 def _value_and_gradient(landscape: Landscape, points: Float[Data, "*k p"]) -> tuple[_Scored, Array]:
     """The loss, the hyperparameters and the gradient, at one point or at a batch of them."""
 
-    def in_forward_mode(point: Array) -> tuple[_Scored, Array]:
-        def loss_with_values(point: Array) -> tuple[Scalar, _Scored]:
-            loss, values = landscape._loss(point)
-            return loss, (loss, values)
+    def loss_and_result(point: Array) -> tuple[Scalar, _Scored]:
+        scored = landscape._loss(point)
+        return scored[0], scored
 
-        gradient, found = jax.jacfwd(loss_with_values, has_aux=True)(point)
-        return found, gradient
+    def at_point(point: Data) -> tuple[_Scored, Array]:
+        gradient, scored = differentiate(loss_and_result, has_aux=True)(point)
+        return scored, gradient
 
     # For SGD's few schedule parameters, forward mode costs less than a backward pass.
     is_schedule = all(
         axis.name.startswith(("step_size.", "regularization.")) and not axis.shape
         for axis in landscape.coordinates.axes
     )
-    at_point: Callable[..., tuple[_Scored, Array]] = jax.value_and_grad(
-        landscape._loss, has_aux=True
-    )
-    if is_schedule and landscape.objective is prequential:
-        at_point = in_forward_mode
+    differentiate = jax.jacfwd if is_schedule and landscape.objective is prequential else jax.grad
     return at_point(points) if points.ndim == 1 else jax.vmap(at_point)(points)
 
 

@@ -82,9 +82,7 @@ def prequential(learner: OnlineLearner, x: ArrayLike, y: ArrayLike, *, burn_in: 
     if count(burn_in, "burn_in", at_least=0) >= len(samples.x):
         raise ValueError(f"burn_in={burn_in} leaves none of the {len(samples.x)} samples to score.")
     errors = learner.prequential_errors(*as_given(samples, shapes), throw=False)
-    xp = namespace(errors)
-    score = xp.mean(xp.asarray(errors)[burn_in:] ** 2)
-    return inf_if_failed(score)
+    return inf_if_failed((namespace(errors).asarray(errors)[burn_in:] ** 2).mean())
 
 
 def forward_chaining(

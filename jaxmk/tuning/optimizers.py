@@ -125,15 +125,12 @@ def _direction(trials: list[Trial], box: Box) -> tuple[Vector, bool]:
     scale = np.abs(gradient).max()
     steps = np.diff([trial.point for trial in trials], axis=0) * ~pressed
     gradient_changes = np.diff([trial.gradient for trial in trials], axis=0) * ~pressed / scale
-    convex = np.sum(steps * gradient_changes, axis=1) > 1e-6 * np.sum(
-        np.abs(steps * gradient_changes), axis=1
-    )
-    if not convex.any():
-        return -gradient / scale, False
-    direction = -_inverse_hessian_times(gradient / scale, steps[convex], gradient_changes[convex])
-    if not gradient @ direction < 0:
-        return -gradient / scale, False
-    return direction / max(1, np.abs(direction).max() / _LONGEST_STEP), True
+    products = steps * gradient_changes
+    if (convex := products.sum(axis=1) > 1e-6 * np.abs(products).sum(axis=1)).any():
+        step = -_inverse_hessian_times(gradient / scale, steps[convex], gradient_changes[convex])
+        if gradient @ step < 0:
+            return step / max(1, np.abs(step).max() / _LONGEST_STEP), True
+    return -gradient / scale, False
 
 
 def _inverse_hessian_times(

@@ -12,7 +12,6 @@ from .._core import Data, Module, Scalar, results_are_traced, warn
 from ..kernels import Kernel
 from ..learners import (
     KernelLearner,
-    KernelRidge,
     Learner,
     Model,
     Shapes,
@@ -59,11 +58,6 @@ def checked_samples(learner: Learner, x: ArrayLike, y: ArrayLike) -> tuple[Sampl
 def as_given(samples: Samples, shapes: Shapes) -> tuple[Data, Data]:
     """The inputs and the targets in the caller's shapes."""
     return samples.x.reshape(-1, *shapes.input_shape), samples.y.reshape(-1, *shapes.target_shape)
-
-
-def couples_outputs(learner: Learner) -> bool:
-    """Whether it is a ridge with a matrix-valued kernel, or with a λ for each output."""
-    return isinstance(learner, KernelRidge) and learner._coupled_outputs() > 0
 
 
 def warn_if_approximate(learner: Learner, x: Float[np.ndarray, "n d"]) -> None:

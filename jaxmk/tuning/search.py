@@ -32,6 +32,7 @@ from ..learners import (
     Learner,
     OnlineLearner,
     checked_inputs,
+    couples_outputs,
     training_samples,
 )
 from ..solvers import (
@@ -63,7 +64,6 @@ from .optimizers import Descent, Search, StopReason, lbfgs_search, optax_search,
 from .scoring import (
     FitsPaths,
     as_given,
-    couples_outputs,
     kernel_of,
     warn_if_approximate,
 )
@@ -181,9 +181,7 @@ def tune(
         runs, spent = search_from(starts, landscape, start_search, sketch, 10 * tolerance)
         num_evaluations += spent
         run = min(runs, key=lambda each: each.best.loss)
-        tuned = with_hyperparameters(
-            template, {name: value[()] for name, value in run.best.values.items()}
-        )
+        tuned = with_hyperparameters(template, run.best.values)
         if (following := _search_solver(tuned, samples, solver, kernel_moves)) is solver:
             break
         solver = following

@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 import jaxmk as mk
 from jaxmk.inference import band, error_estimate
 from jaxmk.inference.bands import _error_parts
+from jaxmk.inference.features import in_spanning_basis
 from jaxmk.inference.sandwich import Sandwich, Spectrum
-from jaxmk.solvers import Exact, LowRank, Nystrom, Samples, in_spanning_basis
+from jaxmk.solvers import Exact, LowRank, Nystrom, Samples
 from tests.inference.systems import (
     best_penalty,
     gaussian,

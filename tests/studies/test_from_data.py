@@ -20,7 +20,7 @@ def test_the_first_seeds_get_what_inference_gives_for_their_samples(tmp_path, mo
     key, _ = jax.random.split(jax.random.fold_in(jax.random.key(0), 1))
     x, y = (np.asarray(part[:20]) for part in mk.sampling.trajectory(key, CHAIN, 1.0, 60))
     model, made = RIDGE.fit(x, y), y - SGD.prequential_errors(x, y)
-    norm = from_data.method_for(SGD, mk.theory.Problem(CHAIN)).norm
+    norm = guarantees.method_for(SGD, mk.theory.Problem(CHAIN)).norm
     risk = mk.inference.online_risk(x, y, made, KERNEL, norm=norm, y_range=CHAIN.support)
     limit = float(mk.inference.error_estimate(model, x, y, key=key).upper)
     np.testing.assert_allclose(runs.loc["sgd", 20, 1], [risk.value, np.mean((made - 0.3 * x) ** 2)])

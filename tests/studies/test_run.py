@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import jaxmk as mk
-from jaxmk.studies import Scheme, Source, Study, members, planning, run
+from jaxmk.studies import Scheme, Source, Study, members, planning, run, runner
 
 KERNEL = mk.kernels.Linear(1.0)
 EXACT, LOW_RANK = mk.solvers.Exact(), mk.solvers.LowRank(4)
@@ -105,8 +105,8 @@ def test_a_diverged_learner_is_recorded_and_the_rest_go_on(tmp_path):
 def test_the_path_of_accelerators_gives_the_same_numbers(monkeypatch):
     study = Study(BILINEAR, {"ridge": ridge()}, **SMALL)
     expected = run(study).runs
-    together = members.runs_seeds_together(members.local_mesh())
-    monkeypatch.setattr(members, "runs_seeds_together", lambda mesh: not together)
+    mesh, together = members.local_devices()
+    monkeypatch.setattr(runner, "local_devices", lambda: members.Devices(mesh, not together))
     pd.testing.assert_frame_equal(run(study).runs, expected, rtol=1e-9, atol=1e-13)
 
 

@@ -58,7 +58,8 @@ class Progress(NamedTuple):
         return ~((sizes <= limit) & jnp.isfinite(sizes)).all()
 
 
-# The stack, a buffer's rank or a basis's peaks, the stack in the basis `through`, and a status.
+# The stack; the space's bookkeeping, which is a buffer's rank or a basis's peaks; the stack as it
+# is projected on the basis `through`; the progress; and a status.
 _Carry = tuple[Stack, Array, Stack, Progress, Int[Array, ""]]
 
 
@@ -122,31 +123,31 @@ def descend(
     field = "rank" if isinstance(space, Buffer) else "peaks"
 
     def learn(carry: _Carry, tile: Tile) -> tuple[_Carry, Array]:
-        stack, changing, shadow, progress, status = carry
-        now = with_fields(space, **{field: changing})
+        stack, bookkeeping, projected, progress, status = carry
+        now = with_fields(space, **{field: bookkeeping})
         progress, steps, offsets = steps_of(progress, tile)
         if isinstance(now, Basis):
-            stack, changing, errors = _descend_in_basis(kernel, now, stack, steps)
+            stack, bookkeeping, errors = _descend_in_basis(kernel, now, stack, steps)
         else:
             if through is not None:
-                shadow, _, errors = _descend_in_basis(kernel, through, shadow, steps)
+                projected, _, errors = _descend_in_basis(kernel, through, projected, steps)
             elif isinstance(kernel, MatrixKernel):
                 errors = _coupled_errors(kernel, now, stack, steps)
             else:
                 errors = _block_errors(kernel, now, stack, steps)
-            stack, changing = _with_terms(stack, now.rank, steps, errors[:, 0])
+            stack, bookkeeping = _with_terms(stack, now.rank, steps, errors[:, 0])
         errors = errors[:, -1]  # those of the average, if there is one
         sizes = jnp.where(tile.valid[:, None], jnp.abs(errors), 0)
         status = flag(status, progress.has_diverged(sizes), Status.DIVERGED)
         is_allowed = (steps.size >= 0).all() & (steps.shrink >= 0).all()
         status = flag(status, ~is_allowed, Status.INVALID_INPUT)
-        return (stack, changing, shadow, progress, status), errors - offsets
+        return (stack, bookkeeping, projected, progress, status), errors - offsets
 
-    shadow = stack[:0] if through is None else old.project(kernel, stack, through)
-    start = stack, getattr(space, field), shadow, iterate.progress, jnp.int32(Status.OK)
+    projected = stack[:0] if through is None else old.project(kernel, stack, through)
+    start = stack, getattr(space, field), projected, iterate.progress, jnp.int32(Status.OK)
     end, errors = scan_tiles(learn, start, samples, _tile_length(len(samples.x), space, through))
-    stack, changing, _, progress, status = end
-    space = with_fields(space, **{field: changing})
+    stack, bookkeeping, _, progress, status = end
+    space = with_fields(space, **{field: bookkeeping})
     # Old terms can blow up where no later sample looks.
     has_diverged = progress.has_diverged(_largest_term(kernel, space, stack))
     latest, coordinates = (None, stack) if iterate.latest is None else jnp.split(stack, 2, axis=1)

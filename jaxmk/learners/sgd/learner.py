@@ -50,15 +50,10 @@ _LARGEST_VALUE = 5  # at the last input, as a multiple of the largest target
 
 
 class SGDModel(OnlineModel):
-    """The result of `KernelSGD.fit`."""
+    """The result of `KernelSGD.fit`. It has an expansion only if its initial function has one."""
 
     learner: "KernelSGD"
     _state: Iterate
-
-    @property
-    def expansion(self) -> Expansion:
-        """The function as Σ c_i K(x_i, ·). An initial function must be such a sum itself."""
-        return super().expansion
 
     def _in_target_shape(self, columns: Expansion) -> Expansion:
         learnt, start = super()._in_target_shape(columns), self.learner.initial_function

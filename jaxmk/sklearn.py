@@ -1,7 +1,12 @@
-"""Estimators that build a learner from their parameters and keep its model in `model_`."""
+"""The learners as scikit-learn regressors. They compute in float64 and return NumPy arrays.
 
-import abc
-from typing import Any, Self
+Each builds a learner from its parameters, and keeps the model in `model_`. This needs the `sklearn`
+extra.
+"""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Self
 
 import jax
 import numpy as np
@@ -9,11 +14,13 @@ from jax.typing import ArrayLike
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
-from .. import kernels
-from .._core import on_host
-from ..kernels import Kernel
-from ..learners import KernelRidge, KernelRLS, KernelSGD, Model, OnlineModel
-from ..solvers import Solver
+from . import kernels
+from ._core import on_host
+from .kernels import Kernel
+from .learners import KernelRidge, KernelRLS, KernelSGD, Model, OnlineModel
+from .solvers import Solver
+
+__all__ = ["KernelRLSRegressor", "KernelRidgeRegressor", "KernelSGDRegressor"]
 
 _NAMED_KERNELS: dict[str, Any] = {
     "gaussian": kernels.Gaussian,
@@ -23,18 +30,27 @@ _NAMED_KERNELS: dict[str, Any] = {
 }
 
 
-class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator, abc.ABC):
-    kernel: str | Kernel
-    lengthscale: ArrayLike | None
+# scikit-learn reads an estimator's parameters from its constructor, and prints them itself.
+@dataclass(eq=False, repr=False)
+class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
+    _learner_type: ClassVar[Callable[..., Any]]
 
-    @abc.abstractmethod
-    def _learner(self, kernel: Kernel) -> Any: ...
+    kernel: str | Kernel = "gaussian"
+    _: KW_ONLY
+    lengthscale: ArrayLike | None = None
+    solver: Solver | None = None
 
-    def _fitted_learner(self, num_inputs: int) -> Any:
+    def _learner(self, num_inputs: int) -> Any:
+        """The learner that has the estimator's parameters, and its own default for each None."""
+        given = {name: each for name, each in self.get_params(False).items() if each is not None}
+        given.pop("lengthscale", None)
+        return type(self)._learner_type(**given | {"kernel": self._kernel(num_inputs)})
+
+    def _kernel(self, num_inputs: int) -> Kernel:
         if not isinstance(self.kernel, str):
             if self.lengthscale is not None:
                 raise ValueError("lengthscale goes with a kernel's name. A kernel has its own.")
-            return self._learner(self.kernel)
+            return self.kernel
         if self.kernel not in _NAMED_KERNELS:
             raise ValueError(
                 f"kernel must be a jaxmk kernel or one of {', '.join(_NAMED_KERNELS)}, but is "
@@ -42,7 +58,7 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator, abc.ABC):
             )
         # The default is scikit-learn's own: gamma = 1 / (number of inputs).
         lengthscale = np.sqrt(num_inputs / 2) if self.lengthscale is None else self.lengthscale
-        return self._learner(_NAMED_KERNELS[self.kernel](lengthscale))
+        return _NAMED_KERNELS[self.kernel](lengthscale)
 
     def _samples(self, x: Any, y: Any, reset: bool) -> tuple[np.ndarray, np.ndarray]:
         x, y = validate_data(
@@ -70,7 +86,7 @@ class _OnlineRegressor(_Regressor):
         """Learn afresh from the rows of X (n, d) and y (n,) or (n, m), in order."""
         x, y = self._samples(X, y, reset=True)
         with jax.enable_x64(True):
-            return self._keep(self._fitted_learner(x.shape[1]).fit(x, y))
+            return self._keep(self._learner(x.shape[1]).fit(x, y))
 
     def partial_fit(self, X: Any, y: Any) -> Self:
         """Go on learning from further rows, with the parameters of the first call."""
@@ -81,6 +97,7 @@ class _OnlineRegressor(_Regressor):
             return self._keep(self.model_.update(x, y))
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class KernelRidgeRegressor(_Regressor):
     """`KernelRidge` for scikit-learn, whose `KernelRidge` has alpha = n · regularization.
 
@@ -97,21 +114,9 @@ class KernelRidgeRegressor(_Regressor):
         True
     """
 
-    def __init__(
-        self,
-        kernel: str | Kernel = "gaussian",
-        *,
-        lengthscale: ArrayLike | None = None,
-        regularization: ArrayLike = 1e-3,
-        solver: Solver | None = None,
-    ) -> None:
-        self.kernel = kernel
-        self.lengthscale = lengthscale
-        self.regularization = regularization
-        self.solver = solver
+    _learner_type = KernelRidge
 
-    def _learner(self, kernel: Kernel) -> KernelRidge:
-        return KernelRidge(kernel, self.regularization, solver=self.solver)
+    regularization: ArrayLike = 1e-3
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X (n, d) and y (n,) or (n, m). A weight of 2 is the same as repeating the row."""
@@ -119,34 +124,23 @@ class KernelRidgeRegressor(_Regressor):
         if sample_weight is not None:
             sample_weight = _check_sample_weight(sample_weight, x)
         with jax.enable_x64(True):
-            return self._keep(self._fitted_learner(x.shape[1]).fit(x, y, weights=sample_weight))
+            return self._keep(self._learner(x.shape[1]).fit(x, y, weights=sample_weight))
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class KernelRLSRegressor(_OnlineRegressor):
     """`KernelRLS` for scikit-learn, whose `KernelRidge` has alpha = penalty.
 
     `kernel` and `lengthscale` are as for `KernelRidgeRegressor`, and the rest as for the learner.
     """
 
-    def __init__(
-        self,
-        kernel: str | Kernel = "gaussian",
-        *,
-        lengthscale: ArrayLike | None = None,
-        penalty: float = 0.1,
-        forgetting: float | None = None,
-        solver: Solver | None = None,
-    ) -> None:
-        self.kernel = kernel
-        self.lengthscale = lengthscale
-        self.penalty = penalty
-        self.forgetting = forgetting
-        self.solver = solver
+    _learner_type = KernelRLS
 
-    def _learner(self, kernel: Kernel) -> KernelRLS:
-        return KernelRLS(kernel, self.penalty, forgetting=self.forgetting, solver=self.solver)
+    penalty: float = 0.1
+    forgetting: float | None = None
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class KernelSGDRegressor(_OnlineRegressor):
     """`KernelSGD` for scikit-learn. `fit` makes one pass over the rows.
 
@@ -154,23 +148,8 @@ class KernelSGDRegressor(_OnlineRegressor):
     whose default a `regularization` of None stands for.
     """
 
-    def __init__(
-        self,
-        kernel: str | Kernel = "gaussian",
-        *,
-        lengthscale: ArrayLike | None = None,
-        step_size: Any = None,
-        regularization: Any = None,
-        average: bool = False,
-        solver: Solver | None = None,
-    ) -> None:
-        self.kernel = kernel
-        self.lengthscale = lengthscale
-        self.step_size = step_size
-        self.regularization = regularization
-        self.average = average
-        self.solver = solver
+    _learner_type = KernelSGD
 
-    def _learner(self, kernel: Kernel) -> KernelSGD:
-        given = {} if self.regularization is None else {"regularization": self.regularization}
-        return KernelSGD(kernel, self.step_size, average=self.average, solver=self.solver, **given)
+    step_size: Any = None
+    regularization: Any = None
+    average: bool = False
