@@ -43,13 +43,8 @@ class _Request(NamedTuple):
         return {name: getattr(self, name) for name in names}
 
 
-class _Outcome(NamedTuple):
-    """`rows` has the columns of the CSV, and `skipped` the cause for each series left out."""
-
-    backtest: "Backtest"
-    rows: "pd.DataFrame"
-    skipped: dict[str, str]
-    draw: Callable[[], "Figure"]
+# The backtest, the rows of the CSV, and a way to draw them.
+_Outcome = tuple["Backtest", "pd.DataFrame", Callable[[], "Figure"]]
 
 
 @with_file_flags
@@ -114,12 +109,12 @@ def forecast(
         if request.known:
             steps = _known_steps(frame, request, steps)
         run = _one_series if by is None else _many_series
-        outcome = run(forecaster, frame, request, steps or _USUAL_STEPS, progress)
-    summary = _summarize(request, *outcome[:3]) | {"read": description, "warnings": notes}
+        backtest, rows, draw = run(forecaster, frame, request, steps or _USUAL_STEPS, progress)
+    summary = _summarize(request, backtest, rows) | {"read": description, "warnings": notes}
     if csv is not None:
         tables.write_csv(csv, pd.DataFrame(summary["forecast"]))
     if chart is not None:
-        save_chart(chart, outcome.draw())
+        save_chart(chart, draw())
     if as_json:
         print(json.dumps(summary, allow_nan=False))
     else:
@@ -172,7 +167,7 @@ def _one_series(
     result = fitted.forecast(steps, level=request.level, known=known)
     rows = result.to_frame().reset_index(names="time")
     rows.insert(0, "step", range(1, steps + 1))
-    return _Outcome(backtest, rows, {}, lambda: plot.fan_chart(result, series, backtest))
+    return backtest, rows, lambda: plot.fan_chart(result, series, backtest)
 
 
 def _many_series(
@@ -188,13 +183,10 @@ def _many_series(
     backtest = forecaster.backtest_many(table, time=time, **columns, **request.only(*_BACKTEST))
     progress.show("Fitting on all rows")
     rows = forecaster.forecast_many(table, steps, time=time, level=request.level, **columns)
-    named, skipped = rows.rename(columns={time: "time"}), rows.attrs["skipped"]
-    return _Outcome(backtest, named, skipped, lambda: plot.fan_chart(rows, table))
+    return backtest, rows.rename(columns={time: "time"}), lambda: plot.fan_chart(rows, table)
 
 
-def _summarize(
-    request: _Request, backtest: "Backtest", rows: "pd.DataFrame", skipped: dict[str, str]
-) -> Summary:
+def _summarize(request: _Request, backtest: "Backtest", rows: "pd.DataFrame") -> Summary:
     """The request, the backtest's model and scores, and the rows of the forecast."""
     import pandas as pd
 
@@ -212,7 +204,7 @@ def _summarize(
         "verdict": backtest.verdict,
         "coverage": backtest.coverage,
         "forecast": rows.assign(time=times).to_dict("records"),
-        "skipped": skipped,
+        "skipped": rows.attrs.get("skipped", {}),
     }
 
 

@@ -28,7 +28,7 @@ def fan_chart(forecast: Any, series: Any = None, backtest: Any = None) -> Figure
     if isinstance(forecast, pd.DataFrame):
         return _table_chart(forecast, series)
     steps, times = len(forecast.index), _times(forecast.index)
-    mean, lower, upper = (_columns(v) for v in (forecast.mean, forecast.lower, forecast.upper))
+    mean, lower, upper = (np.c_[v] for v in (forecast.mean, forecast.lower, forecast.upper))
     paths = forecast.paths.reshape(len(forecast.paths), *mean.shape)
     past = None if series is None else _last_rows(series, steps)
     figure = Figure(figsize=(9, 1.4 + 3 * mean.shape[1]), layout="constrained")
@@ -110,7 +110,7 @@ def _band(
 
 def _draw_backtest(axes: Any, backtest: Any, column: int, shown: pd.Index) -> None:
     mean, lower, upper = (
-        pd.Series(_columns(values)[:, column], backtest.index).reindex(shown).to_numpy()
+        pd.Series(np.c_[values][:, column], backtest.index).reindex(shown).to_numpy()
         for values in (backtest.mean, backtest.lower, backtest.upper)
     )
     axes.fill_between(_times(shown), lower, upper, color=_HELD_OUT, alpha=0.16, lw=0)
@@ -121,10 +121,6 @@ def _last_rows(series: Any, steps: int) -> pd.DataFrame:
     is_pandas = isinstance(series, pd.Series | pd.DataFrame)
     frame = pd.DataFrame(series if is_pandas else np.asarray(series))
     return frame.sort_index().tail(max(60, 4 * steps))
-
-
-def _columns(values: Any) -> np.ndarray:
-    return np.asarray(values).reshape(len(values), -1)
 
 
 def _names(values: Any) -> list[str]:

@@ -65,8 +65,8 @@ def band_chart(
         if samples is not None:
             dots = samples[0][:, column], samples[1][:, k]
             axes.plot(*dots, ".", color=_DATA, ms=2.5, alpha=0.35, mew=0, label="samples", zorder=0)
-        lower, upper = (_columns(end)[order, k] for end in (band.lower, band.upper))
-        _draw_band(axes, places, lower, centers[order, k], upper, _label(band))
+        curves = [_columns(each)[order, k] for each in (band.lower, band.center, band.upper)]
+        _draw_band(axes, places, curves, _label(band))
         if fitted is not None:
             axes.plot(places, fitted[:, k], "--", color=_MODEL, lw=1.3, label="model")
         axes.set_ylabel(_name(y, k, num_outputs, "y"), parse_math=False)
@@ -78,14 +78,8 @@ def band_chart(
     return figure
 
 
-def _draw_band(
-    axes: Axes,
-    places: np.ndarray,
-    lower: np.ndarray,
-    center: np.ndarray,
-    upper: np.ndarray,
-    label: str,
-) -> None:
+def _draw_band(axes: Axes, places: np.ndarray, curves: list[np.ndarray], label: str) -> None:
+    lower, center, upper = curves
     is_finite = np.isfinite(lower) & np.isfinite(upper)
     axes.fill_between(places, lower, upper, is_finite, color=_BAND, alpha=0.3, lw=0, label=label)
     # An area over one point has no width.

@@ -127,7 +127,7 @@ def _values(table: Table) -> tuple[Matrix, Matrix]:
     """The numbers, and the divisor of each: 100 for 70%, 10 for 7/10."""
     cells = table.cells
     text, divisors = cells.to_numpy(copy=True), np.ones(cells.shape)
-    for row, column in np.argwhere(np.frompyfunc(_has_divisor, 1, 1)(text)):
+    for row, column in np.argwhere(np.frompyfunc(lambda c: "%" in c or "/" in c, 1, 1)(text)):
         cell = text[row, column]
         if fraction := _FRACTION.fullmatch(cell):
             text[row, column] = TypedNumber(int(fraction[1]) / int(fraction[2]))
@@ -143,10 +143,6 @@ def _values(table: Table) -> tuple[Matrix, Matrix]:
         return np.column_stack([plain.numbers(name) for name in cells.columns]), divisors
     except ValueError as error:  # a matrix has no marks for missing values
         raise ValueError(re.sub(r", or give it to --missing.*", ".", str(error))) from None
-
-
-def _has_divisor(cell: str) -> bool:
-    return "%" in cell or "/" in cell
 
 
 def _scaled(values: Matrix, divisors: Matrix, lines: pd.Index) -> tuple[Matrix, str]:

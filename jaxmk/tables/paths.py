@@ -12,7 +12,7 @@ from jaxtyping import Float
 
 from .._core import warn
 from .groups import check_order, group_codes, refuse_several_series
-from .parsing.files import MAX_COLUMNS, File, Options, refuse_past
+from .parsing.files import MAX_COLUMNS, File, Options, existing, refuse_past
 from .parsing.numbers import is_number
 from .parsing.table import (
     Table,
@@ -283,9 +283,8 @@ def _load_array(file: Path, columns: Sequence[str], by: str | None, options: Opt
     if codes := [float(mark) for mark in options.marks if is_number(mark)]:
         values[np.isin(values, np.array(codes).astype(parts[labels[0]].dtype))] = np.nan
     left_out = _left_out([name for name in names if name not in labels])
-    return Recording(
-        list(values) if values.ndim == 3 else [values], labels, {}, None, None, left_out
-    )
+    paths = list(values.reshape(-1, *values.shape[-2:]))
+    return Recording(paths, labels, {}, None, None, left_out)
 
 
 def _counts_frames(name: str, values: np.ndarray) -> bool:
@@ -297,11 +296,9 @@ def _counts_frames(name: str, values: np.ndarray) -> bool:
 
 
 def _opened(file: Path) -> np.ndarray:
-    if not file.is_file():
-        raise FileNotFoundError(f"There is no file {str(file)!r}.")
     try:
         # Mapped, a file is measured before it is read. Pickles, which run code, are refused.
-        return np.asarray(np.lib.format.open_memmap(file, "r"))
+        return np.asarray(np.lib.format.open_memmap(existing(file), "r"))
     except (ValueError, OverflowError) as error:
         raise ValueError(
             f"{file.name} is not one whole array of numbers, as np.save writes it ({error}). Save "

@@ -1,9 +1,10 @@
 """Reading series of numbers or sequences of labels from a file: one, or a long table of many."""
 
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,7 @@ from .groups import (
     selected,
     times_in_file,
 )
-from .parsing.files import File, Marks, Options, read_cells
+from .parsing.files import File, Options, read_cells
 from .parsing.header import with_header, without_footer, without_subheaders
 from .parsing.numbers import is_number, refuse_sentinels
 from .parsing.table import (
@@ -38,19 +39,7 @@ SUNSPOTS = Path(__file__).with_name("sunspots.csv")
 
 
 def read_series(
-    file: File,
-    column: str | None = None,
-    inputs: Sequence[str] = (),
-    *,
-    time: str | None = None,
-    date_format: str | None = None,
-    encoding: str = "utf-8",
-    separator: str | None = None,
-    decimal: str | None = None,
-    header_line: int | None = None,
-    missing: Marks = (),
-    where: Mapping[str, object] | None = None,
-    one_series: bool = False,
+    file: File, column: str | None = None, inputs: Sequence[str] = (), **options: Any
 ) -> pd.DataFrame:
     """Columns of numbers from a text file or an .xlsx workbook, oldest first.
 
@@ -61,24 +50,25 @@ def read_series(
         column: The series. It can be left out if only one column holds data. Letter case and
             spaces do not matter, and columns without a header are named "1", "2", ...
         inputs: Further columns.
-        time: The column of dates or times, or "none" to take the rows as they stand.
-        date_format: How dates are written, such as "%d/%m/%Y".
-        encoding: The encoding of a text file.
-        separator: One character, "tab" or "space".
-        decimal: "." or ",".
-        header_line: The line of the column names, from 1, or 0 if there is none.
-        missing: Further marks for a missing value, such as -99.99. Without "none" among them, a
-            usual code that lies far from the other values is an error.
-        where: Values by column name. Only the rows that have them are read.
-        one_series: Whether the rows are one series, even if a column seems to tell several apart.
+        **options: How the file is written, as below.
+
+    Other Parameters:
+        time (str): The column of dates or times, or "none" to take the rows as they stand.
+        date_format (str): How dates are written, such as "%d/%m/%Y".
+        encoding (str): The encoding of a text file, if it is not UTF-8.
+        separator (str): One character, "tab" or "space".
+        decimal (str): "." or ",".
+        header_line (int): The line of the column names, from 1, or 0 if there is none.
+        missing (list): Further marks for a missing value, such as -99.99. Without "none" among
+            them, a usual code that lies far from the other values is an error.
+        where (dict): Values by column name. Only the rows that have them are read.
+        one_series (bool): Whether the rows are one series, even if a column seems to tell several
+            apart.
 
     Returns:
         `column` and then `inputs`, with NaN for missing values, indexed by time or by row from 1.
     """
-    options = Options(
-        time, date_format, encoding, separator, decimal, header_line, missing, where, one_series
-    )
-    return load_series(file, column, inputs, None, options)[0]
+    return load_series(file, column, inputs, None, Options(**options))[0]
 
 
 def load_series(
@@ -100,7 +90,7 @@ def load_series(
     groups = group_codes(table, keys[0])
     times = times_in_file(table, keys + labels, groups, options)
     parts = f" in {groups.max() + 1:,} series, one for each {keys[0]!r},"
-    description = _describe_rows(frame, table.left_out, times, parts)
+    description = _describe_rows(frame, table.left_out, parts + _span(times))
     if times is None:
         times = pd.Index(frame.groupby(groups).cumcount() + 1, name="row")
     frame.insert(0, keys[0], table.cells[keys[0]])
@@ -164,57 +154,40 @@ def _one_series(frame: pd.DataFrame, table: Table, options: Options) -> tuple[pd
         left_out.append(counted(empty, "empty row"))
     if times is not None:
         is_reversed, frame = check_order(times, lines), frame.set_axis(times).sort_index()
-        return frame, _describe_rows(frame, left_out, times, "", spacing(frame.index), is_reversed)
+        return frame, _describe_rows(
+            frame, left_out, _span(times, spacing(frame.index), is_reversed)
+        )
     if empty:
         warn(
             f"{empty} empty row(s) between the data are skipped. If they stand for missing "
             "values, write NA in them."
         )
     frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
-    return frame, _describe_rows(frame, left_out, None, "")
+    return frame, _describe_rows(frame, left_out, _span(None))
 
 
-def _describe_rows(
-    frame: pd.DataFrame,
-    left_out: Sequence[str],
-    times: pd.Index | None,
-    parts: str,
-    step: str = "",
-    is_reversed: bool = False,
-) -> str:
-    """The columns, the rows and their `parts`, their times and step, and what is not there."""
-    words = "in the file's order, without times"
-    if times is not None:
-        first, last = times[[times.argmin(), times.argmax()]].astype(str)
-        words = f"by {times.name!r} from {first} to {last}" + (step and f", in steps of {step}")
-    words += ", newest first in the file" if is_reversed else ""
+def _span(times: pd.Index | None, step: str = "", is_reversed: bool = False) -> str:
+    """Words for the rows' times, their step and their order in the file."""
+    if times is None:
+        return " in the file's order, without times"
+    first, last = times[[times.argmin(), times.argmax()]].astype(str)
+    words = f" by {times.name!r} from {first} to {last}" + (step and f", in steps of {step}")
+    return words + (", newest first in the file" if is_reversed else "")
+
+
+def _describe_rows(frame: pd.DataFrame, left_out: Sequence[str], words: str) -> str:
+    """One sentence on the columns, the rows and what is not there."""
     if missing := int(frame.isna().to_numpy().sum()):
         words += f", with {counted(missing, 'missing value')}"
-    rows = counted(len(frame), "row")
-    return describe(f"{listed(list(frame.columns))}: {rows}{parts} {words}", left_out)
+    return describe(f"{listed(list(frame.columns))}: {counted(len(frame), 'row')}{words}", left_out)
 
 
-def read_labels(
-    file: File,
-    column: str,
-    *,
-    time: str | None = None,
-    date_format: str | None = None,
-    encoding: str = "utf-8",
-    separator: str | None = None,
-    header_line: int | None = None,
-    missing: Marks = (),
-    where: Mapping[str, object] | None = None,
-    one_series: bool = False,
-) -> list[str | None]:
+def read_labels(file: File, column: str, **options: Any) -> list[str | None]:
     """One column as text, oldest first, with None for each missing value and each gap in time.
 
     The arguments are those of `read_series`.
     """
-    options = Options(
-        time, date_format, encoding, separator, None, header_line, missing, where, one_series
-    )
-    return load_labels(file, column, None, options)[0][0]
+    return load_labels(file, column, None, Options(**options))[0][0]
 
 
 def as_it_looks(label: str) -> str:
@@ -250,7 +223,7 @@ def load_labels(
     ends = np.cumsum(np.bincount(groups))[:-1]
     columns = np.split(frame[label].to_numpy()[order], ends), np.split(absent, ends)
     parts = f" in {counted(len(ends) + 1, 'sequence')}, one for each {keys[0]!r},"
-    description = _describe_rows(frame, table.left_out, times, parts, step, is_reversed)
+    description = _describe_rows(frame, table.left_out, parts + _span(times, step, is_reversed))
     return list(map(_with_gaps, *columns)), description
 
 

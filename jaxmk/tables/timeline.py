@@ -126,9 +126,9 @@ def _ruler(index: pd.Index) -> _Ruler:
     return _Ruler(index.to_numpy(), lambda ahead: pd.Index(index.to_numpy()[-1] + ahead))
 
 
-def _usual_step(ticks: np.ndarray) -> np.ndarray:
+def _usual_step(ticks: np.ndarray) -> float:
     steps = np.sort(np.diff(ticks))
-    return steps[(len(steps) - 1) // 2] if len(steps) else np.ones((), ticks.dtype)
+    return steps[(len(steps) - 1) // 2] if len(steps) else ticks.dtype.type(1)
 
 
 def absent_before(index: pd.Index) -> Int[np.ndarray, " n"]:
@@ -234,11 +234,9 @@ class Timetable:
         self._places = np.cumsum(absent + 1)
         moves, counts = np.unique(np.diff(self._places[ranks])[goes_on], return_counts=True)
         self._is_grid = not uneven and 1 in moves and 2 * counts[0] >= counts.max()
-        distances = np.diff(ticks[ranks])
-        is_own = goes_on.any() and not self._is_grid
-        step = (
-            np.quantile(distances[goes_on], 0.5, method="lower") if is_own else _usual_step(ticks)
-        )
+        distances, step = np.diff(ticks[ranks]), _usual_step(ticks)
+        if goes_on.any() and not self._is_grid:
+            step = np.quantile(distances[goes_on], 0.5, method="lower")
         self.step, self.num_uneven = spacing(self._times, step), 0
         self._steps = np.where(goes_on, distances / step, 1)
         self._futures: dict[tuple[bytes, int], pd.Index] = {}

@@ -31,7 +31,7 @@ from .regression import (
     least_squares,
     thinned,
 )
-from .spread import MOST_ERRORS, Recent, Record, Spread, fit_spread
+from .spread import MOST_ERRORS, Recent, Record, Spread, fit_spread, running_sizes
 from .support import exponential, floor_of, logged
 
 _SPARE_WINDOWS = 6  # beyond the number of linear coefficients
@@ -265,6 +265,12 @@ class AutoregressiveModel(eqx.Module):
     def track(self, values: Matrix, rows: np.ndarray) -> Record:
         """The one-step predictions of `rows`, from their true past."""
         return _track(self.predictor, windows(values, rows, self.lags), values[rows])
+
+    def following(self, history: History) -> "AutoregressiveModel":
+        """The model with the recent sizes of its errors taken from another history."""
+        errors = self.track(self.encode(history), history.targets(self.lags)[-200:]).errors
+        sizes = running_sizes(np.tile(self.spread.typical, (2, 1)), errors, self.spread.rates)
+        return replace(self, spread=replace(self.spread, recent=sizes[-1]))
 
     def simulate(
         self, x: Matrix, recent: Recent, shocks: Matrix, random: np.random.Generator

@@ -12,13 +12,19 @@ import pandas as pd
 import scipy.linalg
 from jaxtyping import Bool, Float
 
-from ..._core import each_step, parameter
+from ..._core import each_step, limited_count, parameter
 from ...inference import adaptive_intervals, compare
 from .autoregression import AutoregressiveModel
-from .choice import Settings, choose_model
 from .direct.model import DirectModel
 from .direct.panel import Panel, Rows, as_panel
-from .forecast import FittedForecaster, warn_of_few_errors, warn_outside_range
+from .forecast import (
+    FittedForecaster,
+    Model,
+    Settings,
+    choose_model,
+    warn_of_few_errors,
+    warn_outside_range,
+)
 from .history import History, as_table, windows
 from .regression import Matrix, apply_linear, fit_scaling, least_squares, thinned
 from .seasons import Periods, find_seasons
@@ -134,33 +140,18 @@ def late_rows(history: History, holdout: float, settings: Settings) -> Mask:
 
 
 def held_out(
-    history: History,
-    settings: Settings,
-    is_late: Mask,
-    horizon: int,
-    level: float,
-    may_be_empty: bool = False,
+    history: History, settings: Settings, is_late: Mask, horizon: int, level: float
 ) -> HeldOut:
     """Fit on the early rows, and predict each late one from `horizon` steps before."""
     n_test, training, own = int(is_late.sum()), history.early(is_late), history.layout.num_series
-    if horizon > 1 and horizon * n_test > _MOST_STEPS:
-        raise ValueError(
-            f"{n_test:,} held-out rows, each {horizon:,} steps ahead, are past the limit of "
-            f"{_MOST_STEPS:,} rows × steps. Hold out fewer rows, or shorten the horizon."
-        )
+    if horizon > 1:
+        limited_count(horizon * n_test, f"horizon × the {n_test:,} held-out rows", _MOST_STEPS)
     if not len(training):
         raise ValueError(f"All {n_test} rows are held out, which leaves no training rows.")
     seasons = find_seasons(training, settings.season, settings.num_known)
     model = choose_model(training, settings, seasons)
     panel, places = as_panel(history, settings.num_known)
     rows = _scored_rows(model, history, is_late, horizon)
-    if not len(rows) and not may_be_empty:
-        is_direct = isinstance(model, DirectModel)
-        past = "a value" if is_direct else f"an unbroken past of {model.lags} lag(s)"
-        raise ValueError(
-            f"None of the {n_test} held-out rows has {past} {horizon} step(s) before it and "
-            "no earlier than the split. Hold out more rows, or use fewer lags or steps."
-        )
     origins, actual = places[rows] - horizon, history.values[rows, :own]
     paths, period = panel.path[origins], round(min(seasons, default=1))
     if not len(rows):
@@ -170,7 +161,7 @@ def held_out(
     else:
         warn_outside_range(training, history.values[is_late], "held-out rows")
         warn_of_few_errors(level, len(model.spread.scaled_errors))
-        results = _simulate(model, history, is_late, rows - horizon + 1, horizon, level)[..., :own]
+        results = _simulate(model, history, is_late, horizon, level)[..., :own]
     mean, ends = results[0], results[1:]
     if horizon == 1 and len(rows) and settings.log:
         ends = np.exp(_adapted(np.log(ends + 1e-300), np.log(actual), paths, level))
@@ -178,8 +169,8 @@ def held_out(
         floor = np.minimum(floor_of(training.values[:, :own]), ends[0])
         ends = np.maximum(_adapted(ends, actual, paths, level), floor)
     for column in range(own):
-        place = panel.values[:, column], panel.edges[paths], origins, np.array(horizon), period
-        ends[..., column] = holding_zero(ends[..., column], is_often_zero(*place))
+        zeros = is_often_zero(panel.led_by(column), origins, np.array([horizon]), period)
+        ends[..., column] = holding_zero(ends[..., column], zeros[:, 0])
     is_hidden = np.zeros(len(panel.path), bool)
     is_hidden[places[is_late]] = True
     past_only = replace(history, values=history.values[:, : panel.known.start])
@@ -197,7 +188,14 @@ def held_out(
 
 def scored(parts: list[HeldOut], index: pd.Index, horizon: int, level: float) -> Backtest:
     """The scores of the parts together. The first part gives the seasons and the forecaster."""
-    first = parts[0]
+    first, is_late = parts[0], np.concatenate([part.is_late for part in parts])
+    if not len(index):
+        past = f"an unbroken past of {first.fitted.lags} lag(s)"
+        raise ValueError(
+            f"None of the {is_late.sum()} held-out rows has "
+            f"{'a value' if first.fitted.method == 'direct' else past} {horizon} step(s) before it "
+            "and no earlier than the split. Hold out more rows, or use fewer lags or steps."
+        )
     actual, scales = np.vstack([p.actual for p in parts]), np.vstack([p.scales for p in parts])
     lower, upper = np.hstack([part.ends for part in parts])
     numbered = [part.paths * len(parts) + k for k, part in enumerate(parts)]
@@ -212,7 +210,7 @@ def scored(parts: list[HeldOut], index: pd.Index, horizon: int, level: float) ->
         verdicts = {name: _verdict(actual, mean, guess) for name, guess in guesses.items()}
     rounding = 1e-12 * np.abs(actual)
     coverage = float(((lower - rounding <= actual) & (actual <= upper + rounding)).mean())
-    is_late, layout = np.concatenate([part.is_late for part in parts]), first.fitted._history.layout
+    layout = first.fitted._history.layout
     columns = {"actual": actual, "mean": mean, "lower": lower, "upper": upper}
     return Backtest(
         rmse,
@@ -229,9 +227,7 @@ def scored(parts: list[HeldOut], index: pd.Index, horizon: int, level: float) ->
     )
 
 
-def _scored_rows(
-    model: AutoregressiveModel | DirectModel, history: History, is_late: Mask, horizon: int
-) -> Rows:
+def _scored_rows(model: Model, history: History, is_late: Mask, horizon: int) -> Rows:
     """The held-out rows whose origin is observed, and no earlier than the last training row."""
     if isinstance(model, AutoregressiveModel):
         rows = history.targets(model.lags + horizon - 1)
@@ -247,26 +243,19 @@ def _predict_directly(
     model: DirectModel, history: History, rows: Rows, horizon: int, level: float
 ) -> np.ndarray:
     """The direct model's mean and interval for some rows, from `horizon` steps before."""
-    (panel, places), results = model.panel(history), []
-    for column in range(len(model.blends)):
-        origins, steps = places[rows] - horizon, np.array([horizon])
-        outlook = model.outlook(column, panel.led_by(column), origins, steps)
-        results.append(outlook.summary(level))
-    return np.concatenate(results, axis=2)
+    panel, places = model.panel(history)
+    place = places[rows] - horizon, np.array([horizon])
+    outlooks = (model.outlook(k, panel.led_by(k), *place) for k in range(len(model.blends)))
+    return np.concatenate([outlook.summary(level) for outlook in outlooks], axis=2)
 
 
 def _simulate(
-    model: AutoregressiveModel,
-    history: History,
-    is_late: Mask,
-    firsts: Rows,
-    horizon: int,
-    level: float,
+    model: AutoregressiveModel, history: History, is_late: Mask, horizon: int, level: float
 ) -> np.ndarray:
-    """The mean and both ends, stacked, of paths whose first steps are the rows `firsts`."""
-    values = model.encode(history)
-    tracked = history.targets(model.lags)
+    """The mean and both ends, stacked, for the scored rows, from paths of `horizon` steps."""
+    values, tracked = model.encode(history), history.targets(model.lags)
     tracked = tracked[is_late[tracked]]
+    firsts = _scored_rows(model, history, is_late, horizon) - horizon + 1
     record = model.track(values, tracked)
     recent = running_sizes(model.spread.recent, record.errors, model.spread.rates)[:-1]
     scales = model.spread(record.latest, record.predictions, recent)

@@ -1,7 +1,11 @@
-"""A fitted forecaster, and its forecasts many steps ahead with their intervals and paths."""
+"""A fitted forecaster: which model a history gets, and its forecasts with intervals and paths.
+
+There are two models because the direct one wins on short seasonal series, and the autoregression on
+long nonlinear ones. Their errors in time order choose between them.
+"""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import equinox as eqx
 import numpy as np
@@ -16,9 +20,15 @@ from ..._core import (
     one_blas_thread,
     warn,
 )
-from .autoregression import AutoregressiveModel
-from .choice import Model
-from .direct.model import DirectModel
+from .autoregression import (
+    AutoregressiveModel,
+    can_fit,
+    fit_autoregression,
+    fit_predictor,
+    require_size,
+)
+from .direct.model import DirectModel, TestedBlend, model_panel, try_blend
+from .direct.panel import Rows, as_panel, plan_structure, present_mean
 from .history import (
     History,
     Layout,
@@ -31,10 +41,18 @@ from .history import (
     with_future,
     with_known,
 )
-from .regression import Matrix
-from .seasons import Periods
-from .spread import as_shocks, interval, running_sizes
+from .regression import Matrix, thinned
+from .seasons import Periods, Season, find_seasons
+from .spread import as_shocks, interval
 from .support import holding_zero, is_often_zero
+
+Model: TypeAlias = AutoregressiveModel | DirectModel
+
+FEWEST_TO_LEARN = 12  # values
+_FEWEST_FOR_AUTOREGRESSION = 36
+_LONG = 100  # rows from which the autoregression is favoured, if there is no season
+_MARGIN = 0.15  # in the logarithm of the error, by which the favourite must lose
+_MOST_WINDOWS = 5000
 
 MAX_STEPS = 10_000
 MAX_PATH_VALUES = 10**8  # paths × columns × the greater of steps and lags
@@ -128,11 +146,8 @@ class FittedForecaster(eqx.Module):
         steps, level = checked_steps(steps), confidence_level(level)
         num_paths, seed = count(num_paths, "num_paths"), count(seed, "seed", at_least=0)
         model, history = self._model, self._history
-        if max(steps, model.lags) * num_paths * history.values.shape[1] > MAX_PATH_VALUES:
-            raise ValueError(
-                f"{steps:,} steps of {num_paths:,} paths with {model.lags} lag(s) are past the "
-                f"limit of {MAX_PATH_VALUES:,} simulated values. Ask for fewer."
-            )
+        size = num_paths * history.values.shape[1] * max(steps, model.lags)
+        limited_count(size, "num_paths × columns × the greater of steps and lags", MAX_PATH_VALUES)
         num_known = self._require_known(known)
         if series is not None:
             given, _ = as_history(series, inputs, None)
@@ -155,7 +170,8 @@ class FittedForecaster(eqx.Module):
             return _direct_forecast(model, history, steps, level, num_paths, seed)
         if series is not None:
             warn_outside_range(self._history, history.values[-self.lags :], "latest rows")
-        result = _simulated_forecast(model, history, series is None, steps, level, num_paths, seed)
+            model = model.following(history)
+        result = _simulated_forecast(model, history, steps, level, num_paths, seed)
         warn_outside_range(self._history, np.array(result.mean).reshape(steps, -1), "steps ahead")
         return result
 
@@ -193,6 +209,76 @@ class FittedForecaster(eqx.Module):
             f"FittedForecaster(rows={len(self._history)}, lags={self.lags}, {seasons}"
             f"kernel_weight={self.kernel_weight:.2f})"
         )
+
+
+class Settings(NamedTuple):
+    """What the user asked for. `is_table` says that the paths are different series."""
+
+    lags: int | None
+    log: bool
+    season: Season
+    num_known: int
+    is_table: bool
+
+
+def choose_model(history: History, settings: Settings, seasons: Periods | None = None) -> Model:
+    """Fit the models that suit the history, and keep the better."""
+    lags, log, season, num_known, is_table = settings
+    layout, is_free = history.layout, not (num_known or is_table)
+    if lags and season is None and is_free:
+        return fit_autoregression(history, lags, log)
+    require_size(history, lags or 1)
+    for column in np.flatnonzero(np.isnan(history.values).all(axis=0)).tolist():
+        raise ValueError(
+            f"{layout.describe(column)} has no values in the {len(history)} training rows."
+        )
+    seasons = find_seasons(history, season, num_known) if seasons is None else seasons
+    cycles = 12 if len(layout.names) == layout.num_series else 4  # it makes more of inputs
+    fewest = int(np.clip(cycles * min(seasons, default=0), _FEWEST_FOR_AUTOREGRESSION, 1000))
+    has_rival = is_free and len(history) >= fewest and can_fit(history, lags or 1, 2)
+    if has_rival and not seasons and layout.num_series > 1:
+        return fit_autoregression(history, lags, log)
+    panel, rows = model_panel(history, log, num_known)
+    structure = plan_structure(seasons, lags, num_known, int(np.diff(panel.edges).max()))
+    panels = map(panel.led_by, range(layout.num_series))
+    trials = [try_blend(structure, each, not log, has_rival) for each in panels]
+    if has_rival:
+        rival = fit_autoregression(history, lags, log)
+        is_favoured = not seasons and len(history) >= _LONG
+        margin = _MARGIN if is_favoured else -_MARGIN * min(2 * _LONG / len(history), 1) ** 0.5
+        if _log_error_ratio(rival, history, rows, trials[0]) < margin:
+            return rival
+    if not is_table and (most := panel.counts().max()) < FEWEST_TO_LEARN:
+        warn(
+            f"With only {most} value(s) there is little to learn from. The forecast is mostly "
+            "exponential smoothing with half the drift, and its intervals are a rough guess."
+        )
+    return DirectModel(structure, log, tuple(trial.finished() for trial in trials))
+
+
+def _log_error_ratio(
+    model: AutoregressiveModel, history: History, rows: Rows, trial: TestedBlend
+) -> float:
+    """The autoregression's RMSE on the late rows over the blend's, averaged by step."""
+    values, early = model.encode(history), history.targets(model.lags)
+    early = thinned(early[~trial.is_late[rows[early]]], _MOST_WINDOWS)
+    latest = np.searchsorted(rows, trial.origins)
+    is_whole = history.run_lengths()[latest] >= model.lags
+    if not is_whole.any() or len(early) <= model.lags * values.shape[1]:
+        return np.inf
+    predictor = fit_predictor(windows(values, early, model.lags), values[early], model.recipe)
+    x, steps = windows(values, latest[is_whole] + 1, model.lags), []
+    for _ in trial.structure.steps:
+        x = np.hstack([np.clip(predictor(x), -1e6, 1e6), x[:, : -values.shape[1]]])
+        steps.append(model.scaling.undo(x[:, : values.shape[1]])[:, 0])
+    errors = trial.panel.at(trial.origins[is_whole], trial.structure.steps) - np.column_stack(steps)
+    unit = model.scaling.scale[0]
+    ratios = np.log(_sizes(errors, unit) / _sizes(trial.errors[is_whole], unit))
+    return float(np.average(ratios, weights=1 / trial.structure.steps))
+
+
+def _sizes(errors: Matrix, unit: float) -> np.ndarray:
+    return np.sqrt(present_mean((errors / unit) ** 2, axis=0)) + 1e-9
 
 
 def checked_steps(steps: int, name: str = "steps") -> int:
@@ -274,26 +360,20 @@ def _direct_forecast(
 def _simulated_forecast(
     model: AutoregressiveModel,
     history: History,
-    is_own: bool,
     steps: int,
     level: float,
     num_paths: int,
     seed: int,
 ) -> Forecast:
-    """The forecast by simulated paths. `is_own` says that the model has seen the history."""
+    """The forecast by simulated paths."""
     layout, values = history.layout, model.encode(history)
     origin, rest = _origin(history, values, model.lags)
-    recent = model.spread.recent
-    if not is_own:
-        errors = model.track(values, history.targets(model.lags)[-200:]).errors
-        typical = np.tile(model.spread.typical, (2, 1))
-        recent = running_sizes(typical, errors, model.spread.rates)[-1]
     shocks = as_shocks(model.spread.scaled_errors, model.spread.largest_shock)
     num_errors = len(model.spread.scaled_errors)
     warn_of_few_errors(level, num_errors)
     x = windows(values, np.full(num_paths, origin), model.lags)
     random = np.random.default_rng(seed)
-    walk = model.simulate(x, np.tile(recent, (num_paths, 1, 1)), shocks, random)
+    walk = model.simulate(x, np.tile(model.spread.recent, (num_paths, 1, 1)), shocks, random)
     for known, step in zip(rest, walk, strict=False):
         np.copyto(step.value, known, where=~np.isnan(known))
     means, paths = np.empty((steps, values.shape[1])), np.empty((num_paths, steps, values.shape[1]))
@@ -301,10 +381,10 @@ def _simulated_forecast(
         means[k] = model.expected(step.mean, step.scale, shocks).mean(axis=0)
         paths[:, k] = model.decode(step.value)
     paths = paths[..., : layout.num_series]
-    ends, last = interval(paths, level, num_errors, axis=0), history.last_path().values
-    place = np.array(0), np.array(len(last) - 1), np.arange(1, steps + 1)
+    ends, (panel, rows) = interval(paths, level, num_errors, axis=0), as_panel(history, 0)
     for k in range(layout.num_series):
-        ends[..., k] = holding_zero(ends[..., k], is_often_zero(last[:, k], *place, 1))
+        zeros = is_often_zero(panel.led_by(k), rows[-1:], np.arange(1, steps + 1), 1)
+        ends[..., k] = holding_zero(ends[..., k], zeros[0])
     return _dressed(layout, means, ends, level, history.future(steps), paths)
 
 

@@ -10,8 +10,7 @@ import pandas as pd
 
 from ..._core import confidence_level, count, one_blas_thread, reporting_to
 from .backtest import Backtest, held_out, late_rows, scored
-from .choice import Settings, choose_model
-from .forecast import FittedForecaster, checked_steps
+from .forecast import FittedForecaster, Settings, checked_steps, choose_model
 from .history import History, Table, as_history
 from .long_table import Columns, backtest_groups, forecast_groups, read_long_table
 from .seasons import Season, checked_season

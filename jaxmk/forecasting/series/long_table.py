@@ -6,12 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..._core import each_step, warn
+from ..._core import each_step, limited_count, warn
 from ...tables import Timetable, has_time_name, times_in_frame
 from .backtest import Backtest, HeldOut, held_out, late_rows, scored
-from .choice import FEWEST_TO_LEARN, Settings, choose_model
 from .direct.model import DirectModel
-from .forecast import MAX_PATH_VALUES
+from .forecast import FEWEST_TO_LEARN, MAX_PATH_VALUES, Settings, choose_model
 from .history import (
     LARGEST_VALUE,
     NEW_PATH,
@@ -171,14 +170,9 @@ def _report(table: LongTable, uneven: int) -> None:
 def forecast_groups(table: LongTable, settings: Settings, steps: int, level: float) -> pd.DataFrame:
     """The long table of forecasts, with the series in their first order."""
     every = [series for group in table.groups for series in group]
-    if len(every) * steps > _MOST_ROWS:
-        raise ValueError(
-            f"{steps:,} steps of {len(every):,} series are past the limit of {_MOST_ROWS:,} "
-            "forecasts. Ask for fewer."
-        )
-    if short := [
-        k for k, past, *_ in every if np.isfinite(past.values[:, 0]).sum() < FEWEST_TO_LEARN
-    ]:
+    limited_count(len(every) * steps, f"steps × the {len(every):,} series", _MOST_ROWS)
+    counts = {series.number: np.isfinite(series.past.values[:, 0]).sum() for series in every}
+    if short := [number for number, count in counts.items() if count < FEWEST_TO_LEARN]:
         warn(
             f"{len(short):,} series have fewer than {FEWEST_TO_LEARN} values, so their intervals "
             f"are a rough guess: {table.named(short)}."
@@ -230,7 +224,7 @@ def backtest_groups(
         is_late = late_rows(history, holdout, settings)
         if results and is_late.all():
             continue
-        result = held_out(history, settings, is_late, horizon, level, may_be_empty=bool(results))
+        result = held_out(history, settings, is_late, horizon, level)
         owners = np.repeat([s.number for s in group], [len(s.past) for s in group])
         results.append(result)
         numbers.append(owners[result.rows])

@@ -92,12 +92,9 @@ def _paths(history: History, num_known: int) -> list[Matrix]:
     Gaps are interpolated.
     """
     panel, _ = as_panel(history, num_known)
-    spans, paths = panel.spans(), []
-    for number in {
-        *thinned(np.arange(len(spans)), _MOST_PATHS).tolist(),
-        int(panel.counts().argmax()),
-    }:
-        values = panel.values[spans[number]]
+    counts, paths = panel.counts(), []
+    for number in {*thinned(np.arange(len(counts)), _MOST_PATHS).tolist(), int(counts.argmax())}:
+        values = panel.values[panel.edges[number] : panel.edges[number + 1]]
         known = np.nan_to_num(carried_forward(values[:, panel.known].T).T)
         for column in values[:, : history.layout.num_series].T:
             if len(seen := np.flatnonzero(~np.isnan(column))):

@@ -4,9 +4,11 @@ The logarithm of the mean absolute error is piecewise linear in the prediction a
 value, plus powers of two running means of the recent absolute errors.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import replace
 
 import equinox as eqx
+import jax
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
@@ -36,26 +38,7 @@ class Record(eqx.Module):
 
     def followed_by(self, other: "Record") -> "Record":
         """Both records, cut to the newest rows."""
-        return Record(
-            np.vstack([self.latest, other.latest])[-MOST_ERRORS:],
-            np.vstack([self.predictions, other.predictions])[-MOST_ERRORS:],
-            np.vstack([self.errors, other.errors])[-MOST_ERRORS:],
-        )
-
-
-class _Features(NamedTuple):
-    knots: Float[np.ndarray, "2 knots"]
-    limits: Float[np.ndarray, "2 2"]
-    typical: float
-
-    def __call__(self, latest: np.ndarray, predictions: np.ndarray, recent: Matrix) -> Matrix:
-        hats = [
-            np.interp(values, knots, unit)
-            for values, knots in zip((latest, predictions), self.knots, strict=True)
-            for unit in np.eye(len(knots))
-        ]
-        sizes = np.log(np.clip(recent, *self.limits) / self.typical)
-        return np.column_stack([np.ones(len(latest)), *hats, sizes])
+        return jax.tree.map(lambda old, new: np.vstack([old, new])[-MOST_ERRORS:], self, other)
 
 
 class Spread(eqx.Module):
@@ -71,12 +54,19 @@ class Spread(eqx.Module):
     largest_shock: float
 
     def __call__(self, latest: Matrix, predictions: Matrix, recent: Recent) -> Matrix:
-        scales = np.empty_like(predictions)
+        columns = zip(self.features(latest, predictions, recent), self.coefficients, strict=True)
+        return self.typical * np.exp(np.column_stack([x @ slopes for x, slopes in columns]))
+
+    def features(self, latest: Matrix, predictions: Matrix, recent: Recent) -> Iterator[Matrix]:
+        """For each column: an intercept, hat functions at the knots, and the recent sizes."""
         for k, typical in enumerate(self.typical):
-            describe = _Features(self.knots[k], self.limits[k], typical)
-            features = describe(latest[:, k], predictions[:, k], recent[:, :, k])
-            scales[:, k] = typical * np.exp(features @ self.coefficients[k])
-        return scales
+            hats = [
+                np.interp(values[:, k], knots, unit)
+                for values, knots in zip((latest, predictions), self.knots[k], strict=True)
+                for unit in np.eye(len(knots))
+            ]
+            sizes = np.log(np.clip(recent[:, :, k], *self.limits[k]) / typical)
+            yield np.column_stack([np.ones(len(latest)), *hats, sizes])
 
     def remember(self, recent: Recent, errors: Matrix) -> Recent:
         """The running means after one more error each."""
@@ -101,17 +91,11 @@ def fit_spread(record: Record) -> Spread:
     knots = knots + 1e-9 * np.arange(len(_KNOTS))  # tied knots would make interpolation ambiguous
     lower = np.maximum(recent.min(axis=0), 0.02 * typical)
     limits = np.stack([lower, 2 * recent.max(axis=0)]).transpose(2, 0, 1)
-    coefficients, scales = [], []
-    for k, size in enumerate(typical):
-        describe = _Features(knots[k], limits[k], size)
-        features = describe(record.latest[:, k], record.predictions[:, k], recent[:-1, :, k])
-        fitted, unseen = _cross_validate(features, sizes[:, k] / size)
-        coefficients.append(fitted)
-        scales.append(size * unseen)
-    scaled = (record.errors / np.column_stack(scales))[-MOST_SHOCKS:]
-    return Spread(
-        knots, limits, typical, np.array(coefficients), recent[-1], scaled, _RATES, _LARGEST_SHOCK
-    )
+    blank = Spread(knots, limits, typical, sizes[:0], recent[-1], sizes[:0], _RATES, _LARGEST_SHOCK)
+    features = blank.features(record.latest, record.predictions, recent[:-1])
+    coefficients, unseen = zip(*map(_cross_validate, features, (sizes / typical).T), strict=True)
+    scaled = (record.errors / (typical * np.column_stack(unseen)))[-MOST_SHOCKS:]
+    return replace(blank, coefficients=np.array(coefficients), scaled_errors=scaled)
 
 
 def _cross_validate(features: Matrix, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

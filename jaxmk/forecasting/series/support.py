@@ -1,8 +1,9 @@
 """The values that a series can take: positive ones, none below 0, or mostly 0 itself."""
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float
 
+from .direct.panel import Panel, Rows, Steps
 from .history import History
 from .regression import Matrix
 
@@ -39,15 +40,18 @@ def floor_of(values: Matrix) -> Float[np.ndarray, " d"]:
     return np.where((np.nanmin(values, axis=0) >= 0) & is_floor, 0.0, -np.inf)
 
 
-def before_launch(
-    series: Float[np.ndarray, " n"], starts: Int[np.ndarray, " paths"]
-) -> Bool[np.ndarray, " n"]:
+def _launches(series: Float[np.ndarray, " n"], starts: Rows) -> Rows:
+    """The first row from each start on that is neither 0 nor missing."""
+    nonzero = np.flatnonzero(np.nan_to_num(series))
+    return np.append(nonzero, len(series))[np.searchsorted(nonzero, starts)]
+
+
+def before_launch(series: Float[np.ndarray, " n"], starts: Rows) -> Bool[np.ndarray, " n"]:
     """The zeros that open a path, if a run of other values follows: a product not yet on sale.
 
     As data they would pass for a trend, and for a far smaller scale.
     """
-    is_early, nonzero = np.zeros(len(series), bool), np.flatnonzero(np.nan_to_num(series))
-    launches = np.append(nonzero, len(series))[np.searchsorted(nonzero, starts)]
+    is_early, launches = np.zeros(len(series), bool), _launches(series, starts)
     for start, launch, stop in zip(starts, launches, [*starts[1:], len(series)], strict=True):
         if start + 1 < launch <= stop - _LAUNCH_RUN:
             is_early[start:launch] = series[launch : launch + _LAUNCH_RUN].all()
@@ -55,19 +59,16 @@ def before_launch(
 
 
 def is_often_zero(
-    series: Float[np.ndarray, " n"],
-    starts: Int[np.ndarray, "*k"],
-    origins: Int[np.ndarray, "*k"],
-    steps: Int[np.ndarray, "*k"],
-    period: int,
-) -> Bool[np.ndarray, "*k"]:
+    panel: Panel, origins: Rows, steps: Steps, period: int
+) -> Bool[np.ndarray, "k h"]:
     """Whether each target's place in the season was often exactly 0, lately and up to its origin.
 
-    No continuous law of errors gives such a value its weight. Zeros with which a path starts, at
-    `starts`, do not count once it has left them.
+    No continuous law of errors gives such a value its weight. Zeros with which a path starts do
+    not count once it has left them.
     """
-    nonzero = np.flatnonzero(np.nan_to_num(series))
-    launch = np.append(nonzero, len(series))[np.searchsorted(nonzero, starts)]
+    series, origins = panel.values[:, 0], origins[:, None]
+    starts = panel.edges[panel.path[origins]]
+    launch = _launches(series, starts)
     first = np.where(launch + 2 * period < origins, launch, starts)
     latest = origins + steps + (-steps // period) * period
     zeros, counts = np.zeros((2, *latest.shape))

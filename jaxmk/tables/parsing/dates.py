@@ -138,10 +138,6 @@ def _read(text: pd.Series | pd.Index, spelling: str) -> pd.DatetimeIndex:
     return pd.DatetimeIndex(pd.to_datetime(text, format=spelling, errors="coerce", utc=utc))
 
 
-def _fits(days: pd.Series, spelling: str) -> bool:
-    return not _read(days.head(1), spelling).hasnans
-
-
 def _is_monotonic(values: pd.Index) -> bool:
     return values.is_monotonic_increasing or values.is_monotonic_decreasing
 
@@ -203,7 +199,8 @@ def _with_offsets(local: pd.DatetimeIndex, minutes: np.ndarray) -> pd.DatetimeIn
 def _parse_days(cells: pd.Series, days: pd.Series, date_format: str | None) -> pd.DatetimeIndex:
     codes, distinct = pd.factorize(days)
     spellings = [date_format] if date_format else _spellings(distinct)
-    readings = {name: _read(distinct, name) for name in spellings if _fits(days, name)}
+    fitting = (name for name in spellings if not _read(distinct[:1], name).hasnans)
+    readings = {name: _read(distinct, name) for name in fitting}
     if not readings:
         refuse_unread(cells, pd.Index([np.nan]), "is not a date in a known --date-format")
     best = min(readings.values(), key=lambda dates: dates.isna().sum())

@@ -86,6 +86,13 @@ def refuse_past(size: int, limit: int, what: str) -> None:
         )
 
 
+def existing(file: File) -> Path:
+    """The path of a file or a pipe."""
+    if not Path(file).exists() or Path(file).is_dir():
+        raise FileNotFoundError(f"There is no file {str(file)!r}.")
+    return Path(file)
+
+
 def read_cells(
     file: File, wanted: Sequence[str], options: Options, is_matrix: bool = False
 ) -> Table:
@@ -93,11 +100,9 @@ def read_cells(
 
     `wanted` are names to look for, and a matrix is never a single column with decimal commas.
     """
-    path, decimal = Path(file), options.decimal
+    path, decimal = existing(file), options.decimal
     if decimal not in (None, ".", ","):
         raise ValueError(f"--decimal must be . or , but is {decimal!r}.")
-    if not path.exists() or path.is_dir():
-        raise FileNotFoundError(f"There is no file {str(file)!r}.")
     if path.suffix.lower() in (".xls", ".ods", ".numbers", ".parquet", ".gz", ".zip"):
         raise ValueError(f"Cannot read {path.suffix} files. Save the table as .csv or .xlsx.")
     if path.suffix.lower() in (".xlsx", ".xlsm"):

@@ -49,12 +49,9 @@ class Lagged(eqx.Module):
         """The forecasts from some origins, and NaN from one with too short a past."""
         scaled, center, scale = _standardised(panel, origins, self.scaling)
         times = _seasonal_times(structure, scaled, origins)
-        if steps.max() <= structure.reach:
-            values = self._direct(structure, scaled, times, origins, steps)
-        else:
-            values = self._in_leaps(structure, scaled, times, origins, steps)
-        spread = np.repeat(scale[:, None], structure.reach, axis=1)
-        return Prediction(center[:, None] + scale[:, None] * values, spread)
+        ahead = self._direct if steps.max() <= structure.reach else self._in_leaps
+        values = ahead(structure, scaled, times, origins, steps)
+        return Prediction(center[:, None] + scale[:, None] * values, scale[:, None])
 
     def _direct(
         self, structure: Structure, panel: Panel, times: Matrix, origins: Rows, steps: Steps

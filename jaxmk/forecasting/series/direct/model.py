@@ -92,15 +92,17 @@ class TestedBlend(NamedTuple):
     """
 
     blend: Blend
+    structure: Structure
+    panel: Panel
     is_late: Bool[np.ndarray, " n"]
     origins: Rows
     errors: Float[np.ndarray, "origins reach"]
 
-    def finished(self, structure: Structure, panel: Panel) -> Blend:
+    def finished(self) -> Blend:
         """The blend, fitted to all rows."""
         if not self.is_late.any():
             return self.blend
-        return self.blend.refitted(structure, panel.filled(structure.period))
+        return self.blend.refitted(self.structure, self.panel.filled(self.structure.period))
 
 
 def try_blend(structure: Structure, panel: Panel, may_log: bool, hold_out: bool) -> TestedBlend:
@@ -135,7 +137,8 @@ def try_blend(structure: Structure, panel: Panel, may_log: bool, hold_out: bool)
     origins = thinned(origins, _MOST_ERRORS // structure.reach)
     weights, actual = np.full(len(models), 1 / len(models)), panel.at(origins, structure.steps)
     if not len(origins):
-        return TestedBlend(Blend(tuple(models), weights, actual), is_late, origins, actual)
+        blend = Blend(tuple(models), weights, actual)
+        return TestedBlend(blend, structure, panel, is_late, origins, actual)
     filled = replace(panel.filled(structure.period), has_hindsight=not is_late.any())
     results = [model.predict(structure, filled, origins, structure.steps) for model in models]
     # A model that has no forecast from any of these origins cannot be judged.
@@ -147,7 +150,7 @@ def try_blend(structure: Structure, panel: Panel, may_log: bool, hold_out: bool)
     # The anchored models give the spread, even without a share in the mean.
     kept = [k for k, model in enumerate(models) if weights[k] > 0 or isinstance(model, Anchored)]
     blend = Blend(tuple(models[k] for k in kept), weights[kept], _scaled(actual, mixed))
-    return TestedBlend(blend, is_late, origins, actual - mixed.center)
+    return TestedBlend(blend, structure, panel, is_late, origins, actual - mixed.center)
 
 
 def _mean(results: list[Prediction], weights: Float[np.ndarray, " models"]) -> Matrix:
@@ -305,11 +308,9 @@ class DirectModel(eqx.Module):
         for path, _, past in panel.pasts(origins):
             if panel.is_seen[past].any():
                 floors[path] = floor_of(panel.values[past, :1])[0]
-        paths = panel.path[origins, None]
-        place = panel.edges[paths], origins[:, None], steps, self.structure.period
-        zeros = is_often_zero(panel.values[:, 0], *place) & (not self.is_logged)
-        scale = law.scales(spread, steps)
-        return Outlook(center, scale, law, self.is_logged, floors[paths], zeros)
+        zeros = is_often_zero(panel, origins, steps, self.structure.period) & (not self.is_logged)
+        floor = floors[panel.path[origins, None]]
+        return Outlook(center, law.scales(spread, steps), law, self.is_logged, floor, zeros)
 
     def updated(self, history: History, start: int, refit: bool) -> "DirectModel":
         """The model after the rows from `start` on, with the same structure and weights."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import NamedTuple
 
 import equinox as eqx
@@ -50,10 +49,6 @@ class Panel:
     def inputs(self) -> range:
         """The columns between the first and the known inputs."""
         return range(1, self.known.start)
-
-    def spans(self) -> list[slice]:
-        """The rows of each path."""
-        return [slice(start, stop) for start, stop in pairwise(self.edges.tolist())]
 
     def at(self, origins: Rows, offsets: Int[np.ndarray, "*k w"], column: int = 0) -> Matrix:
         """A column so many steps after each origin, of shape (k, w). Outside its path it is NaN."""
