@@ -60,6 +60,7 @@ from .tracing import first_success as first_success
 from .tracing import is_traced as is_traced
 from .tracing import one_member_at_a_time as one_member_at_a_time
 from .tracing import only_if as only_if
+from .tracing import require_concrete as require_concrete
 from .tracing import results_are_traced as results_are_traced
 from .tracing import while_loop as while_loop
 from .tracing import with_fields as with_fields

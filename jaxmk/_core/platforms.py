@@ -14,6 +14,8 @@ from threadpoolctl import ThreadpoolController
 class Platform(NamedTuple):
     """How to compute on one kind of device. Every setting gives the same numbers, up to rounding.
 
+    The defaults are a CPU's.
+
     Attributes:
         tile_rows: With `tile_columns`, a tile of kernel values that stays in a CPU's cache, or
             fills a GPU.
@@ -24,35 +26,23 @@ class Platform(NamedTuple):
         unroll: Steps of a tiny loop to compile as one. On a GPU each launch costs microseconds.
         block_length: Samples that SGD takes at once, by a triangular solve. 0 is one at a time.
         kernel_rate: Kernel values a second in one dimension, on the `reference` machine.
-        flop_rate: Likewise, operations a second in a factorisation.
+        flop_rate: Operations a second in a factorisation, on that machine.
     """
 
-    tile_rows: int
-    tile_columns: int
-    refines: bool
-    iterates: bool
-    fuses_sums: bool
-    batches_factorizations: bool
-    unroll: int
-    block_length: int
-    kernel_rate: float
-    flop_rate: float
-    reference: str
+    tile_rows: int = 256
+    tile_columns: int = 1024
+    refines: bool = True
+    iterates: bool = True
+    fuses_sums: bool = False
+    batches_factorizations: bool = False
+    unroll: int = 1
+    block_length: int = 0
+    kernel_rate: float = 7e8
+    flop_rate: float = 5e10
+    reference: str = "two CPU cores"
 
 
-CPU = Platform(
-    tile_rows=256,
-    tile_columns=1024,
-    refines=True,
-    iterates=True,
-    fuses_sums=False,
-    batches_factorizations=False,
-    unroll=1,
-    block_length=0,
-    kernel_rate=7e8,
-    flop_rate=5e10,
-    reference="two CPU cores",
-)
+CPU = Platform()
 ACCELERATOR = Platform(
     tile_rows=1024,
     tile_columns=16384,

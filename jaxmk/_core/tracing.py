@@ -81,6 +81,12 @@ def is_traced(*trees: object) -> bool:
     return any(issubclass(kind, _Tracer) for kind in set(map(type, jax.tree.leaves(trees))))
 
 
+def require_concrete(task: str, *values: object) -> None:
+    """Refuse traced values in a task that NumPy or SciPy carries out."""
+    if is_traced(values):
+        raise ValueError(f"{task} needs concrete values: call it outside jit, vmap and grad.")
+
+
 @jax.jit
 def _probe() -> int:
     return 0

@@ -249,12 +249,6 @@ def is_stationary(start_distribution: Any) -> bool:
     return isinstance(start_distribution, str)
 
 
-def require_concrete(task: str, *values: object) -> None:
-    """Refuse traced values in a task that NumPy or SciPy carries out."""
-    if is_traced(values):
-        raise ValueError(f"{task} needs concrete values: call it outside jit, vmap and grad.")
-
-
 def raise_where(value: Array, has_failed: ArrayLike, message: str) -> Array:
     """`value`, unless a check has failed: that raises at once if concrete, else at run time."""
     if is_traced(has_failed):

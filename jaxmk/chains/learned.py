@@ -75,9 +75,6 @@ class LearnedChain(Chain):
 
     function: LearnedStep
 
-    def __init__(self, step: LearnedStep) -> None:
-        super().__init__(step)
-
     @property
     def is_estimate(self) -> bool:
         return True
@@ -87,14 +84,11 @@ class LearnedChain(Chain):
         """The last input of the data."""
         return self.function.start
 
-    def _states(self, x: ArrayLike) -> Array:
-        return jnp.asarray(as_float(x, "x"))
-
     def conditional_mean(self, x: ArrayLike) -> Array:
-        return self.function.following(self._states(x))
+        return self.function.following(jnp.asarray(as_float(x, "x")))
 
     def conditional_variance(self, x: ArrayLike) -> Array:
-        rows = self._states(x).reshape(np.shape(x)[0], -1)
+        rows = jnp.asarray(as_float(x, "x")).reshape(np.shape(x)[0], -1)
         variances = jax.vmap(self.function.residuals.variance)(rows).astype(rows.dtype)
         older = (0, rows.shape[1] - variances.shape[1])
         return jnp.pad(variances, ((0, 0), older)).reshape(np.shape(x))
@@ -139,13 +133,12 @@ def from_model(model: Predictor, x: ArrayLike, y: ArrayLike) -> Chain:
             "it returns works inside them."
         )
     states, targets = _checked(x, y)
-    rows = states.reshape(len(states), -1)
     _require_traceable(model, states)
     means = np.asarray(model.predict(states))
     if means.shape[:1] != targets.shape[:1] or means.size != targets.size:
         raise ValueError(f"The model predicts shape {means.shape}, but y has {np.shape(y)}.")
     require_finite(means, "The model's prediction")
-    residuals = _residuals_by_cell(rows, targets - means.reshape(targets.shape))
+    residuals = _residuals_by_cell(np.c_[states], targets - means.reshape(targets.shape))
     return LearnedChain(LearnedStep(model, residuals, np.array(states[-1])))
 
 

@@ -81,8 +81,8 @@ def runs_of(frames: Frames, lag: int, most: int | None = None) -> Runs:
     steps = np.tile(np.arange(length + 1, dtype=np.int32), len(firsts))
     rows = edges[:-1, None].astype(np.int32) + (np.repeat(firsts, length + 1) + lag * steps)
     is_inside = (rows < edges[1:, None]) & (steps < length)
-    rows = np.minimum(rows, size - 1).astype(np.int32)
-    return Runs(rows, (frames.remaining[rows] >= lag) & is_inside)
+    kept = np.minimum(rows, size - 1).astype(np.int32)
+    return Runs(kept, (frames.remaining[kept] >= lag) & is_inside)
 
 
 def thinned(frames: Frames, lag: int, most: int) -> Frames:

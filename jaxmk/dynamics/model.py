@@ -18,6 +18,7 @@ from .._core import (
     is_traced,
     namespace,
     parameter,
+    require_concrete,
     require_finite,
     require_precision,
 )
@@ -215,8 +216,7 @@ class TransferModel(Module):
         If they disagree, the states are not Markov at this lag, as when a slow coordinate is
         hidden, and every other result is in doubt. A Markov chain passes with about that level.
         """
-        if is_traced(self):
-            raise ValueError("chapman_kolmogorov is eager: call it outside jit, vmap and grad.")
+        require_concrete("chapman_kolmogorov", self)
         given = [count(each, "Each multiple") for each in np.ravel(multiples).tolist()]
         if not given:
             raise ValueError("multiples is empty. Give some, such as [2, 4, 8].")

@@ -22,7 +22,7 @@ def read_paths(paths: Paths, name: str, dtype: DTypeLike | None = None) -> list[
     return [array[:, None] if array.ndim == 1 else array for array in arrays]
 
 
-def split_paths(paths: Paths, **companions: Paths | None) -> list[tuple[Any, ...]]:
+def split_paths(paths: Paths, **companions: Any) -> list[tuple[Any, ...]]:
     """Each path, unconverted, and then its part of each companion, such as its inputs.
 
     Dictionaries are matched by key, and all else by position. A companion that is None gives None.
@@ -43,7 +43,7 @@ def split_paths(paths: Paths, **companions: Paths | None) -> list[tuple[Any, ...
         if isinstance(parts, Mapping) and isinstance(paths, Mapping):
             parts = [parts[key] for key in paths if key in parts]
         elif parts is None or (len(columns[0]) == 1 and not _are_several(parts)):
-            parts = [parts] * len(columns[0])  # type: ignore[assignment]
+            parts = [parts] * len(columns[0])
         columns.append([parts] if hasattr(parts, "iloc") else listed_paths(parts))
         if len(columns[-1]) != len(columns[0]):
             raise ValueError(f"Got {len(columns[0])} paths, so {name} must have a part for each.")

@@ -7,7 +7,7 @@ result, however many steps are taken.
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
@@ -156,11 +156,7 @@ def _size(num_samples: int | None, chain: AbstractChain) -> int:
 
 
 def _refuse_long(num_steps: int) -> None:
-    if num_steps > _MOST_STEPS:
-        raise ValueError(
-            f"These samples take {num_steps:.2g} steps of the chain, past the limit of "
-            f"{_MOST_STEPS:.0g}. Draw fewer, or space them more closely."
-        )
+    limited_count(num_steps, "The number of steps for these samples", _MOST_STEPS, at_least=0)
 
 
 def _start_law(chain: AbstractChain, x0: Any, start_distribution: Any) -> Array | None:
@@ -204,7 +200,7 @@ def _diagonal(
 
 def _draw_from_each_law(key: PRNGKeyArray, chain: FiniteChain, law: Array, size: int) -> Array:
     def draw_and_advance(current: Array, u: Array) -> tuple[Array, Array]:
-        following = matmul(current, chain.transition_matrix)
+        following = matmul(current, cast(Array, chain.transition_matrix))
         return following / following.sum(), jnp.sum(thresholds(current) <= u, dtype=jnp.int32)
 
     return jax.lax.scan(draw_and_advance, law, open_uniform(key, (size,), law.dtype))[1]

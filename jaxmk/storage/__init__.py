@@ -13,7 +13,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from .._core import atomic_write, is_traced
+from .._core import atomic_write, require_concrete
 from .format_1 import Format1Decoder, translate
 from .manifest import Arrays, Damage, Decoder, encode, own_fields
 from .schema import kind_of
@@ -44,8 +44,7 @@ def save(file: str | os.PathLike[str], model: object) -> None:
             "save takes a path and then a model, a learner or a forecaster, but got "
             f"{type(file).__name__} and {type(model).__name__}."
         )
-    if is_traced(model):
-        raise ValueError("A traced model has no values to save: call save outside jit and grad.")
+    require_concrete("save", model)
     arrays: Arrays = {}
     manifest = json.dumps({"format": FORMAT_VERSION, "contents": encode(model, arrays)})
     arrays[_MANIFEST] = np.frombuffer(manifest.encode(), np.uint8)

@@ -7,8 +7,8 @@ from .folder import REPORT as REPORT
 from .folder import RESULTS as RESULTS
 from .hosts import join_hosts
 from .hosts import preparing_together as preparing_together
-from .report import number as number
 from .results import Results
+from .results import number as number
 from .runner import run
 
 # Names outside __all__ serve jaxmk's other packages, and are not public.

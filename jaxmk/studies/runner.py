@@ -20,8 +20,7 @@ from .guarantees import Observed, observe_chunk
 from .hosts import Hosts
 from .members import Devices, Outcome, draw_chunk, learn_chunk, local_devices
 from .planning import Cell, Chunk, blaming, plan_cells, plan_chunks
-from .report import write_outputs
-from .results import Results, gather
+from .results import Results, gather, write_outputs
 
 Progress = Callable[[int, int], None]
 

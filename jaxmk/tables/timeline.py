@@ -203,7 +203,7 @@ def calendar_periods(index: pd.Index) -> Calendar | None:
         lengths = [7, 364 if step % 7 == 0 else 365.25]
     else:
         unit = pd.Timedelta(int(step), index.unit) if isinstance(index, pd.DatetimeIndex) else step
-        step = unit / _HOUR
+        step = pd.Timedelta(unit) / _HOUR
         # An hour of few steps cannot be told from a harmonic of the day.
         lengths = [1, 24, 168, 8766] if step < 1 / 12 else [24, 168, 8766]
     periods = [round(float(length / step), 6) for length in lengths if length >= 2 * step]

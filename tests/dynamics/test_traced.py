@@ -123,7 +123,7 @@ def test_tuning_stretches_the_lengthscale_of_a_fast_coordinate():
     ("call", "message"),
     [
         (lambda path: mk.TransferOperator().fit(path), "a kernel and a rank"),
-        (lambda path: fit(path).chapman_kolmogorov(), "is eager"),
+        (lambda path: fit(path).chapman_kolmogorov(), "needs concrete values"),
     ],
 )
 def test_what_cannot_be_traced_says_so(call, message):

@@ -20,10 +20,11 @@ from ..._core import (
     matmul,
     namespace,
     parameter,
+    require_concrete,
     require_memory,
     sample_count,
 )
-from ..base import AbstractChain, GeometricRate, is_stationary, raise_where, require_concrete
+from ..base import AbstractChain, GeometricRate, is_stationary, raise_where
 from ..draws import draw, open_uniform, row_search
 from ..sparse import eigenvalues, graphs
 from ..sparse.graphs import MOST_STATES_MADE_DENSE, SparseMatrix, row_moments

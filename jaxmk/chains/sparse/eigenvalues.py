@@ -210,11 +210,9 @@ class _Subspace:
         span = scipy.linalg.orth(np.column_stack(krylov), 1e-6)
         angles = [0.0]
         for value in _by_modulus(np.linalg.eigvals(span.T @ (self.matrix @ span))):
-            angle = abs(np.angle(value))
-            if (
-                abs(value) > wanted - 0.02
-                and np.abs(np.subtract(angles, angle)).min() > _SAME_ANGLE
-            ):
+            angle = float(abs(np.angle(value)))
+            is_new = all(abs(angle - known) > _SAME_ANGLE for known in angles)
+            if is_new and abs(value) > wanted - 0.02:
                 angles.append(angle)
         return [-1.0 if angle == np.pi else complex(np.exp(1j * angle)) for angle in angles[1:]]
 

@@ -14,8 +14,7 @@ from jaxtyping import Array, Bool, Float, Int
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from ..._core import Data, default_float
-from ..base import require_concrete
+from ..._core import Data, default_float, require_concrete
 
 Graph: TypeAlias = sparse.csr_array
 Rows: TypeAlias = Int[np.ndarray, " k"]
