@@ -5,7 +5,7 @@ import pytest
 # The sizes at which `Auto` changes its route, by the module and the constant that hold them.
 THRESHOLDS = {
     "most_dense": ("jaxmk.solvers.auto", "_MOST_DENSE"),
-    "most_dense_fallback": ("jaxmk.solvers.auto", "_MOST_DENSE_FALLBACK"),
+    "most_dense_fallback": ("jaxmk.solvers.auto", "_MOST_DENSE_TRACED"),
     "most_iterative": ("jaxmk.solvers.auto", "_MOST_ITERATIVE"),
     "traced_widths": ("jaxmk.solvers.auto", "_TRACED_WIDTHS"),
 }

@@ -59,9 +59,7 @@ class LearnedStep(eqx.Module):
             raise ValueError(
                 f"A state of this chain has shape {self.start.shape}, not {jnp.shape(x)}."
             )
-        states = jnp.asarray(x)[None]
-        noise = self.residuals.draw(states.reshape(-1), u)
-        return self.following(states, noise)[0]
+        return self.following(jnp.asarray(x)[None], self.residuals.draw(jnp.ravel(x), u))[0]
 
     def following(self, states: Array, noise: ArrayLike = 0) -> Array:
         rows = states.reshape(len(states), -1)

@@ -127,8 +127,10 @@ def _ruler(index: pd.Index) -> _Ruler:
 
 
 def _usual_step(ticks: np.ndarray) -> float:
-    steps = np.sort(np.diff(ticks))
-    return steps[(len(steps) - 1) // 2] if len(steps) else ticks.dtype.type(1)
+    """The median step, or the lower quartile if the steps are all its multiples, as with gaps."""
+    steps = np.sort(np.diff(ticks)) if len(ticks) > 1 else np.ones(1, ticks.dtype)
+    short, middle = steps[(len(steps) - 1) // 4], steps[(len(steps) - 1) // 2]
+    return middle if _gaps(steps / short)[1] or middle < 1.75 * short else short
 
 
 def absent_before(index: pd.Index) -> Int[np.ndarray, " n"]:

@@ -64,7 +64,7 @@ def test_the_limits_solve_their_equation_and_a_linear_program(entries):
 
 def test_everything_is_covered_and_narrower_limits_would_not_be():
     law, gap, time, dependence = truth(SLOW)
-    counts = counts_of(SLOW, 20_000, 40, seed=0)
+    counts = counts_of(SLOW, 20_000, 100, seed=0)
     limits = jax.jit(jax.vmap(chain_limits))(counts)
     for value, (lower, upper) in zip(
         (SLOW, law, gap), (limits.transitions, limits.stationary, limits.spectral_gap), strict=True

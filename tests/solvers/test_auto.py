@@ -98,7 +98,7 @@ def test_where_nothing_exact_is_practical_auto_approximates_with_one_warning(kin
         model = kind(mk.kernels.Matern32(0.5)).fit(x, y)
     assert len(caught) == 1
     assert (model.status, model.solver) == (mk.Status.OK, Nystrom(rank=int(model.rank)))
-    assert_allclose(model.predict(x[:100]), np.sin(3 * x[:100]), atol=0.05)
+    assert np.sqrt(np.mean((model.predict(x) - np.sin(3 * x)) ** 2)) < 0.02
     if kind is mk.KernelRLS:
         with warnings.catch_warnings(action="error"):
             assert model.update(x[:10], y[:10]).num_samples == size + 10

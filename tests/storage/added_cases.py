@@ -1,6 +1,6 @@
 """Objects that only format 2 can hold, in the manner of `cases.py`.
 
-`python -m tests.storage.added_cases FOLDER` writes their fixtures.
+`python -m tests.storage.added_cases FOLDER` writes the fixtures of one folder in `FIXTURES`.
 """
 
 import sys
@@ -85,8 +85,38 @@ CASES = {
     ),
 }
 
+
+def long_forecaster():
+    hours, noise = np.arange(3000), cases.scatter(0, 3000, 2) - 0.5
+    values = 20 + 5 * np.sin(hours * np.pi / 6) ** 3 + 3 * np.sin(hours / 2.7) + noise.sum(axis=1)
+    return mk.Forecaster(season=12).fit(values, known=20 + noise[:, 1])
+
+
+def observe_long_forecaster(fitted):
+    forecast = fitted.forecast(4, known=np.full(4, 20.0))
+    return {"forecast": np.c_[forecast.mean, forecast.lower, forecast.upper]}
+
+
+def coupled_learner():
+    kernel = mk.kernels.Separable(GAUSSIAN, [[1.0, 0.5], [0.5, 1.0]])
+    return mk.KernelRidge(kernel, solver=PlainSolver())
+
+
+# By the folder that holds their fixtures.
+FIXTURES = {
+    "format_2/added": CASES,
+    "format_2/long": {
+        "long_forecaster": Case(long_forecaster, observe_long_forecaster),
+        "coupled_ridge": Case(
+            lambda: coupled_learner().fit(*cases.samples(0, 12, outputs=(2,))),
+            lambda model: {"predict": model.predict(queries())},
+            coupled_learner,
+        ),
+    },
+}
+
 if __name__ == "__main__":
     from tests.storage import added_cases  # a file names the module of a user's class
 
     jax.config.update("jax_enable_x64", True)
-    cases.write(Path(sys.argv[1]), added_cases.CASES)
+    cases.write(Path(__file__).parent / sys.argv[1], added_cases.FIXTURES[sys.argv[1]])

@@ -1,7 +1,7 @@
 """Format 2 holds all that format 1 did, stays as it is, and is documented.
 
 `format_2/cases.zip` has the objects of format 1's cases saved again, and newer models with
-their answers. `format_2/added` has those of `added_cases.py`. Neither is written again.
+their answers. `added_cases.py` names the other folders. None is written again.
 """
 
 import io
@@ -59,9 +59,11 @@ def test_a_stored_model_predicts_as_it_did(name, tmp_path):
     np.testing.assert_allclose([*model.predict(queries()), model.sampling_error], expected, 1e-9)
 
 
-@pytest.mark.parametrize("name", added_cases.CASES)
-def test_an_added_kind_opens_and_does_what_it_did(name, tmp_path):
-    case, folder = added_cases.CASES[name], HERE / "format_2" / "added"
+@pytest.mark.parametrize(
+    ("place", "name"), [(at, name) for at, named in added_cases.FIXTURES.items() for name in named]
+)
+def test_an_added_kind_opens_and_does_what_it_did(place, name, tmp_path):
+    case, folder = added_cases.FIXTURES[place][name], HERE / place
     with zipfile.ZipFile(folder / "cases.zip") as archive:
         loaded = mk.load(archive.extract(f"{name}.jaxmk", tmp_path), like=case.like())
     expected = read_records(folder / "expected.npz")[name]
