@@ -20,7 +20,7 @@ from .schema import kind_of
 
 __all__ = ["load", "save"]
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _MANIFEST = "jaxmk_manifest"
 
 

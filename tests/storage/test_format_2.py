@@ -97,7 +97,7 @@ def test_a_stored_direct_forecaster_forecasts_as_it_did(tmp_path):
 
 def test_every_kind_is_in_a_stored_file():
     types = set()
-    for file in (HERE / "format_2").rglob("*.zip"):
+    for file in HERE.glob("format_[2-9]/**/*.zip"):
         with zipfile.ZipFile(file) as archive:
             for name in filter(lambda name: name.endswith(".jaxmk"), archive.namelist()):
                 text = np.load(io.BytesIO(archive.read(name)))["jaxmk_manifest"].tobytes()

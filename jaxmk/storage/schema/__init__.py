@@ -1,7 +1,8 @@
-"""Format 2: the kinds of record that a file may hold. docs/format.md gives the same table.
+"""The kinds of record that a file may hold. docs/format.md gives the same table.
 
 The names of kinds and entries belong to the format, and never change. The classes and attributes
-beside them belong to the code, and follow it when it is refactored.
+beside them belong to the code, and follow it when it is refactored. Format 3 adds kinds and
+optional entries to format 2, so one table reads both.
 """
 
 from . import chains, dynamics, forecasting, kernels, learners
