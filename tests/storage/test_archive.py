@@ -95,7 +95,7 @@ def rewrite_manifest(file, change):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda manifest: manifest.update(format=3), "format 3.*Upgrade"),
+        (lambda manifest: manifest.update(format=4), "format 4.*Upgrade"),
         (lambda manifest: manifest["contents"].update(type="os.system"), "does not know"),
         (lambda manifest: manifest["contents"]["entries"].pop("status"), "damaged.*status"),
     ],
