@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from .._core import warn
-from .files import check_outputs, comma_separated, save_chart, with_file_flags
+from .files import check_outputs, comma_separated, given_periods, save_chart, with_file_flags
 from .terminal import each_warning_once, print_table, say, stages
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ def dynamics(
     )
     level = confidence_level(level, "--level")
     check_outputs(files, chart)
-    names, given = comma_separated(columns), _given_periods(periodic)
+    names, given = comma_separated(columns), given_periods(periodic)
     with each_warning_once() as notes, stages("Reading the files") as progress:
         recording = load_paths(files, names, by, options)
         periods = recording.periods_by_column(given)
@@ -72,20 +72,6 @@ def dynamics(
         print(json.dumps(summary | {"warnings": notes}, allow_nan=False))
     else:
         _print(summary, chart)
-
-
-def _given_periods(text: str | None) -> list[tuple[str, float]]:
-    from ..tables import angle_of
-
-    periods = []
-    for part in comma_separated(text):
-        name, _, number = part.rpartition("=")
-        if not name or (period := angle_of(number)) is None or not 0 < period < math.inf:
-            raise ValueError(
-                f"--periodic takes COLUMN=PERIOD, such as phi=360 or phi=2pi, but has {part!r}."
-            )
-        periods.append((name, period))
-    return periods
 
 
 def _summarize(model: "TransferModel", recording: "Recording", level: float) -> dict[str, Any]:

@@ -4,6 +4,7 @@ Those are checked before the work, and replaced whole after it.
 """
 
 import inspect
+import math
 from collections.abc import Callable, Iterable
 from functools import update_wrapper
 from pathlib import Path
@@ -72,6 +73,21 @@ def with_file_flags(command: Callable[..., None]) -> Callable[..., None]:
 def comma_separated(text: str | None) -> list[str]:
     """The names in a flag such as --columns A,B."""
     return [name.strip() for name in (text or "").split(",") if name.strip()]
+
+
+def given_periods(text: str | None) -> list[tuple[str, float]]:
+    """The columns and periods in a flag such as --periodic A=360,B=2pi."""
+    from ..tables import angle_of
+
+    periods = []
+    for part in comma_separated(text):
+        name, _, number = part.rpartition("=")
+        if not name or (period := angle_of(number)) is None or not 0 < period < math.inf:
+            raise ValueError(
+                f"--periodic takes COLUMN=PERIOD, such as phi=360 or phi=2pi, but has {part!r}."
+            )
+        periods.append((name, period))
+    return periods
 
 
 def check_outputs(inputs: Iterable[Path], chart: Path | None, csv: Path | None = None) -> None:

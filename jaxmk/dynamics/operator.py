@@ -102,7 +102,7 @@ class TransferOperator(FitsPaths):
         self.lag = limited_count(lag, "lag", 10**9)
         self.num_modes = limited_count(num_modes, "num_modes", _MAX_MODES)
         self.rank = None if rank is None else limited_count(rank, "rank", _MAX_RANK)
-        self.periods = _checked_periods(periods)
+        self.periods = checked_periods(periods)
         self.seed = count(seed, "seed", at_least=0)
         if self.rank is not None and self.rank < self.num_modes:
             raise ValueError(f"rank must be at least num_modes, {num_modes}, but is {rank}.")
@@ -235,7 +235,8 @@ def _require_own_kernel(operator: TransferOperator) -> Kernel:
     return operator.kernel
 
 
-def _checked_periods(periods: Mapping[int, float] | None) -> Periods:
+def checked_periods(periods: Mapping[int, float] | None) -> Periods:
+    """A user's periods of angles as sorted pairs of a column and a positive Python number."""
     try:
         given = dict(() if periods is None else periods)
     except (TypeError, ValueError):
