@@ -21,7 +21,7 @@ SIMULATED = (
         "simulation",
     ),
     *("gradients", "tuning", "study", "tightness", "gpu"),
-    *("dynamics", "finite_chains", "inference", "competitions"),
+    *("dynamics", "finite_chains", "inference", "awkward", "competitions"),
 )
 # These time the baseline themselves. Any other is run a second time, on the baseline.
 COMPARING = ("large", "traced", "small")
