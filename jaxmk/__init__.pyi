@@ -15,6 +15,7 @@ from . import tuning as tuning
 from ._core.status import FitError as FitError
 from ._core.status import Status as Status
 from .chains import Chain as Chain
+from .chains import ControlledChain as ControlledChain
 from .chains import FiniteChain as FiniteChain
 from .chains import catalog as catalog
 from .chains import simulate as simulate

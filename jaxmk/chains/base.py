@@ -196,9 +196,7 @@ class Chain(AbstractChain):
         self, step: Callable[[Array, Array], Array], noise_shape: int | tuple[int, ...] = ()
     ) -> None:
         self.function = as_pytree_function(step, "step")
-        sizes = noise_shape if isinstance(noise_shape, tuple | list) else (noise_shape,)
-        self._noise_shape = tuple(count(size, "noise_shape") for size in sizes)
-        limited_count(math.prod(self._noise_shape), "The size of noise_shape", _MOST_NOISE)
+        self._noise_shape = checked_shape(noise_shape, "noise_shape")
 
     @property
     def noise_shape(self) -> tuple[int, ...]:
@@ -219,8 +217,20 @@ class Chain(AbstractChain):
         return given if following.dtype.kind in "iub" else state
 
 
+def checked_shape(shape: int | tuple[int, ...], name: str) -> tuple[int, ...]:
+    """The shape of one step's noise or action, within the limit."""
+    sizes = tuple(count(size, name) for size in np.ravel(shape).tolist())
+    limited_count(math.prod(sizes), f"The size of {name}", _MOST_NOISE)
+    return sizes
+
+
 def require_chain(chain: object) -> AbstractChain:
     """The argument itself, if it is a chain."""
+    if hasattr(chain, "under"):
+        raise ValueError(
+            "This chain takes actions. Close the loop with its under(policy), or give mk.simulate "
+            "its actions=."
+        )
     if not isinstance(chain, AbstractChain):
         raise ValueError(
             f"Expected a chain, but got a {type(chain).__name__}. Wrap a step function in "

@@ -1,6 +1,7 @@
-"""The chain of a fitted model: its prediction, plus a residual from nearby."""
+"""The chain of a fitted model: its prediction, plus noise like its errors nearby."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
 from typing import Protocol
 
 import equinox as eqx
@@ -8,70 +9,65 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
 from .._core import Data, as_float, require_finite, results_are_traced
 from .base import Chain
-from .sparse.graphs import Rows, Vector
+from .noise import Additive, Matrix, Residuals, Support, fit_additive, fit_noise, in_dtype
 
 _LEAST_SAMPLES = 10
-_SMALLEST_CELL = 20
+_NUM_FOLDS = 10
+_TOLERATED_OPTIMISM = 1.03  # held-out errors over a model's own
 
 
 class Predictor(Protocol):
-    def predict(self, x: ArrayLike, /) -> Array: ...
-
-
-class Residuals(eqx.Module):
-    """Cell c is the box lower[c] ≤ x < upper[c], and holds values[starts[c]:starts[c + 1]]."""
-
-    lower: Float[Data, "cells d"]
-    upper: Float[Data, "cells d"]
-    starts: Int[Data, " cells+1"]
-    values: Float[Data, "n m"]
-    variances: Float[Data, "cells m"]
-
-    def _cell(self, x: Float[Array, " d"]) -> Int[Array, ""]:
-        lower, upper = jnp.asarray(self.lower), jnp.asarray(self.upper)
-        point = x.astype(lower.dtype)[None]
-        return jnp.argmax(jnp.all((lower <= point) & (point < upper), axis=1))
-
-    def draw(self, x: Float[Array, " d"], u: Float[Array, ""]) -> Float[Array, "1 m"]:
-        """The residual of x's cell that a uniform number selects."""
-        cell, starts, u = self._cell(x), jnp.asarray(self.starts), jnp.asarray(u)
-        size = starts[cell + 1] - starts[cell]
-        place = jnp.minimum((u * size.astype(u.dtype)).astype(size.dtype), size - 1)
-        return jnp.asarray(self.values)[starts[cell] + place][None]
-
-    def variance(self, x: Float[Array, " d"]) -> Float[Array, " m"]:
-        return jnp.asarray(self.variances)[self._cell(x)]
+    def predict(self, x: ArrayLike, /) -> Data: ...
 
 
 class LearnedStep(eqx.Module):
-    """x' = predict(x) + residual. In a window of lags, the older states move down by one."""
+    """x' = predict(x) + residual. In a window of lags, the older states move down by one.
+
+    Attributes:
+        correction: The residuals' mean as a function of x and the prediction, if it is not 0.
+        limits: Of the prediction, for a model that falls to a false constant far from the data.
+    """
 
     model: Predictor
     residuals: Residuals
     start: Float[Data, "..."]
+    correction: Additive | None
+    limits: Support | None
 
     def __call__(self, x: Array, u: Array) -> Array:
         if jnp.shape(x) != self.start.shape:
             raise ValueError(
                 f"A state of this chain has shape {self.start.shape}, not {jnp.shape(x)}."
             )
-        return self.following(jnp.asarray(x)[None], self.residuals.draw(jnp.ravel(x), u))[0]
+        rows = jnp.reshape(x, (1, -1))
+        newest = self.residuals.draw(rows, self.means(rows), jnp.reshape(u, 1))
+        return _moved_on(rows, newest).reshape(self.start.shape)
 
-    def following(self, states: Array, noise: ArrayLike = 0) -> Array:
-        rows = states.reshape(len(states), -1)
-        newest = jnp.asarray(self.model.predict(states), rows.dtype).reshape(len(rows), -1)
-        older = rows[:, : -newest.shape[1]]
-        return jnp.hstack([newest + jnp.asarray(noise, rows.dtype), older]).reshape(states.shape)
+    def means(self, rows: Float[Array, "n d"]) -> Float[Array, "n m"]:
+        """Of the newest part of the next states."""
+        predicted = self.model.predict(rows.reshape(len(rows), *self.start.shape))
+        means = jnp.asarray(predicted, rows.dtype).reshape(len(rows), -1)
+        correction, limits = in_dtype((self.correction, self.limits), rows.dtype)
+        if correction is not None:
+            means += correction(jnp.hstack([rows, means]))
+        return means if limits is None else jnp.asarray(limits.clip(means))
+
+
+def _moved_on(rows: Float[Array, "n d"], newest: Float[Data, "n m"]) -> Float[Array, "n d"]:
+    return jnp.hstack([newest, rows[:, : -newest.shape[1]]])
 
 
 class LearnedChain(Chain):
     """A `Chain` whose step is a `LearnedStep`, so that it knows its conditional moments."""
 
     function: LearnedStep
+
+    def __init__(self, step: LearnedStep) -> None:
+        super().__init__(step)
 
     @property
     def is_estimate(self) -> bool:
@@ -83,31 +79,58 @@ class LearnedChain(Chain):
         return self.function.start
 
     def conditional_mean(self, x: ArrayLike) -> Array:
-        return self.function.following(jnp.asarray(as_float(x, "x")))
+        rows = jnp.reshape(as_float(x, "x"), (np.shape(x)[0], -1))
+        return _moved_on(rows, self.function.means(rows)).reshape(np.shape(x))
 
     def conditional_variance(self, x: ArrayLike) -> Array:
-        rows = jnp.asarray(as_float(x, "x")).reshape(np.shape(x)[0], -1)
-        variances = jax.vmap(self.function.residuals.variance)(rows).astype(rows.dtype)
-        older = (0, rows.shape[1] - variances.shape[1])
-        return jnp.pad(variances, ((0, 0), older)).reshape(np.shape(x))
+        rows = jnp.reshape(as_float(x, "x"), (np.shape(x)[0], -1))
+        variances = self.function.residuals.variance(rows, self.function.means(rows))
+        return _moved_on(jnp.zeros_like(rows), variances).reshape(np.shape(x))
+
+    @property
+    def _num_outputs(self) -> int:
+        return self.function.residuals.values.shape[1]
+
+    def _moments(self, rows: Float[Array, "n d"]) -> tuple[Array, Float[Array, "n m m"]]:
+        """The next states' means, and the covariances of their newest parts."""
+        means = self.function.means(rows)
+        return _moved_on(rows, means), self.function.residuals.covariance(rows, means)
 
     def _as_state(self, value: ArrayLike) -> Data:
         return super()._as_state(as_float(value, "x0"))
 
 
+def held_out_predictions(
+    fit: Callable[[np.ndarray, Matrix], Predictor], x: np.ndarray, y: Matrix, own: Matrix
+) -> Matrix:
+    """Predictions of y by ten-fold cross-validation, or the model's `own` if it does not overfit.
+
+    The first fold tells which: a model's errors on its own samples may be far too small.
+    """
+    predictions, folds = own.copy(), np.arange(len(x)) * 3 % _NUM_FOLDS
+    for fold in range(_NUM_FOLDS if len(x) >= _LEAST_SAMPLES else 0):
+        is_out = folds == fold
+        model = fit(x[~is_out], y[~is_out])
+        predictions[is_out] = np.reshape(model.predict(x[is_out]), (-1, y.shape[1]))
+        fresh, plain = (np.abs(y - each)[is_out].mean(axis=0) for each in (predictions, own))
+        if not fold and is_out.sum() >= 100 and (fresh <= _TOLERATED_OPTIMISM * plain).all():
+            return own
+    return predictions
+
+
 def from_model(model: Predictor, x: ArrayLike, y: ArrayLike) -> Chain:
     """The chain x' = model.predict(x) + noise like the residuals near x. Eager.
 
-    The inputs are cut into about 2·∛n boxes, along the coordinates on which the residuals' size
-    depends most. The noise is a residual drawn from the box that x is in, less that box's mean, so
-    it keeps the data's skew, tails and correlations between coordinates.
+    The noise is a smooth spread times a residual from near x, so it keeps the data's skew, modes
+    and correlations between coordinates. A bound on which the data sit stays a bound, and whole
+    numbers stay whole. If the residuals clearly have a mean that depends on x, the chain adds it.
 
     Args:
         model: A fitted model, or any pytree whose `predict` JAX can trace.
         x: States, of shape (n,) or (n, d), or windows of lags as `sampling.transitions` gives them.
             The chain's state is then such a window, newest first.
-        y: The state after each. A model that overfits has small residuals on its own samples:
-            give it fresh ones here.
+        y: The state after each. If a learner's model has seen these samples, the residuals come
+            from cross-validation. For a predictor of your own, give it fresh samples.
 
     Returns:
         A chain that is marked as an estimate, and has `conditional_mean`, `conditional_variance`
@@ -136,8 +159,36 @@ def from_model(model: Predictor, x: ArrayLike, y: ArrayLike) -> Chain:
     if means.shape[:1] != targets.shape[:1] or means.size != targets.size:
         raise ValueError(f"The model predicts shape {means.shape}, but y has {np.shape(y)}.")
     require_finite(means, "The model's prediction")
-    residuals = _residuals_by_cell(np.c_[states], targets - means.reshape(targets.shape))
-    return LearnedChain(LearnedStep(model, residuals, np.array(states[-1])))
+    rows, means = np.c_[states].astype(float), means.reshape(targets.shape).astype(float)
+    learner = getattr(model, "learner", None)
+    if learner is not None and getattr(model, "num_samples", 0) == len(states):
+        means = held_out_predictions(partial(learner.fit, throw=False), states, targets, means)
+    targets = targets.astype(float)
+    correction, means = _mended(rows, means, targets)
+    residuals = fit_noise(rows, means, targets, Support.of(targets, 0.05))
+    limits = _limits(model, states, targets)
+    return LearnedChain(LearnedStep(model, residuals, np.array(states[-1]), correction, limits))
+
+
+def _mended(x: Matrix, means: Matrix, targets: Matrix) -> tuple[Additive | None, Matrix]:
+    """The residuals' regression, if it explains more than luck would, and the means with it."""
+    z, errors = np.hstack([x, means]), targets - means
+    correction = fit_additive(z, errors)
+    shift = correction.features(z) @ correction.coefficients
+    before, after = ((each**2).sum(axis=0) for each in (errors, errors - shift))
+    helps = (before > after * (1.005 + (12 + 2 * len(correction.columns)) / len(z))).any()
+    return (correction, means + shift) if helps else (None, means)
+
+
+def _limits(model: Predictor, states: np.ndarray, targets: Matrix) -> Support | None:
+    """The targets' range, if far from the data the model is a constant outside that range.
+
+    A Gaussian kernel's falls to 0, and a run that strayed that far would never come back.
+    """
+    far = states[:1] + np.multiply.outer([1e3, 2e3], np.ptp(states, axis=0)).astype(states.dtype)
+    near, farther = np.asarray(model.predict(far)).reshape(2, -1)
+    limits = Support(targets.min(axis=0), targets.max(axis=0), np.zeros(targets.shape[1], bool))
+    return limits if (near == farther).all() and (limits.clip(near[None]) != near).any() else None
 
 
 def _require_traceable(model: Predictor, states: np.ndarray) -> None:
@@ -175,56 +226,3 @@ def _are_windows(x: Float[np.ndarray, "n d"], y: Float[np.ndarray, "n m"]) -> bo
         return False
     following = np.hstack([y, x[:, : -y.shape[1]]]).astype(x.dtype)
     return bool((following[:-1] == x[1:]).all(axis=1).mean() > 0.25)
-
-
-def _residuals_by_cell(x: Float[np.ndarray, "n d"], errors: Float[np.ndarray, "n m"]) -> Residuals:
-    """About 2·∛n cells, which balances their width against the noise in each one's variance."""
-    scales = np.abs(errors).mean(axis=0)
-    sizes = np.abs(errors) / np.where(scales > 0, scales, 1)
-    depth = round(np.log2(len(x)) / 3) + 1
-    widest = np.full(x.shape[1], np.finfo(x.dtype).max)
-    lower, upper, members = zip(
-        *_cells(x, sizes, np.arange(len(x)), -widest, widest, depth), strict=True
-    )
-    # In order, a larger uniform number gives a larger step, which quadrature rules gain from.
-    groups = [errors[rows[np.argsort(errors[rows, 0])]] for rows in members]
-    return Residuals(
-        np.stack(lower),
-        np.stack(upper),
-        np.cumsum([0, *map(len, groups)], dtype=np.int32),
-        np.concatenate([group - group.mean(axis=0) for group in groups]),
-        np.stack([group.var(axis=0) for group in groups]),
-    )
-
-
-def _cells(
-    x: np.ndarray, sizes: np.ndarray, rows: Rows, lower: Vector, upper: Vector, depth: int
-) -> Iterator[tuple[Vector, Vector, Rows]]:
-    """A box, halved `depth` times, with the rows in each part."""
-    cuts = {axis: _middle(x[rows, axis]) for axis in range(x.shape[1] if depth else 0)}
-    possible = {axis: cut for axis, cut in cuts.items() if cut is not None}
-    if not possible:
-        yield lower, upper, rows
-        return
-    axis = max(possible, key=lambda axis: _contrast(x[rows, axis], sizes[rows]))
-    is_below, is_axis = x[rows, axis] < possible[axis], np.arange(len(lower)) == axis
-    ends = np.where(is_axis, possible[axis], [upper, lower])
-    yield from _cells(x, sizes, rows[is_below], lower, ends[0], depth - 1)
-    yield from _cells(x, sizes, rows[~is_below], ends[1], upper, depth - 1)
-
-
-def _middle(values: Vector) -> np.floating | None:
-    """The cut nearest the median that keeps equal values together, if both sides are filled."""
-    distinct, below = np.unique(np.sort(values), return_index=True)
-    smaller = np.minimum(below, len(values) - below)
-    if smaller[best := smaller.argmax()] < _SMALLEST_CELL:
-        return None
-    halfway = distinct[best - 1] / 2 + distinct[best] / 2
-    return halfway if halfway > distinct[best - 1] else distinct[best]
-
-
-def _contrast(values: Vector, sizes: Float[np.ndarray, "n m"]) -> float:
-    """How much the sizes differ between quarters. Halves would miss a symmetric dependence."""
-    quarters = np.searchsorted(np.quantile(values, [0.25, 0.5, 0.75]), values)
-    counts, centered = np.bincount(quarters).clip(min=1), sizes - sizes.mean(axis=0)
-    return float(sum((np.bincount(quarters, size) ** 2 / counts).sum() for size in centered.T))

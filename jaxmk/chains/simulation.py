@@ -1,5 +1,6 @@
 """Paths of a chain."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,15 +13,19 @@ from jaxtyping import Array, PRNGKeyArray
 
 from .._core import (
     MAX_SAMPLES,
+    Data,
+    as_float,
     as_pytree_function,
     compiled,
     default_float,
     is_traced,
     limited_count,
     platform,
+    require_finite,
     require_memory,
 )
 from .base import AbstractChain, is_stationary, require_chain
+from .controlled import AbstractControlledChain
 from .draws import draw, open_uniform, row_search
 from .finite.chain import FiniteChain
 
@@ -34,11 +39,12 @@ _LEAST_SPREAD = 16  # likely next states
 
 def simulate(
     key: PRNGKeyArray,
-    chain: AbstractChain,
+    chain: AbstractChain | AbstractControlledChain,
     x0: ArrayLike | None = None,
     num_steps: int | None = None,
     *,
     start_distribution: Any = None,
+    actions: ArrayLike | None = None,
 ) -> Array:
     """One path of a chain. For many, use `jax.vmap` over keys or starts.
 
@@ -49,6 +55,8 @@ def simulate(
         num_steps: The number of steps, static.
         start_distribution: In place of `x0`, the law of the first state: "stationary", a function
             from a key to a state, or for a finite chain one probability for each state.
+        actions: For a `ControlledChain`, one for each step: `actions[t]` takes state t to state
+            t + 1. Their number is the default of `num_steps`.
 
     Returns:
         The `num_steps + 1` states, `x0` first, of shape (num_steps + 1,) or (num_steps + 1, d).
@@ -59,6 +67,11 @@ def simulate(
         >>> mk.simulate(jax.random.key(0), flip, 20, 3).tolist()
         [20, 10, 20, 10]
     """
+    if actions is not None:
+        plant, pushes = _checked_actions(chain, actions, num_steps)
+        start = resolve_start(_holding(plant, np.zeros(plant.action_shape)), x0, start_distribution)
+        return _simulate_driven(key, plant, start, pushes)
+    chain = require_chain(chain)
     start = resolve_start(chain, x0, start_distribution)
     length = limited_count(num_steps, "num_steps", MAX_SAMPLES, at_least=0)
     require_memory(
@@ -67,6 +80,41 @@ def simulate(
     # Under `vmap` the segments' loop would copy the path at every step, and paths overlap anyway.
     in_segments = not is_traced(key, chain, start) and _waits_on_memory(chain, length)
     return _simulate(key, chain, start, length, in_segments)
+
+
+def _checked_actions(
+    chain: object, actions: ArrayLike, num_steps: int | None
+) -> tuple[AbstractControlledChain, Data]:
+    """The plant, and its actions with one in each row."""
+    if not isinstance(chain, AbstractControlledChain):
+        raise ValueError(f"actions= needs a mk.ControlledChain, but got a {type(chain).__name__}.")
+    pushes = as_float(actions, "actions")
+    length = len(pushes) if num_steps is None and pushes.ndim else num_steps
+    shape = limited_count(length, "num_steps", MAX_SAMPLES, at_least=0), *chain.action_shape
+    if pushes.shape[:1] != shape[:1] or pushes.size != math.prod(shape):
+        raise ValueError(f"actions must have shape {shape}, one for each step, not {pushes.shape}.")
+    require_finite(pushes, "actions")
+    return chain, pushes.reshape(shape)
+
+
+def _holding(plant: AbstractControlledChain, action: Data) -> AbstractChain:
+    """The chain in which the plant takes one action at every state."""
+    return plant.under(Partial(_fixed, action))
+
+
+@compiled
+def _simulate_driven(
+    key: PRNGKeyArray, plant: AbstractControlledChain, start: Start, actions: Array
+) -> Array:
+    """A path on given actions, with the noise that a closed loop would get from the same key."""
+    start_key, path_key = jax.random.split(key)
+    first, actions = start(start_key), jnp.insert(actions, len(actions), 0, axis=0)
+
+    def record(current: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        return Walker(_holding(plant, row[0])).advance(current, row[1]), current
+
+    noise = open_uniform(path_key, (len(actions), *plant.noise_shape), first.dtype)
+    return jax.lax.scan(record, first, (actions, noise), unroll=platform().unroll)[1]
 
 
 def _waits_on_memory(chain: AbstractChain, num_steps: int) -> bool:

@@ -1,18 +1,20 @@
 """The law of the next state given the present one: moments, expectations and probabilities.
 
-Each is a regression, by any learner and in float64, of some function of the next state.
+Each is a regression, by any learner and in float64, of some function of the next state. Moments
+above the first come from the law of that regression's errors.
 """
 
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Float, Real
+from jaxtyping import Array, Float, Real
 
 from .._core import (
     Data,
@@ -26,8 +28,10 @@ from .._core import (
     on_host,
     require_finite,
     require_memory,
+    spread_rows,
     with_fields,
 )
+from ..chains import Residuals, Support, fit_noise, held_out_predictions
 from ..learners import Learner
 
 Targets = Float[np.ndarray, "n m"]
@@ -36,6 +40,7 @@ Values = Float[np.ndarray, "q *m"]
 
 _LARGEST_EXPONENT = 300
 _HIGHEST_ORDER = 100
+_MOST_ERRORS = 100_000
 
 _MOST_STATES = 2000
 
@@ -101,11 +106,47 @@ def positive_part(matrices: Float[Data, "*batch m m"]) -> Float[Data, "*batch m 
     return (roots[..., :, None, :] * roots[..., None, :, :]).sum(axis=-1)
 
 
+class ErrorLaw(eqx.Module):
+    """The law of a regression's errors, with the samples that it is fitted again from."""
+
+    residuals: Residuals
+    x: Float[np.ndarray, "n d"]
+    means: Targets
+    y: Targets
+
+    @classmethod
+    def of(cls, learner: Learner, x: np.ndarray, means: Targets, y: Targets) -> "ErrorLaw":
+        """From predictions made without their targets. A learner that forgets keeps the latest."""
+        memory = 3 / max(1 - float(getattr(learner, "forgetting", None) or 1), 1e-9)
+        size = min(len(y), max(int(memory), 100))
+        rows = len(y) - size + np.sort(spread_rows(size, min(size, _MOST_ERRORS)))
+        samples = np.c_[x][rows], means[rows], y[rows]
+        return cls(fit_noise(*samples, None), *samples)
+
+    def extended(self, learner: Learner, x: np.ndarray, means: Targets, y: Targets) -> "ErrorLaw":
+        """With further samples. The law is fitted again whenever they have grown by a hundredth."""
+        pairs = (self.x, np.c_[x]), (self.means, means), (self.y, y)
+        x, means, y = map(np.concatenate, pairs)
+        is_due = len(y) >= 1.01 * len(self.residuals.values)
+        return self.of(learner, x, means, y) if is_due else ErrorLaw(self.residuals, x, means, y)
+
+    def powers(self, x: np.ndarray, means: Targets, order: int, arguments: np.ndarray) -> Targets:
+        """The expectations of `_powers_of` the errors, at inputs with these predictions."""
+        with jax.enable_x64(True):
+            cells, spread = map(np.asarray, self.residuals.locate(np.c_[x], means))
+        groups = np.split(self.residuals.values, self.residuals.starts[1:-1])
+        table = np.stack([_powers_of(each, order, arguments[:0]).mean(axis=0) for each in groups])
+        exponentials = np.empty((len(cells), len(arguments)))
+        for row in range(len(cells) if len(arguments) else 0):
+            exponentials[row] = _exponentials(spread[row] * groups[cells[row]], arguments).mean(0)
+        return np.hstack([table[cells] * _powers_of(spread, order, arguments[:0]), exponentials])
+
+
 class ConditionalMoments(eqx.Module):
     """The law of y given x, as `fit_moments` learns it.
 
-    E[y² | x] − E[y | x]² would subtract two large estimates to get a small one. So a second
-    regression learns the powers of the first one's residuals, and all else follows from those.
+    E[y² | x] − E[y | x]² would subtract two large estimates to get a small one. So all moments
+    but the mean come from the law of the mean's held-out errors.
 
     Each method takes inputs of shape (q,) or (q, d). Unless it says otherwise it returns shape
     (q,) or (q, m), like y, with one value for each coordinate.
@@ -116,10 +157,15 @@ class ConditionalMoments(eqx.Module):
     """
 
     _mean: CenteredModel
-    _powers: CenteredModel  # m² products, then m powers for each order from 3, then k exponentials
+    _errors: ErrorLaw | CenteredModel  # files up to format 2 have a regression of their powers
     _target_shape: tuple[int, ...] = eqx.field(static=True)
     order: int = eqx.field(static=True)
     arguments: Float[np.ndarray, "k m"]
+
+    @property
+    def learner(self) -> Learner:
+        """The learner that fitted the mean."""
+        return self._mean.model.learner
 
     def mean(self, x: ArrayLike) -> Values:
         """E[y | x]."""
@@ -127,7 +173,7 @@ class ConditionalMoments(eqx.Module):
 
     def covariance(self, x: ArrayLike) -> Float[np.ndarray, "q m m"]:
         """Cov[y | x], positive semi-definite, of shape (q, m, m). For a scalar y, m is 1."""
-        return self._covariance(self._powers.predict(x))
+        return self._covariance(self._powers(x, self.arguments[:0]))
 
     def variance(self, x: ArrayLike) -> Values:
         """Var[y | x], which is never negative."""
@@ -156,7 +202,7 @@ class ConditionalMoments(eqx.Module):
         """ln E[exp⟨s, y⟩ | x] for each s of `arguments`, of shape (q, k)."""
         if not len(self.arguments):
             raise ValueError("The generating functions need fit_moments(..., arguments=[...]).")
-        about_mean = self._powers.predict(x)[:, -len(self.arguments) :]
+        about_mean = self._powers(x, self.arguments)[:, -len(self.arguments) :]
         # By Jensen's inequality the true value about the mean is at least 1.
         return self._mean.predict(x) @ self.arguments.T + np.log(np.maximum(about_mean, 1))
 
@@ -172,10 +218,25 @@ class ConditionalMoments(eqx.Module):
         # least squares, their product is exactly the growth of the residual sum of squares.
         after = rows - mean.predict(x)
         residuals = np.sign(after) * np.sqrt(np.abs((rows - before) * after))
-        _, powers = self._powers.predict_then_update(
-            x, _powers_of(residuals, self.order, self.arguments)
-        )
-        return with_fields(self, _mean=mean, _powers=powers)
+        if isinstance(self._errors, ErrorLaw):
+            samples = _concrete(x, "x"), rows - residuals, rows
+            errors = self._errors.extended(self.learner, *samples)
+            return with_fields(self, _mean=mean, _errors=errors)
+        powers = _powers_of(residuals, self.order, self.arguments)
+        return with_fields(self, _mean=mean, _errors=self._errors.predict_then_update(x, powers)[1])
+
+    def _powers(self, x: ArrayLike, arguments: np.ndarray) -> Targets:
+        if isinstance(self._errors, CenteredModel):
+            return self._errors.predict(x)
+        return self._errors.powers(_concrete(x, "x"), self._mean.predict(x), self.order, arguments)
+
+    def _moments(self, x: Float[Array, "n d"]) -> tuple[Array, Float[Array, "n m m"]]:
+        """The means and the covariances, at traced inputs."""
+        means, size = self._mean.model.predict(x) + self._mean.center[None], len(self._mean.center)
+        if isinstance(self._errors, ErrorLaw):
+            return means, self._errors.residuals.covariance(x, means)
+        powers = self._errors.model.predict(x) + self._errors.center[None]
+        return means, jax.numpy.asarray(positive_part(powers[:, : size**2].reshape(-1, size, size)))
 
     def _shaped(self, columns: Targets) -> Values:
         return columns.reshape(len(columns), *self._target_shape)
@@ -189,7 +250,7 @@ class ConditionalMoments(eqx.Module):
             raise ValueError(
                 f"Moments were learnt up to order {self.order}. Fit with order={order}."
             )
-        powers, size = self._powers.predict(x), len(self._mean.center)
+        powers, size = self._powers(x, self.arguments[:0]), len(self._mean.center)
         variance = np.diagonal(self._covariance(powers), axis1=1, axis2=2).copy()
         central = [np.ones_like(variance), np.zeros_like(variance), variance]
         for k in range(3, order + 1):
@@ -198,17 +259,22 @@ class ConditionalMoments(eqx.Module):
         return central
 
 
-def _powers_of(residuals: Targets, order: int, arguments: np.ndarray) -> Targets:
+def _exponentials(residuals: Targets, arguments: np.ndarray) -> Targets:
     exponents = residuals @ arguments.T
     if (exponents > _LARGEST_EXPONENT).any():
         raise ValueError(
             f"An argument times a residual reaches {exponents.max():.3g}, too large to "
             "exponentiate. Use arguments of the order of 1 / the noise's size."
         )
+    return np.exp(exponents)
+
+
+def _powers_of(residuals: Targets, order: int, arguments: np.ndarray) -> Targets:
+    """m² products, then m powers for each order from 3, then an exponential for each argument."""
     products = residuals[:, :, None] * residuals[:, None, :]
     higher = (residuals**k for k in range(3, order + 1))
     flat = products.reshape(len(residuals), residuals.shape[1] ** 2)
-    return np.hstack([flat, *higher, np.exp(exponents)])
+    return np.hstack([flat, *higher, _exponentials(residuals, arguments)])
 
 
 def fit_moments(
@@ -238,8 +304,10 @@ def fit_moments(
     order = limited_count(order, "order", _HIGHEST_ORDER, at_least=2)
     points = rows[:0].copy() if arguments is None else _target_rows(arguments, shape, "arguments")
     mean = _fit_centered(learner, x, rows)
-    powers = _fit_centered(learner, x, _powers_of(rows - mean.predict(x), order, points))
-    return ConditionalMoments(mean, powers, shape, order, points)
+    inputs = _concrete(x, "x")
+    means = held_out_predictions(partial(_fit_centered, learner), inputs, rows, mean.predict(x))
+    _exponentials(rows - means, points)  # an argument that is too large is refused here
+    return ConditionalMoments(mean, ErrorLaw.of(learner, inputs, means, rows), shape, order, points)
 
 
 class ConditionalExpectation(eqx.Module):
@@ -248,16 +316,22 @@ class ConditionalExpectation(eqx.Module):
     _model: CenteredModel
     _shape: tuple[int, ...] = eqx.field(static=True)
     observable: Callable[[np.ndarray], Any]
+    _support: Support | None
 
     def predict(self, x: ArrayLike) -> Float[np.ndarray, "q *k"]:
-        """The expectation at inputs of shape (q,) or (q, d)."""
+        """The expectation at inputs of shape (q,) or (q, d). An indicator's is in [0, 1]."""
         values = self._model.predict(x)
+        values = values if self._support is None else np.asarray(self._support.clip(values))
         return values.reshape(len(values), *self._shape)
 
     def update(self, x: ArrayLike, y: ArrayLike) -> "ConditionalExpectation":
         """The estimate after further samples, for `KernelSGD` and `KernelRLS`."""
         values = _target_rows(_observe(self.observable, y), self._shape, "observable(y)")
-        return with_fields(self, _model=self._model.predict_then_update(x, values)[1])
+        model, support = self._model.predict_then_update(x, values)[1], self._support
+        is_kept = support is not None and (support.clip(values) == values).all()
+        return ConditionalExpectation(
+            model, self._shape, self.observable, support if is_kept else None
+        )
 
 
 def _observe(observable: Callable[[np.ndarray], Any], y: ArrayLike) -> np.ndarray:
@@ -285,8 +359,12 @@ def fit_expectation(
     """
     function = as_pytree_function(observable, "observable")
     values = _observe(function, y)
-    model = _fit_centered(learner, x, _target_rows(values, name="observable(y)"))
-    return ConditionalExpectation(model, values.shape[1:], function)
+    rows = _target_rows(values, name="observable(y)")
+    ones = np.ones(rows.shape[1])
+    support = Support(0 * ones, ones, ones > 0) if values.dtype == bool else Support.of(rows, 0)
+    return ConditionalExpectation(
+        _fit_centered(learner, x, rows), values.shape[1:], function, support
+    )
 
 
 class NextStateProbabilities(eqx.Module):

@@ -5,7 +5,7 @@ Covariances are carried as L D Lᵀ, which keeps small variances beside huge one
 
 import math
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import equinox as eqx
 import jax
@@ -23,13 +23,15 @@ from .._core import (
     is_traced,
     limited_count,
     matmul,
+    namespace,
     on_host,
     require_finite,
     require_memory,
     results_are_traced,
     with_fields,
 )
-from .conditional import ConditionalMoments, positive_part
+from ..chains import AbstractChain, AbstractControlledChain
+from .conditional import ConditionalMoments
 
 _MOST_UNROLLED = 4
 
@@ -163,14 +165,21 @@ class LinearTransition(eqx.Module):
         self.offset = _checked(offset, "offset", (size,))
 
 
+Transition: TypeAlias = (
+    LinearTransition | ConditionalMoments | AbstractChain | AbstractControlledChain
+)
+
+
 def _state_size(transition: Any) -> int:
     if isinstance(transition, LinearTransition):
         return len(transition.offset)
-    if not isinstance(transition, ConditionalMoments):
+    if not hasattr(transition, "_moments"):
         raise ValueError(
-            "transition must be a LinearTransition or the result of fit_moments, but is "
-            f"{type(transition).__name__}."
+            "transition must be a LinearTransition or the result of fit_moments, identify or "
+            f"from_model, but is {type(transition).__name__}."
         )
+    if not isinstance(transition, ConditionalMoments):
+        return np.size(transition.default_start)
     inputs, outputs = math.prod(transition._mean.model.input_shape), len(transition._mean.center)
     if inputs != outputs:
         raise ValueError(
@@ -190,7 +199,7 @@ def _quadrature(size: int) -> tuple[np.ndarray, np.ndarray]:
     return np.array(list(product(nodes, repeat=size))), products
 
 
-def _advance(transition: LinearTransition | ConditionalMoments, belief: Gaussian) -> Gaussian:
+def _advance(transition: Any, belief: Gaussian, *action: Array) -> Gaussian:
     """The prediction step. Learned moments are integrated by quadrature (Ito and Xiong, 2000)."""
     size = len(belief.mean)
     identity = jnp.eye(size, dtype=belief.mean.dtype)
@@ -202,12 +211,9 @@ def _advance(transition: LinearTransition | ConditionalMoments, belief: Gaussian
     nodes, weights = _quadrature(size)
     values, vectors = jnp.linalg.eigh(belief.factors.covariance())
     points = belief.mean[None] + matmul(nodes * jnp.sqrt(jnp.maximum(values, 0))[None], vectors.T)
-    means, powers = (
-        part.model.predict(points) + part.center[None]
-        for part in (transition._mean, transition._powers)
-    )
-    noises = positive_part(powers[:, : size**2].reshape(-1, size, size))
+    means, noises = transition._moments(points, *(jnp.tile(a, (len(points), 1)) for a in action))
     mean, noise = matmul(weights, means), (weights[:, None, None] * noises).sum(axis=0)
+    noise = jnp.pad(noise, (0, size - len(noise)))  # the older rows of a window get none
     rows = jnp.hstack([(means - mean[None]).T, identity])
     return Gaussian(mean, _factorize(rows, jnp.asarray(weights), noise))
 
@@ -234,20 +240,21 @@ def _observe(belief: Gaussian, value: Array, matrix: Array, noise: Array) -> tup
 
 @eqx.filter_jit
 def _run(
-    transition: LinearTransition | ConditionalMoments,
+    transition: Transition,
     observations: Array,
     matrix: Array,
     noise: Array,
     mean: Array,
     covariance: Array,
+    *actions: Array,
 ) -> FilterResult:
-    def step(predicted: Gaussian, value: Array) -> tuple[Gaussian, FilterResult]:
-        filtered, log_density = _observe(predicted, value, matrix, noise)
+    def step(predicted: Gaussian, row: tuple[Array, ...]) -> tuple[Gaussian, FilterResult]:
+        filtered, log_density = _observe(predicted, row[0], matrix, noise)
         after, before = ((law.mean, law.factors.covariance()) for law in (filtered, predicted))
-        return _advance(transition, filtered), FilterResult(*after, *before, log_density)
+        return _advance(transition, filtered, *row[1:]), FilterResult(*after, *before, log_density)
 
     start = Gaussian(mean, _factorize(jnp.eye(len(mean), dtype=mean.dtype), mean[:0], covariance))
-    result = jax.lax.scan(step, start, observations)[1]
+    result = jax.lax.scan(step, start, (observations, *actions))[1]
     return result._replace(log_likelihood=result.log_likelihood.sum())
 
 
@@ -263,14 +270,27 @@ def _refuse_too_wide(prior: Data, matrix: Data, noise: Data) -> None:
         )
 
 
+def _checked_actions(transition: Transition, actions: ArrayLike | None, size: int) -> list[Data]:
+    """A row of actions for each observation, in a list that is empty if the transition has none."""
+    if isinstance(transition, AbstractControlledChain) == (actions is None):
+        raise ValueError("Give actions= for a chain with inputs, and for no other transition.")
+    if actions is None or not isinstance(transition, AbstractControlledChain):
+        return []
+    rows = as_rows(actions, "actions", None if is_traced(actions) else np.float64)
+    if len(rows) == size - 1:  # the last has no effect on the result
+        rows = namespace(rows).pad(rows, ((0, 1), (0, 0)))
+    return [_checked(rows, "actions", (size, math.prod(transition.action_shape)))]
+
+
 def kalman_filter(
-    transition: LinearTransition | ConditionalMoments,
+    transition: Transition,
     observations: ArrayLike,
     *,
     observation_covariance: ArrayLike,
     initial_mean: ArrayLike,
     initial_covariance: ArrayLike,
     observation_matrix: ArrayLike | None = None,
+    actions: ArrayLike | None = None,
 ) -> FilterResult:
     """Estimate the states behind observations z = observation_matrix @ x + Gaussian noise.
 
@@ -280,12 +300,15 @@ def kalman_filter(
     costs no accuracy.
 
     Args:
-        transition: A `LinearTransition`, or the result of `fit_moments` on pairs of states.
+        transition: A `LinearTransition`, the result of `fit_moments` on pairs of states, or a
+            chain from `mk.identify` or `from_model`.
         observations: Shape (T,) or (T, k), with NaN for each missing value.
         observation_covariance: Shape (k, k), or a number times the identity.
         initial_mean: Of the first state, before its observation: shape (d,), or a number.
         initial_covariance: Of that state: shape (d, d), or a number times the identity.
-        observation_matrix: Shape (k, d). By default the whole state is observed.
+        observation_matrix: Shape (k, d). By default the whole state is observed, or of a learned
+            chain's, the latest outputs.
+        actions: For a chain with inputs: `actions[t]` takes state t to state t + 1.
 
     Examples:
         >>> still = mk.forecasting.LinearTransition(1.0, 0.0)
@@ -300,6 +323,8 @@ def kalman_filter(
     if not len(values) or (not is_traced(values) and np.isinf(values).any()):
         raise ValueError("observations must not be empty or infinite. NaN marks a missing value.")
     width = values.shape[1]
+    if observation_matrix is None and width == getattr(transition, "_num_outputs", None):
+        observation_matrix = np.eye(width, size)
     if observation_matrix is None and width != size:
         raise ValueError(
             f"The state has {size} coordinates but each observation {width}. Give an "
@@ -315,11 +340,12 @@ def kalman_filter(
         _covariance(observation_covariance, "observation_covariance", width),
         _checked(initial_mean, "initial_mean", (size,)),
         _covariance(initial_covariance, "initial_covariance", size),
+        *_checked_actions(transition, actions, len(values)),
     )
     _refuse_too_wide(problem[4], problem[1], problem[2])
     if results_are_traced(transition, problem):
         arrays = [jnp.asarray(array, default_float()) for array in problem]
-        arrays[-1] = _off_the_boundary(arrays[-1])
+        arrays[4] = _off_the_boundary(arrays[4])
         if isinstance(transition, LinearTransition):
             noise = _off_the_boundary(jnp.asarray(transition.covariance, default_float()))
             transition = with_fields(transition, covariance=noise)

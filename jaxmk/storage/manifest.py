@@ -168,7 +168,7 @@ class Decoder:
 
     def _guides(self, guide: object, attributes: Any, may_borrow: bool = False) -> dict[str, Any]:
         """The guide's parts. Where it has none, a model borrows those of the learner in `like`."""
-        learner = self.like.learner if isinstance(self.like, Model) else self.like
+        learner = getattr(self.like, "learner", self.like)
         borrowed = (
             vars(learner) | {"learner": learner}
             if may_borrow and isinstance(learner, Learner)

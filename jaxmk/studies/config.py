@@ -14,7 +14,7 @@ from typing import Any
 
 from .. import kernels, solvers, tables
 from .._core import limited_count
-from ..chains import Chain, FiniteChain, catalog
+from ..chains import AbstractChain, Chain, FiniteChain, catalog
 from ..learners import KernelRidge, KernelRLS, KernelSGD, PowerDecay
 from .design import MAX_CONFIG_BYTES, SCHEME_OPTIONS, Scheme, Source, Study, refuse_many_settings
 from .planning import blaming
@@ -27,7 +27,10 @@ def _by_name(*types: Any) -> Types:
     return {each.__name__: each for each in types}
 
 
-_CHAINS = _by_name(Chain, FiniteChain, *(getattr(catalog, name) for name in catalog.__all__))
+_CATALOG = [getattr(catalog, name) for name in catalog.__all__]
+_CHAINS = _by_name(
+    Chain, FiniteChain, *(each for each in _CATALOG if issubclass(each, AbstractChain))
+)
 _LEARNERS = _by_name(KernelRidge, KernelRLS, KernelSGD)
 _KERNELS: Types = {
     name: kind

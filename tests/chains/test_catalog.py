@@ -12,7 +12,7 @@ WITHOUT_LAW = {"DoubleWell", "Lorenz", "NoisyLogistic", "TripleWell"}
 STEPS = np.array([1, 2, 3])
 
 
-@pytest.mark.parametrize("name", catalog.__all__)
+@pytest.mark.parametrize("name", sorted(set(catalog.__all__) - {"Pendulum", "Tank"}))
 def test_a_long_path_has_the_stated_moments_and_stationary_law(name):
     chain, size = getattr(catalog, name)(), 60_000
     path = np.asarray(mk.simulate(KEY, chain, chain.default_start, size))

@@ -1,9 +1,12 @@
+from itertools import accumulate
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.scipy.special import ndtri
+from scipy.signal import lfilter
 
 import jaxmk as mk
 from jaxmk.chains import from_model
@@ -60,11 +63,11 @@ def test_the_noise_keeps_its_skew_and_correlation_and_finds_the_coordinate_that_
 def test_equal_inputs_share_their_residuals():
     x = np.r_[np.zeros(900), np.ones(100)]
     chain = from_model(Known(jnp.asarray(1.0)), x, x + x * (-1) ** np.arange(1000))
-    assert chain.conditional_variance(np.array([0.0, 1.0])).tolist() == [0, 1]
+    assert chain.conditional_variance(np.array([0.0, 1.0])).tolist() == pytest.approx([0, 1])
 
 
 def test_a_window_of_lags_moves_on_by_one():
-    path = np.random.default_rng(0).normal(size=300)
+    path = lfilter([1], [1, -0.5, 0.2, -0.1], np.random.default_rng(0).normal(size=300))
     x, y = mk.sampling.transitions(path, lags=3)
     model = Known(jnp.array([0.5, -0.2, 0.1]))
     chain = from_model(model, x, y)
@@ -114,3 +117,53 @@ def test_what_is_no_chain_is_refused():
         jax.jit(lambda: from_model(model, x, x))()
     with pytest.raises(ValueError, match=r"has shape \(\), not \(2,\)"):
         mk.simulate(KEY, from_model(model, x, x), [0.0, 1.0], 3)
+
+
+def resimulated(path, learner, steps=20_000):
+    x, y = path[:-1], path[1:]
+    chain = from_model(learner.fit(x, y), x, y)
+    return np.asarray(mk.simulate(KEY, chain, chain.default_start, steps))
+
+
+class Vanishing(eqx.Module):
+    """A poor fit, which like a Gaussian kernel's falls to 0 away from the data."""
+
+    def fit(self, x, y):
+        return self
+
+    def predict(self, x):
+        return 1000 * jnp.exp(-(((x - 1000) / 40) ** 2))
+
+
+def test_a_poor_fit_far_from_0_is_mended():
+    path = 1000 + lfilter([1], [1, -0.8], np.random.default_rng(0).normal(size=3000))
+    again = resimulated(path, Vanishing())
+    assert again.mean() == pytest.approx(path.mean(), abs=0.15)
+    assert again.std() == pytest.approx(path.std(), rel=0.06)
+
+
+def test_a_model_that_interpolates_keeps_the_noise():
+    x, y = np.random.default_rng(0).normal(size=(2, 300, 5))
+    chain = from_model(mk.KernelRidge(mk.kernels.Gaussian(0.5), 1e-8).fit(x, y), x, y)
+    np.testing.assert_allclose(chain.conditional_variance(x).mean(axis=0), 1, rtol=0.25)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_queue_keeps_its_bound_and_the_share_of_time_on_it(sign):
+    steps = np.random.default_rng(0).normal(-0.4, 1, 4000)
+    queue = np.array(list(accumulate(steps, lambda x, step: max(x + step, 0), initial=0.0)))
+    learner = mk.KernelRidge(mk.kernels.Gaussian(3.0), 1e-5)
+    again = sign * (resimulated(0.5 + sign * queue, learner) - 0.5)
+    assert again.min() == 0
+    assert np.mean(again == 0) == pytest.approx(np.mean(queue == 0), abs=0.03)
+    assert again.mean() == pytest.approx(queue.mean(), rel=0.12)
+
+
+def test_counts_stay_whole():
+    random = np.random.default_rng(0)
+    counts = accumulate(range(4000), lambda x, _: random.poisson(1 + 0.6 * x), initial=2)
+    path = np.array(list(counts), float)
+    again = resimulated(path, mk.KernelRidge(mk.kernels.Gaussian(3.0), 1e-5))
+    assert (again == np.round(again)).all()
+    assert again.min() == 0
+    np.testing.assert_allclose([again.mean(), again.std()], [path.mean(), path.std()], rtol=0.06)

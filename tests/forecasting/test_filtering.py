@@ -61,9 +61,9 @@ def test_learned_linear_moments_give_the_linear_filter(size):
     matrix = 0.3 * random.normal(size=(size, size))
     # Each input meets every shock ±√size·e_k, so the sample moments are exact.
     shocks = np.sqrt(size) * np.vstack([np.eye(size), -np.eye(size)])
-    x = np.repeat(random.normal(size=(10, size)), len(shocks), axis=0)
+    x = np.repeat(random.normal(size=(500, size)), len(shocks), axis=0)
     ridge = mk.KernelRidge(mk.kernels.Linear(1.0), 1e-9, solver=mk.solvers.Exact())
-    moments = fit_moments(ridge, x, x @ matrix.T + np.tile(shocks, (10, 1)))
+    moments = fit_moments(ridge, x, x @ matrix.T + np.tile(shocks, (500, 1)))
     values = random.normal(size=(20, size))
     learned = kalman_filter(moments, values, **UNIT)
     exact = kalman_filter(LinearTransition(matrix, 1.0), values, **UNIT)

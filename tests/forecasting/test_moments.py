@@ -72,13 +72,37 @@ def test_variance_needs_no_subtraction_and_no_x64(tmp_path):
             np.testing.assert_allclose(copy.variance(x), 1, rtol=1e-9)
 
 
-def test_even_moments_are_never_negative():
-    x, y = np.repeat([0.0, 0.5, 1.0], 2), np.array([-3.0, 3, 0, 0, 0, 0])
-    moments = fit_moments(RIDGE, x, y, order=4, arguments=ARGUMENTS)
-    grid = np.linspace(-2, 3, 30)
-    assert moments.variance(grid).min() == 0
-    assert moments.central_moment(grid, 4).min() == 0
-    assert np.isfinite(moments.cumulant_generating(grid)).all()
+def test_a_small_variance_beside_a_large_one_is_neither_0_nor_blurred():
+    random = np.random.default_rng(0)
+    x = random.normal(size=4000)
+    spread = 0.01 + 0.4 / (1 + np.exp(5 * x))
+    moments = fit_moments(RIDGE, x, 0.3 * x + spread * random.normal(size=4000), order=4)
+    inner = np.abs(x) < 2
+    np.testing.assert_allclose(np.sqrt(moments.variance(x[inner])), spread[inner], rtol=0.3)
+    np.testing.assert_allclose(
+        moments.central_moment(GRID, 4) / moments.variance(GRID) ** 2, 3, 0.2
+    )
+
+
+def test_a_mean_that_interpolates_leaves_the_noise_its_variance():
+    x, y = np.random.default_rng(0).normal(size=(2, 300, 6))
+    moments = fit_moments(mk.KernelRidge(mk.kernels.Gaussian(0.5), 1e-8), x, 2 * y[:, 0])
+    assert np.abs(moments.mean(x) - 2 * y[:, 0]).max() < 0.01
+    assert moments.variance(x).mean() == pytest.approx(4, rel=0.2)
+
+
+def test_moments_that_forget_follow_a_change_in_the_noise():
+    x, noise = np.random.default_rng(0).normal(size=(2, 2000))
+    moments = fit_moments(mk.KernelRLS(KERNEL, forgetting=0.99), x[:200], noise[:200])
+    later = moments.update(x[200:], 0.1 * noise[200:])
+    np.testing.assert_allclose(later.variance(GRID), 0.01, rtol=0.3)
+
+
+@pytest.mark.parametrize("kind", [bool, float])
+def test_the_expectation_of_an_indicator_is_a_probability(kind):
+    x = np.random.default_rng(0).normal(size=500)
+    above = fit_expectation(RIDGE, x, x, lambda y: (y > 0).astype(kind)).predict(x)
+    assert (above.min(), above.max()) == (0, 1)
 
 
 def test_expectation_of_an_observable(bilinear):

@@ -102,9 +102,40 @@ def coupled_learner():
     return mk.KernelRidge(kernel, solver=PlainSolver())
 
 
+def observe_tank(plant):
+    return {"step": plant.step(jnp.asarray(2.0), 0.3, 0.7)}
+
+
+def observe_swing(closed):
+    return observe_chain(closed, [0.5, -0.2])
+
+
+def falling(x):
+    return -x[0]
+
+
+def moments():
+    return mk.forecasting.fit_moments(mk.KernelRidge(GAUSSIAN), *cases.samples(0, 60), order=4)
+
+
+def swing():
+    return mk.catalog.Pendulum(0.1).under(falling)
+
+
+def own_plant():
+    return mk.ControlledChain(lambda x, a, u: x * a + u)
+
+
 # By the folder that holds their fixtures.
 FIXTURES = {
     "format_2/added": CASES,
+    "format_3/laws": {
+        "chain_learned": CASES["chain_learned"],
+        "moments": Case(moments, cases.observe_moments),
+        "tank": Case(mk.catalog.Tank, observe_tank),
+        "swing": Case(swing, observe_swing, swing),
+        "own_plant": Case(own_plant, observe_tank, own_plant),
+    },
     "format_2/long": {
         "long_forecaster": Case(long_forecaster, observe_long_forecaster),
         "coupled_ridge": Case(

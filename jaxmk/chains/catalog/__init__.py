@@ -1,5 +1,7 @@
 """Chains that know their own conditional mean and variance, so that true errors can be measured.
 
+Two more take actions, for identification and control.
+
 Each has a `default_start`, and its arguments are differentiable parameters.
 """
 
@@ -12,6 +14,7 @@ from .closed_form import (
     VectorAutoregression,
 )
 from .nonlinear import DoubleWell, Lorenz, NoisyLogistic, TripleWell
+from .plants import Pendulum, Tank
 
 __all__ = [
     "Autoregression",
@@ -22,6 +25,8 @@ __all__ = [
     "Insurance",
     "Lorenz",
     "NoisyLogistic",
+    "Pendulum",
+    "Tank",
     "TripleWell",
     "VectorAutoregression",
 ]

@@ -1,6 +1,6 @@
 """The records of chains."""
 
-from .records import Entry, Kind, kind, not_negative, positive
+from .records import Entry, Kind, kind, not_negative, optional, positive, unbounded
 
 
 def _finite_chain(path: str) -> Kind:
@@ -13,14 +13,36 @@ KINDS: dict[str, Kind] = {
     "learned chain": kind(
         "chains.learned.LearnedChain", step="function", noise_shape="_noise_shape"
     ),
-    "learned step": kind("chains.learned.LearnedStep", "model", "residuals", "start"),
-    "residuals": kind(
-        "chains.learned.Residuals",
-        "lower",
-        "upper",
-        "values",
-        **not_negative("starts", "variances"),
+    "learned step": kind(
+        "chains.learned.LearnedStep",
+        *("model", "residuals", "start"),
+        **optional("correction", "limits"),
     ),
+    "residuals": kind(
+        "chains.noise.Residuals",
+        "values",
+        **unbounded("lower", "upper"),
+        **not_negative("starts", "variances"),
+        **optional("correlations", "spread", "support"),
+    ),
+    "additive function": kind(
+        "chains.noise.Additive",
+        *("columns", "center", "knots", "coefficients"),
+        **positive("scale", "widths"),
+        **unbounded("limits"),
+    ),
+    "support": kind("chains.noise.Support", "is_whole", **unbounded("lower", "upper")),
+    "controlled chain": kind(
+        "chains.ControlledChain",
+        step="function",
+        action_shape="_action_shape",
+        noise_shape="_noise_shape",
+    ),
+    "closed loop": kind(
+        "chains.ClosedLoop", "plant", policy="function", noise_shape="_noise_shape"
+    ),
+    "pendulum": kind("chains.catalog.Pendulum", "noise"),
+    "tank": kind("chains.catalog.Tank", "outflow", "noise"),
     "finite chain": _finite_chain("chains.FiniteChain"),
     "sparse matrix": kind(
         "chains.sparse.graphs.SparseMatrix",

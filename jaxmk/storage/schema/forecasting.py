@@ -15,12 +15,17 @@ KINDS: dict[str, Kind] = {
         "order",
         "arguments",
         mean="_mean",
-        powers="_powers",
+        powers="_errors",
         target_shape="_target_shape",
     ),
     "expectation": _series(
-        "conditional.ConditionalExpectation", "observable", model="_model", shape="_shape"
+        "conditional.ConditionalExpectation",
+        "observable",
+        model="_model",
+        shape="_shape",
+        support=Entry("_support", is_optional=True),
     ),
+    "error law": _series("conditional.ErrorLaw", "residuals", "x", "means", "y"),
     "probabilities": _series("conditional.NextStateProbabilities", "states", model="_model"),
     "linear transition": _series("filtering.LinearTransition", "matrix", "covariance", "offset"),
     # Forecasters

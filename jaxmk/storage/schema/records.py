@@ -51,3 +51,11 @@ def positive(*names: str) -> dict[str, Entry]:
 
 def not_negative(*names: str) -> dict[str, Entry]:
     return {name: Entry(name, rule="not negative") for name in names}
+
+
+def unbounded(*names: str) -> dict[str, Entry]:
+    return {name: Entry(name, rule="any") for name in names}
+
+
+def optional(*names: str) -> dict[str, Entry]:
+    return {name: Entry(name, is_optional=True) for name in names}
