@@ -39,6 +39,7 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     _: KW_ONLY
     lengthscale: ArrayLike | None = None
     solver: Solver | None = None
+    center: bool | None = None
 
     def _learner(self, num_inputs: int) -> Any:
         """The learner that has the estimator's parameters, and its own default for each None."""
@@ -106,6 +107,7 @@ class KernelRidgeRegressor(_Regressor):
         lengthscale: For a named kernel. The default is √(d / 2), for d inputs.
         regularization: λ.
         solver: As for the learner.
+        center: As for the learner. True is like scikit-learn's `fit_intercept`.
 
     Examples:
         >>> from jaxmk.sklearn import KernelRidgeRegressor

@@ -63,8 +63,9 @@ def negligible_kernel_error(model: PenalizedModel) -> Scalar:
 
 def exactness_hypotheses(model: PenalizedModel, kernel_error: Scalar) -> list[Hypothesis]:
     """That the model solves a system which was fixed before the data came."""
+    chosen_before = "the kernel, the penalty and any intercept were chosen before seeing the data"
     return [
-        assume("the kernel and the penalty were chosen before seeing the data"),
+        assume(chosen_before, unless=model.intercept is not None),
         check("the kernel error is negligible", kernel_error <= negligible_kernel_error(model)),
     ]
 

@@ -25,7 +25,7 @@ from ..theory import (
     excess_risk,
     holder_exponent,
     kernel_constants,
-    require_uncoupled,
+    require_plain,
     rkhs_error,
     zero_risk,
 )
@@ -107,7 +107,7 @@ def applicable(
             "Expected a mk.KernelRidge, mk.KernelRLS or mk.KernelSGD, but got a "
             f"{type(learner).__name__}. A fitted model goes in model=."
         )
-    require_uncoupled(learner)
+    require_plain(learner)
     learner.kernel.check_domain(problem.points.reshape(len(problem.points), -1))
     setting = (scheme, start, failure_probability, target_norm)
     if isinstance(learner, KernelSGD):

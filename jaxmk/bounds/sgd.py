@@ -149,7 +149,8 @@ def target_increment(
 
 def starts_from_zero(learner: KernelSGD) -> Hypothesis:
     """The hypothesis that f₀ = 0."""
-    return check("the learner starts from the zero function", learner.initial_function is None)
+    is_zero = learner.initial_function is None and not learner.center
+    return check("the learner starts from the zero function", is_zero)
 
 
 @formula

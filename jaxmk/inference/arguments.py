@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from .._core import Data, as_float, is_traced, namespace, parameter, require_finite
 from ..bounds import Hypothesis, assume, check, fit_hypotheses, require_ridge_model
-from ..learners import PenalizedModel, check_values, read_samples
+from ..learners import PenalizedModel, centered, check_values, read_samples
 from ..solvers import Basis, Samples, exact_tolerance, take
 
 Range: TypeAlias = tuple[ArrayLike, ArrayLike]
@@ -134,7 +134,7 @@ def as_columns(traced: bool, **series: ArrayLike) -> Columns:
 
 
 def fitted_samples(model: PenalizedModel, x: ArrayLike, y: ArrayLike) -> Samples:
-    """The samples, checked and in the model's dtype."""
+    """The samples, checked, in the model's dtype and less its intercept."""
     require_ridge_model(model)
     model._require_usable()
     if not is_traced(model.penalty) and model.penalty == 0:
@@ -148,7 +148,7 @@ def fitted_samples(model: PenalizedModel, x: ArrayLike, y: ArrayLike) -> Samples
             f"{np.shape(x)} and {np.shape(y)}.".replace("'", "")
         )
     check_values(model.kernel, samples, x)
-    return samples
+    return centered(samples, model.intercept)
 
 
 def per_output(model: PenalizedModel, values: Float[Array, "*shape m"]) -> Array:

@@ -159,6 +159,7 @@ def _band(
 
     errors, multipliers = jax.lax.map(for_output, jnp.arange(num_outputs))
     center = matmul(features, reference.coordinates)
+    center += 0 if model.intercept is None else model.intercept[None]
     hypotheses = _reference_hypotheses(model, reference, samples)
     is_finite, radius = is_inside & all_hold(hypotheses), multipliers[None] * errors.T
     lower = jnp.where(is_finite, center - radius, -jnp.inf)

@@ -4,8 +4,10 @@ from .base import KernelLearner as KernelLearner
 from .base import Learner
 from .base import Predictor as Predictor
 from .base import Shapes as Shapes
+from .base import centered as centered
 from .base import check_values as check_values
 from .base import checked_inputs as checked_inputs
+from .base import intercept_of as intercept_of
 from .base import read_samples as read_samples
 from .base import status_of as status_of
 from .base import training_samples as training_samples

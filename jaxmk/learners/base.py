@@ -3,10 +3,11 @@
 import abc
 from typing import NamedTuple, Protocol, Self
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Int
+from jaxtyping import Array, Float, Int
 
 from .._core import (
     Data,
@@ -16,6 +17,7 @@ from .._core import (
     as_rows,
     common_float,
     is_traced,
+    namespace,
     require_finite,
     with_fields,
 )
@@ -70,6 +72,7 @@ class KernelLearner(Learner):
 
     kernel: Kernel
     solver: Solver
+    center: bool | None = eqx.field(static=True, default=None, kw_only=True)
 
     def resolve_solver(self, x: ArrayLike) -> Self:
         inputs = checked_inputs(self.kernel, x)
@@ -104,6 +107,30 @@ def require_solver(solver: Solver | None, method: Method) -> Solver:
             f"{others}, but is {solver!r}."
         )
     return Auto() if solver is None else solver
+
+
+def require_center(center: bool | None) -> bool | None:
+    """A learner's `center` argument."""
+    if not isinstance(center, bool | np.bool_ | None):
+        raise ValueError(f"center must be True, False or None, but is {center!r}.")
+    return None if center is None else bool(center)
+
+
+def intercept_of(learner: KernelLearner, samples: Samples) -> Float[Data, " m"] | None:
+    """The weighted mean of each output if the learner centres its targets, and otherwise None."""
+    if not learner.center:
+        return None
+    # Summed as differences from one target, a level far from 0 costs no digits.
+    xp, first, weights = namespace(samples), samples.y[0], samples.weights
+    return first + xp.sum(weights[:, None] * (samples.y - first[None]), axis=0) / weights.sum()
+
+
+def centered(samples: Samples, intercept: Float[Data, " m"] | None) -> Samples:
+    """The samples with the intercept, if there is one, taken off their targets."""
+    if intercept is None:
+        return samples
+    level = namespace(samples, intercept).asarray(intercept)
+    return samples._replace(y=samples.y - level[None])
 
 
 def quoted(value: ArrayLike) -> str:

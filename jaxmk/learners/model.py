@@ -1,6 +1,8 @@
 """What fitted kernel models have in common, and how their status reaches the user."""
 
 import abc
+import math
+from collections.abc import Callable
 from functools import partial
 from typing import Self
 
@@ -20,9 +22,11 @@ from .._core import (
     Status,
     compiled,
     is_traced,
+    namespace,
     raise_if,
     read_status,
     require_precision,
+    spread_rows,
     warn,
     with_fields,
 )
@@ -32,6 +36,7 @@ from ..solvers import (
     Factor,
     PenalizedSolution,
     Posterior,
+    Samples,
     Solution,
     Solver,
     checked_points,
@@ -42,7 +47,12 @@ from ..solvers import (
     map_rows,
     solver_in_use,
 )
-from .base import KernelLearner, quoted
+from .base import KernelLearner, centered, quoted
+
+# A fit is checked for harm from its targets' level if that is so many standard deviations from 0.
+_FAR_FROM_ZERO = 3
+_LEAST_CHECKED, _MOST_CHECKED = 32, 2048  # samples
+_CLEARLY_WORSE = 1.1
 
 
 class Model(Module):
@@ -54,6 +64,8 @@ class Model(Module):
         num_samples: How many samples it has learnt from.
         input_shape: () or (d,), the shape of one input in `fit`.
         target_shape: () or (m,), the shape of one target and one prediction.
+        intercept: With `center=True`, the level of each output, of shape (m,), and otherwise None.
+            Predictions include it. `expansion` and `rkhs_norm` describe the rest of the function.
     """
 
     learner: KernelLearner
@@ -63,6 +75,7 @@ class Model(Module):
     input_shape: tuple[int, ...] = eqx.field(static=True)
     target_shape: tuple[int, ...] = eqx.field(static=True)
     _dtype: str = eqx.field(static=True)
+    intercept: Float[Array, " m"] | None = eqx.field(kw_only=True)
 
     def __repr__(self) -> str:
         if is_traced(self) or np.ndim(self.status):
@@ -77,7 +90,7 @@ class Model(Module):
         points = self._checked(x)
         if len(points) == 1:
             return _predict_one(self, points)
-        return jax.device_put(self._predict(points).reshape(len(points), *self.target_shape))
+        return jax.device_put(self._predictions(points))
 
     @property
     def expansion(self) -> Expansion:
@@ -89,6 +102,8 @@ class Model(Module):
     def _landmark_expansion(self) -> Expansion:
         """The function as an expansion on its space's centres, without any samples it has kept."""
         self._require_usable()
+        if self.intercept is not None:
+            raise ValueError("A model with center=True has an intercept, which is not in the RKHS.")
         return self._in_target_shape(self._state.expansion(self._system_kernel))
 
     def _in_target_shape(self, columns: Expansion) -> Expansion:
@@ -154,8 +169,15 @@ class Model(Module):
         return self._state.space.centers
 
     def _predict(self, points: Float[Data, "q d"]) -> Float[Data, "q m"]:
-        """The function at checked points, with a column for each output."""
+        """The function without its intercept at checked points, with a column for each output."""
         return self._state.predict(self.kernel, points)
+
+    def _predictions(self, points: Float[Data, "q d"]) -> Float[Data, "q *m"]:
+        """The whole function at checked points, in the targets' shape."""
+        values = self._predict(points).reshape(len(points), math.prod(self.target_shape))
+        if self.intercept is not None:
+            values = values + namespace(values, self.intercept).asarray(self.intercept)[None]
+        return values.reshape(len(points), *self.target_shape)
 
     def _require_usable(self) -> None:
         """Refuse a batch of models, and a model whose precision JAX cannot keep."""
@@ -199,6 +221,39 @@ class Model(Module):
                 warn(message)
         return self
 
+    def _require_harmless_level(
+        self, samples: Samples, refit: Callable[[Samples], "Model"]
+    ) -> None:
+        """Refuse an eager fit that is worse than the targets' mean because that is far from 0.
+
+        The learners shrink towards 0. That is the cause if `refit` does better on centred targets.
+        """
+        if self.learner.center is not None or samples.size < _LEAST_CHECKED or is_traced(self):
+            return
+        rows = spread_rows(len(samples.x), min(len(samples.x), _MOST_CHECKED))
+        x, y, weights, _ = jax.tree.map(np.asarray, samples)
+        x, y, weights = x[rows], y[rows], np.ones(len(rows)) if weights is None else weights[rows]
+        shares = weights / (weights.sum() or 1)
+        level = y[0] + shares @ (y - y[0])
+        variance = shares @ (y - level) ** 2
+
+        def error(model: Model, targets: np.ndarray) -> np.ndarray:
+            return shares @ (targets - np.reshape(model._predictions(x), y.shape)) ** 2
+
+        is_harmed = (variance > 0) & (level**2 > _FAR_FROM_ZERO**2 * variance)
+        if is_harmed.any():
+            own = error(self, y) / _CLEARLY_WORSE
+            is_harmed &= own > variance
+        if is_harmed.any():
+            is_harmed &= own > error(refit(centered(samples, level.astype(y.dtype))), y - level)
+        if is_harmed.any():
+            output = is_harmed.argmax()
+            raise FitError(
+                f"The targets lie far from 0 ({level[output]:.4g} ± {variance[output] ** 0.5:.2g}) "
+                "and the learner shrinks towards 0, so this fit is worse than their mean. Give the "
+                "learner center=True to fit an intercept, or center=False to keep this fit."
+            )
+
     def _approximation_warning(self, has_missed: bool, before: "Model | None") -> str | None:
         """The warning, if any, of an approximation that `Auto` chose or that has newly missed."""
         solver, estimates = self.learner.solver, self._state.space.estimates
@@ -234,7 +289,7 @@ class Model(Module):
 @compiled
 def _predict_one(model: Model, point: Float[Array, "1 d"]) -> Float[Array, "1 *m"]:
     """A stream's prediction in one call, with no padding to add or remove."""
-    return jnp.reshape(model._predict(point), (1, *model.target_shape))
+    return jnp.asarray(model._predictions(point))
 
 
 class PenalizedModel(Model):

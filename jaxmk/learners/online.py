@@ -2,7 +2,7 @@
 
 `OnlineModel.update` checks the samples, finds room for them in `_advance_with_room`, and calls
 `_advance`, the one compiled step. That hands them to the model's `_absorb`, which is the algorithm
-itself: for SGD, `descend` in `sgd/descent.py`.
+itself: see `sgd/learner.py` and `rls.py`. `OnlineLearner.fit` is `_advance` from an empty model.
 
 Compiled code keeps the shape of a model's state. Between compiled calls an eager update may change
 it: a full buffer grows, and `Auto` moves from a buffer to landmarks or back.
@@ -70,7 +70,15 @@ from ..solvers import (
     space,
     take,
 )
-from .base import KernelLearner, Shapes, check_values, read_samples, training_samples
+from .base import (
+    KernelLearner,
+    Shapes,
+    centered,
+    check_values,
+    intercept_of,
+    read_samples,
+    training_samples,
+)
 from .model import Model
 
 Errors = Float[Data, "n m"]  # prequential errors, which have no rows unless they are wanted
@@ -109,15 +117,23 @@ class OnlineLearner(KernelLearner):
             throw: Whether a failure is an error. Otherwise read `model.status`.
         """
         samples, shapes = training_samples(self.kernel, x, y)
-        (model,), _ = self._models_at(samples, shapes, [len(samples.x)], with_errors=False)
-        return model._raise_or_warn(throw)
+
+        def fitted(samples: Samples) -> OnlineModel:
+            (model,), _ = self._models_at(samples, shapes, [len(samples.x)], with_errors=False)
+            return model
+
+        model = fitted(samples)._raise_or_warn(throw)
+        if throw:
+            model._require_harmless_level(samples, fitted)
+        return model
 
     def prequential_errors(
         self, x: ArrayLike, y: ArrayLike, *, throw: bool = True
     ) -> Float[Array, "n *m"]:
         """y[t] minus the prediction at x[t] from the samples before t, in the shape of y.
 
-        With `throw=False` a failed run gives NaN throughout.
+        With `center=True` the intercept is the first target, whose own error is then 0. With
+        `throw=False` a failed run gives NaN throughout.
         """
         samples, shapes = training_samples(self.kernel, x, y)
         (model,), errors = self._models_at(samples, shapes, [len(samples.x)], with_errors=True)
@@ -128,7 +144,10 @@ class OnlineLearner(KernelLearner):
     def snapshots(
         self, x: ArrayLike, y: ArrayLike, times: Sequence[int], *, throw: bool = True
     ) -> list["OnlineModel"]:
-        """The models after each of the increasing numbers of samples `times`, from one run."""
+        """The models after each of the increasing numbers of samples `times`, from one run.
+
+        With `center=True` all have the intercept of the first that has seen a sample.
+        """
         samples, shapes = training_samples(self.kernel, x, y)
         stops = [count(time, "Each of times", at_least=0) for time in times]
         if not stops or stops != sorted(stops) or stops[-1] > samples.size:
@@ -170,16 +189,18 @@ class OnlineLearner(KernelLearner):
             row_bytes = dtype.itemsize * (len(point) + 2 * num_outputs)
             require_memory(2 * room * row_bytes, f"A capacity of {room:,}", "Lower it.")
             start = empty_buffer(point, room)
-        return self._model(_empty_run(self, start, num_outputs, False), shapes)
+        run = _empty_run(self, start, num_outputs, False)
+        return self._model(run, shapes, np.zeros(num_outputs, dtype) if self.center else None)
 
     @abc.abstractmethod
     def _empty_state(self, space: Space, num_outputs: int, is_conditional: bool) -> Solution:
         """The state before any sample. That of a conditional plan holds only what all can give."""
 
-    def _model(self, run: Run, shapes: Shapes) -> "OnlineModel":
+    def _model(self, run: Run, shapes: Shapes, intercept: Data | None) -> "OnlineModel":
         """The model of a run that has ended."""
+        common = self, run.state, run.final_status, run.num_samples, *shapes
         dtype = run.state.coordinates.dtype.name
-        return self._model_type(self, run.state, run.final_status, run.num_samples, *shapes, dtype)
+        return self._model_type(*common, dtype, intercept=jax.device_put(intercept))
 
     def _models_at(
         self, samples: Samples, shapes: Shapes, stops: list[int], with_errors: bool
@@ -188,6 +209,10 @@ class OnlineLearner(KernelLearner):
 
         They come from the solver's first plan whose landmarks do not miss.
         """
+        # An intercept from later targets would leak them into the earlier models and errors.
+        known = 1 if with_errors else next(filter(None, stops), 1)
+        intercept = intercept_of(self, samples._replace(size=known))
+        samples = centered(samples, intercept)
         task = self._task(samples, len(samples.x))
 
         def attempt(plan: Plan) -> tuple[tuple[list[Run], Errors], ArrayLike]:
@@ -195,7 +220,7 @@ class OnlineLearner(KernelLearner):
             through = basis_of(plan, task) if plan.route == "through_basis" else None
             step: Step = partial(_advance, through)
             learn = step if task.is_traced else partial(_in_pieces, step)
-            empty, runs, errors = self._model(run, shapes), [], samples.y[:0]
+            empty, runs, errors = self._model(run, shapes, intercept), [], samples.y[:0]
             for start, stop in itertools.pairwise([0, *stops]):
                 if stop > start:
                     stretch = rows_between(samples, start, stop)
@@ -204,7 +229,7 @@ class OnlineLearner(KernelLearner):
             return (runs, errors), has_missed(run.status)
 
         runs, errors = first_success(plans(self.solver, task), attempt)
-        return [self._model(run, shapes) for run in runs], errors
+        return [self._model(run, shapes, intercept) for run in runs], errors
 
 
 class OnlineModel(Model):
@@ -257,8 +282,14 @@ class OnlineModel(Model):
 
     def _updated(self, samples: Samples, throw: bool, with_errors: bool) -> tuple[Self, Errors]:
         """The model after checked samples, with its status reported, and their errors."""
-        run, errors = self._advance_with_room(samples, with_errors)
-        model = self._resumed(run._replace(status=run.final_status))
+        model = self
+        if self.intercept is not None and samples.size:
+            # An empty model takes its intercept from the first targets that it may know.
+            first = intercept_of(self.learner, samples._replace(size=1) if with_errors else samples)
+            level = namespace(first, self).where(self.num_samples == 0, first, self.intercept)
+            model = with_fields(self, intercept=jax.device_put(level))
+        run, errors = model._advance_with_room(centered(samples, model.intercept), with_errors)
+        model = model._resumed(run._replace(status=run.final_status))
         return model._raise_or_warn(throw, before=self), errors
 
     def _resumed(self, run: Run) -> Self:
@@ -294,13 +325,14 @@ class OnlineModel(Model):
         if results_are_traced(self, samples):
             return _update_with_new_landmarks(self, samples, with_errors)
         old, size, found = self._state.space, len(samples.x), None
-        if isinstance(old, Basis) or int(old.rank) + size <= old.width:
+        if isinstance(old, Basis) or int(old.rank) + size <= old.width:  # the samples fit
             was_ok = read_status(self.status) == Status.OK
             # New territory is rare, and looking for it first would cost as much as a small update.
             first = [_advance_in_place] if was_ok and old.estimates is None else []
             for step in [*first, _update_with_new_landmarks]:
-                found = _in_pieces(step, self, samples, with_errors)
-                if not was_ok or read_status(found[0].final_status) != Status.RANK_EXHAUSTED:
+                found = run, _ = _in_pieces(step, self, samples, with_errors)
+                # A model that was approximate already has nothing to gain from a larger space.
+                if not was_ok or read_status(run.final_status) != Status.RANK_EXHAUSTED:
                     self._warn_of_growth(size)
                     return found
         task = self.learner._task(samples, int(self.num_samples) + size)
@@ -336,7 +368,8 @@ def _advance(
 ) -> tuple[Run, Errors]:
     """The run after as many of the samples as fit in the model's space, with all checks made.
 
-    With `through`, the work is done in that basis, or skipped if it misses the tolerance.
+    `through` is the basis of a traced fit on the route `through_basis`, and is None in an update.
+    The work is then done in that basis, or skipped if it misses the tolerance.
     """
     space, seen = model._state.space, model.num_samples
     tolerance = kernel_tolerance(model.learner.solver, samples.x.dtype)

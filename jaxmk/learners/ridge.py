@@ -3,9 +3,14 @@
 With a matrix-valued kernel, or a λ for each output, each output of each sample becomes a sample of
 its own, at the input (x, index of the output). So every solver applies, at the cost of a problem
 that is m times as large (Micchelli and Pontil, 2005).
+
+`fit` checks the samples, and `_solve_by_plans` tries the solver's plans. The numbers come from the
+plan's factor in `solvers/ridge/`: `DenseFactor.coefficients` for the whole Gram matrix, or
+`NormalEquations.solved` on landmarks.
 """
 
 import math
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -62,7 +67,11 @@ from ..solvers import (
 from .base import (
     KernelLearner,
     Learner,
+    Shapes,
+    centered,
+    intercept_of,
     quoted,
+    require_center,
     require_one_for_each_output,
     require_solver,
     training_samples,
@@ -83,6 +92,9 @@ class KernelRidge(KernelLearner):
             fit of least norm.
         solver: `Auto()` by default, or `Exact()`, `LowRank(...)`, `Nystrom(...)`,
             `ConjugateGradient(...)` or your own `Solver`.
+        center: True fits the targets less their mean, which the model adds back. False fits them as
+            they are, and so shrinks towards 0. So does the default, but an eager fit that is then
+            worse than the targets' mean is an error.
 
     Examples:
         >>> ridge = mk.KernelRidge(mk.kernels.Gaussian(), regularization=1.0)
@@ -98,8 +110,9 @@ class KernelRidge(KernelLearner):
         regularization: ArrayLike = 1e-3,
         *,
         solver: Solver | None = None,
+        center: bool | None = None,
     ) -> None:
-        self.kernel = require_any_kernel(kernel)
+        self.kernel, self.center = require_any_kernel(kernel), require_center(center)
         self.regularization = parameter(regularization, "regularization", at_least=0, max_ndim=1)
         self.solver = require_solver(solver, "ridge")
         if jnp.ndim(self.regularization):
@@ -122,17 +135,27 @@ class KernelRidge(KernelLearner):
         require_one_for_each_output(jnp.shape(self.regularization), samples.y.shape[1])
         if is_traced(samples.given_weights):
             samples = samples._replace(given_weights=differentiable_at_zero(samples.given_weights))
+        model = self._fitted(samples, shapes)._raise_or_warn(throw)
+        if throw:
+            model._require_harmless_level(samples, partial(self._fitted, shapes=shapes))
+        return model
+
+    def _fitted(self, samples: Samples, shapes: Shapes) -> Model:
+        """The model of checked samples, whose status nobody has read yet."""
+        intercept = intercept_of(self, samples)
+        samples = centered(samples, intercept)
         task = self._task(samples, len(samples.x))
         solution, status, penalty = _solve_by_plans(self.solver, task)
-        size = jax.device_put(np.asarray(len(samples.x)))
-        fields = self, solution, status, size, *shapes, task.dtype.name
+        size, level = jax.device_put((np.asarray(len(samples.x)), intercept))
+        common = self, solution, status, size, *shapes, task.dtype.name
         if couples_outputs(self):
-            return CoupledRidgeModel(*fields)._raise_or_warn(throw)
+            return CoupledRidgeModel(*common, intercept=level)
+        # The model keeps these sums of the samples for its `sampling_error`.
         targets, weights = samples.y, samples.given_weights
         weighted = targets if weights is None else weights[:, None] * targets
-        squares = namespace(samples).einsum("nm,nm->", weighted, targets)
-        sums = map(jax.device_put, (penalty, squares, effective_size(task)))
-        return RidgeModel(*fields, *sums)._raise_or_warn(throw)
+        target_squares = namespace(samples).einsum("nm,nm->", weighted, targets)
+        sums = map(jax.device_put, (penalty, target_squares, effective_size(task)))
+        return RidgeModel(*common, *sums, intercept=level)
 
     def _task(self, samples: Samples, num_samples: int) -> Task:
         kernel, regularization = self.kernel, self.regularization
@@ -175,10 +198,11 @@ def _solve_by_plans(
     total = samples.size if samples.given_weights is None else samples.given_weights.sum()
     penalty = xp.asarray(regularization, task.dtype) * xp.asarray(total, task.dtype)
     is_zero = not is_traced(regularization) and bool(regularization == 0)
+    may_be_zero = is_zero or is_traced(regularization)
     solve = solve_traced if task.is_traced else solve_concrete
 
     def attempt(plan: Plan) -> tuple[Fit, ArrayLike]:
-        solution, status = solve(plan, task, penalty, is_zero or is_traced(regularization))
+        solution, status = solve(plan, task, penalty, allow_zero_penalty=may_be_zero)
         return (solution, status), has_missed(status)
 
     solution, status = first_success(plans(solver, task), attempt)

@@ -58,7 +58,7 @@ from ..solvers import (
     warn_of_small_regularization,
     zero_padded,
 )
-from .base import require_solver
+from .base import require_center, require_solver
 from .model import PenalizedModel, explain_ill_conditioned
 from .online import Errors, OnlineLearner, OnlineModel
 
@@ -142,6 +142,7 @@ class KernelRLS(OnlineLearner):
         forgetting: γ, above 0 and at most 1. The memory is about 1 / (1 − γ) samples. A concrete 1
             is kept as None, and takes a faster route.
         solver: `Auto()` by default, or `Exact()`, `LowRank(...)` or `Nystrom(...)`.
+        center: As for `KernelRidge`. The mean is that of the samples of `fit`, and updates keep it.
 
     Examples:
         >>> model = mk.KernelRLS(mk.kernels.Gaussian(), penalty=1.0).fit([0.0], [1.0])
@@ -162,8 +163,9 @@ class KernelRLS(OnlineLearner):
         *,
         forgetting: ArrayLike | None = None,
         solver: Solver | None = None,
+        center: bool | None = None,
     ) -> None:
-        self.kernel = require_kernel(kernel)
+        self.kernel, self.center = require_kernel(kernel), require_center(center)
         self.penalty = parameter(penalty, "penalty", above=0)
         factor = parameter(
             1 if forgetting is None else forgetting, "forgetting", above=0, at_most=1

@@ -240,6 +240,9 @@ class Decoder:
             if dataclasses.is_dataclass(cls)
             else getattr(cls, "_fields", ())
         )
+        # A subclass of a learner inherits the fields of later releases, whose default is None.
+        absent = {name: None for name in fields if getattr(cls, name, False) is None}
+        node = node | {"entries": absent | node["entries"]}
         if mismatched := set(fields) ^ set(node["entries"]):
             raise ValueError(
                 f"The class {name} at {path} differs in its field {min(mismatched)!r} from the one "

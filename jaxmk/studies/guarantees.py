@@ -23,6 +23,7 @@ from ..learners import (
     OnlineLearner,
     PenalizedModel,
     PowerDecay,
+    centered,
     read_samples,
 )
 from ..solvers import Basis, LowRank, Solver, exact_tolerance, landmark_room, plans, space
@@ -201,7 +202,7 @@ def _of_ridge(
 ) -> Observed:
     model = fit_to_first(ridge, x, y, size)
     assert isinstance(model, PenalizedModel)
-    samples = read_samples(x, y)[0]._replace(size=size)
+    samples = centered(read_samples(x, y)[0], model.intercept)._replace(size=size)
     limit = estimate_error(model, samples, root_key(2), failure).upper
     return Observed(limit.sum(), _mean_square(model.predict(x) - means, size))
 

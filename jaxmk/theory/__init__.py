@@ -8,6 +8,7 @@ from .errors import (
     split_ridge_risk,
     stationary_distance,
 )
+from .errors import require_plain as require_plain
 from .errors import require_uncoupled as require_uncoupled
 from .errors import zero_risk as zero_risk
 from .expectation import ExpectedError, expected_error

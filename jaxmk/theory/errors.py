@@ -129,7 +129,7 @@ def split_online_error(
     problem = as_problem(problem)
     if not isinstance(getattr(model, "learner", None), KernelSGD):
         raise ValueError("split_online_error needs a model fitted by mk.KernelSGD.")
-    require_uncoupled(model.learner)
+    require_plain(model.learner)
     time = jnp.maximum(model.num_samples - 1, 0)
     regularization = model.learner.schedule(time)[1]
     current, limit = (
@@ -159,7 +159,7 @@ def split_ridge_risk(
     dtype = problem.weights.dtype
     if not hasattr(model, "penalty") or hasattr(model, "fit"):
         raise ValueError("split_ridge_risk needs a model fitted by mk.KernelRidge or mk.KernelRLS.")
-    require_uncoupled(model.learner)
+    require_plain(model.learner)
     outputs = as_rows(y, "y", dtype)
     regularization = jnp.asarray(model.penalty, dtype) / len(outputs)
     operator = problem.operator(model.kernel)
@@ -188,3 +188,10 @@ def require_uncoupled(learner: Any) -> None:
             f"This result needs one regularization for all outputs, but the learner has "
             f"{shape[0]}. Use a learner for each output."
         )
+
+
+def require_plain(learner: Any) -> None:
+    """Refuse a learner that is not the papers' estimator: one with coupling or an intercept."""
+    require_uncoupled(learner)
+    if learner.center:
+        raise ValueError("This result is for a fit with no intercept: leave center unset.")

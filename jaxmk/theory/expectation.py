@@ -17,7 +17,7 @@ from .._core import count, matmul
 from ..chains import AbstractChain, power, raise_where
 from ..kernels import kernel_diagonal
 from ..learners import KernelSGD
-from .errors import require_uncoupled, values_at_points
+from .errors import require_plain, values_at_points
 from .operators import IntegralOperator, apply_power, gram_matrix, negligible
 from .problem import Problem, as_problem, finite_chain, law_at
 
@@ -91,7 +91,7 @@ def require_sgd(learner: Any) -> KernelSGD:
     """The argument itself, if it is the online learner with a scalar kernel and one schedule."""
     if not isinstance(learner, KernelSGD):
         raise ValueError(f"Expected a mk.KernelSGD, but got a {type(learner).__name__}.")
-    require_uncoupled(learner)
+    require_plain(learner)
     return learner
 
 

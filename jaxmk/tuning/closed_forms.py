@@ -31,7 +31,7 @@ from .._core import (
     with_fields,
 )
 from ..kernels import Kernel, kernel_table
-from ..learners import KernelRidge, KernelRLS, Shapes, couples_outputs
+from ..learners import KernelRidge, KernelRLS, Shapes, centered, couples_outputs, intercept_of
 from ..solvers import (
     BasisFactor,
     Buffer,
@@ -147,7 +147,11 @@ def _profiled_likelihood(misfit: Array, log_determinant: Array, y: Float[Data, "
 def _from_factor(
     question: Callable[[Factor], Tree], learner: Penalized, samples: Samples, num_fitted: int
 ) -> Tree:
-    """The answer for the first plan that does not miss, at the penalty of so many samples."""
+    """The answer for the first plan that does not miss, at the penalty of so many samples.
+
+    With `center=True`, every fit that the answer stands for has the intercept of all the samples.
+    """
+    samples = centered(samples, intercept_of(learner, samples))
     penalty = (
         learner.penalty if isinstance(learner, KernelRLS) else num_fitted * learner.regularization
     )
@@ -218,11 +222,14 @@ class RidgePath(eqx.Module):
     negative_log_likelihood: Float[Array, " k"]
     effective_dimension: Float[Array, " k"]
     _fits: Expansion
+    _intercept: Float[Data, " m"] | None
     _target_shape: tuple[int, ...] = eqx.field(static=True)
 
     def predict(self, x: ArrayLike) -> Float[Array, "k q *m"]:
         """Every fit's predictions at inputs of shape (q,) or (q, d)."""
         values = self._fits(x)
+        if self._intercept is not None:
+            values += jnp.tile(self._intercept, len(self.regularizations))[None]
         shaped = values.reshape(len(values), len(self.regularizations), *self._target_shape)
         return shaped.swapaxes(0, 1)
 
@@ -256,12 +263,15 @@ def ridge_path(
     if results_are_traced(hardest, samples):
         # The fits of different plans have different shapes.
         hardest = hardest.resolve_solver(samples.x)
-    question = Partial(_ridge_path, values, shapes.target_shape)
+    question = Partial(_ridge_path, values, intercept_of(learner, samples), shapes.target_shape)
     return _from_factor(question, hardest, samples, len(samples.x))
 
 
 def _ridge_path(
-    values: Float[Array, " k"], target_shape: tuple[int, ...], system: Factor
+    values: Float[Array, " k"],
+    intercept: Array | None,
+    target_shape: tuple[int, ...],
+    system: Factor,
 ) -> RidgePath:
     """The path from the eigenvectors of the Gram matrix, or of the normal equations in a basis."""
     kernel, x, y = system.kernel, jnp.asarray(system.samples.x), jnp.asarray(system.samples.y)
@@ -307,5 +317,6 @@ def _ridge_path(
         inf_if_failed(_profiled_likelihood(misfit, log_determinant, y), is_ill_conditioned),
         jnp.sum(ratios / (1 + ratios), axis=0),
         Expansion(kernel, space.centers, space.coefficients(whole)),
+        intercept,
         target_shape,
     )

@@ -1,4 +1,9 @@
-"""Kernel stochastic gradient descent: its hyperparameters, its schedule and its model."""
+"""Kernel stochastic gradient descent: its hyperparameters, its schedule and its model.
+
+`fit` and `update` are those of `learners/online.py`, and come to `SGDModel._absorb`. There `_steps`
+turns the schedules into a tile of `Steps`, `descent.descend` finds each step's error, and
+`steps.move` is the update f ← (1 − p λ) f + p · error · K(x, ·) itself.
+"""
 
 import math
 from collections.abc import Callable
@@ -35,7 +40,7 @@ from ...solvers import (
     is_exact,
     map_pieces,
 )
-from ..base import require_one_for_each_output, require_solver
+from ..base import require_center, require_one_for_each_output, require_solver
 from ..model import Model
 from ..online import Errors, OnlineLearner, OnlineModel
 from .descent import Iterate, Progress, descend
@@ -94,11 +99,12 @@ class SGDModel(OnlineModel):
         peaks, diagonal = progress.kernel_peak, kernel_peaks(self.kernel, tile.x)
         if learner.step_size is None:
             peaks = jnp.maximum(peaks, jax.lax.cummax(diagonal))
-        size, regularization = learner.schedule(times, peaks)
-        size, regularization = jnp.where(tile.valid, size, 0), regularization.reshape(len(size), -1)
-        shrink = jnp.where(tile.valid[:, None], size[:, None] * regularization, 0)
-        blend = tile.weights / (times + 1).astype(size.dtype) if learner.average else None
-        steps = Steps(tile.x, tile.y, size, shrink, blend, tile.valid)
+        step_size, regularization = learner.schedule(times, peaks)  # p_t and λ_t
+        step_size = jnp.where(tile.valid, step_size, 0)
+        shrink = step_size[:, None] * regularization.reshape(len(times), -1)
+        shrink = jnp.where(tile.valid[:, None], shrink, 0)
+        blend = tile.weights / (times + 1).astype(step_size.dtype) if learner.average else None
+        steps = Steps(tile.x, tile.y, step_size, shrink, blend, tile.valid)
 
         shares, target_peak = progress.start_shares, jnp.abs(tile.y).max()
         offsets = jnp.zeros_like(tile.y)
@@ -109,7 +115,8 @@ class SGDModel(OnlineModel):
             offsets = (before[:, -1:] - before[:, :1]) * start
             target_peak = jnp.maximum(target_peak, jnp.abs(start).max())
         target_peak = jnp.maximum(progress.target_peak, jax.lax.stop_gradient(target_peak))
-        has_expanded = progress.has_expanded | (shrink + (size * diagonal)[:, None] > 2).any()
+        # A step multiplies the error at its own input by 1 − p_t (λ_t + K(x, x)).
+        has_expanded = progress.has_expanded | (shrink + (step_size * diagonal)[:, None] > 2).any()
         return Progress(peaks.max(), target_peak, shares, has_expanded), steps, offsets
 
     def _moved_to(self, space: Space) -> Solution:
@@ -159,6 +166,7 @@ class KernelSGD(OnlineLearner):
             from inputs to targets with a leading axis.
         average: Whether the model is the mean of f_1, …, f_t, which is less noisy than f_t.
         solver: `Auto()` by default, or `Exact()`, `LowRank(...)` or `Nystrom(...)`.
+        center: As for `KernelRidge`. The mean is that of the samples of `fit`, and updates keep it.
 
     Examples:
         >>> sgd = mk.KernelSGD(mk.kernels.Gaussian(), step_size=0.5, regularization=0.0)
@@ -184,8 +192,9 @@ class KernelSGD(OnlineLearner):
         initial_function: Function | Model | None = None,
         average: bool = False,
         solver: Solver | None = None,
+        center: bool | None = None,
     ) -> None:
-        self.kernel = require_any_kernel(kernel)
+        self.kernel, self.center = require_any_kernel(kernel), require_center(center)
         self.step_size = None if step_size is None else as_schedule(step_size, "step_size")
         self.regularization = as_schedule(regularization, "regularization")
         self.initial_function = None if initial_function is None else _as_function(initial_function)
@@ -193,6 +202,8 @@ class KernelSGD(OnlineLearner):
         self.solver = require_solver(solver, "SGD")
         if isinstance(kernel, MatrixKernel) and not is_exact(self.solver):
             raise ValueError("With a matrix-valued kernel, solver must be Auto() or Exact().")
+        if center and initial_function is not None:
+            raise ValueError("An initial_function sets the level itself, so leave center unset.")
         if per_output_shape(self.step_size):
             raise ValueError("step_size must be the same for all outputs.")
         if per_output_shape(self.regularization) and initial_function is not None:

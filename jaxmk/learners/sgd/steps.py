@@ -35,6 +35,7 @@ def move(
 ) -> Float[Array, "k n"]:
     """One step on the rows of the iterate and of the average.
 
+    `push` is the step size times the error times K(x, ·), in the stack's coordinates.
     It adds a change rather than multiplying by 1 − shrink, which float32 rounds to 1.
     """
     if blend is None:

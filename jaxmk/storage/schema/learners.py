@@ -5,13 +5,15 @@ from .records import Entry, Kind, kind, not_negative, positive
 
 def _settings(path: str, *plain: str, **entries: Entry | str) -> Kind:
     """A learner. Hyperparameters are float64 whatever the data are."""
-    return kind(path, "kernel", "solver", *plain, **entries)._replace(on_host=True)
+    center = Entry("center", is_optional=True)
+    return kind(path, "kernel", "solver", *plain, center=center, **entries)._replace(on_host=True)
 
 
 def _model(path: str, **entries: Entry | str) -> Kind:
     common: dict[str, Entry | str] = {
         "function": "_state",
         "dtype": "_dtype",
+        "intercept": Entry("intercept", "outputs", is_optional=True),
         **not_negative("num_samples", "status"),
     }
     return kind(path, "learner", "input_shape", "target_shape", **common, **entries)
