@@ -20,6 +20,7 @@ from .operators import negligible as negligible
 from .problem import Problem
 from .problem import as_problem as as_problem
 from .problem import problem_of as problem_of
+from .problem import unless_expanding as unless_expanding
 from .smoothness import KernelConstants, kernel_constants
 from .smoothness import feature_dimension as feature_dimension
 from .smoothness import has_constant_diagonal as has_constant_diagonal

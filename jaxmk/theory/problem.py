@@ -3,13 +3,14 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, Literal
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from .. import sampling
 from .._core import (
@@ -21,15 +22,27 @@ from .._core import (
     default_float,
     is_traced,
     parameter,
+    raise_if,
     require_finite,
+    without_gradient,
 )
-from ..chains import AbstractChain, FiniteChain, UnknownQuantity, Walker, even_points, require_chain
+from ..chains import (
+    AbstractChain,
+    FiniteChain,
+    UnknownQuantity,
+    Walker,
+    even_points,
+    require_chain,
+    simulate,
+)
 from ..kernels import Kernel
 from .operators import IntegralOperator, function_values
 
 _NUM_NODES = 1024
 _STATES_PER_NODE = 64
 _STRIDE = 16
+_NUM_TWINS, _TWIN_STEPS = 4096, 256
+_MOST_BURST, _MOST_GROWTH = 8, 1.5  # of their distance: at any step, and at the last
 
 
 class Problem(eqx.Module):
@@ -202,3 +215,48 @@ def _long_run(chain: AbstractChain, start: ArrayLike | None, key: PRNGKeyArray) 
     states, _ = sampling.skeleton(key, chain, start, size + size // 8, stride=_STRIDE)
     require_finite(as_float(states, "x"), "A long path of the chain")
     return SimulatedTruth(chain, states[-size:].astype(chain._as_state(start).dtype))
+
+
+def unless_expanding(x: Array, problem: Problem, key: PRNGKeyArray) -> Array:
+    """Simulated states, whose derivative is an error if the problem's chain expands distances."""
+    if not is_traced(x) or isinstance(problem.chain, FiniteChain):
+        return x
+    return _guarded(x, _expands(without_gradient(problem), key))
+
+
+@compiled
+def _expands(problem: Problem, key: PRNGKeyArray) -> Bool[Array, ""]:
+    """Whether pairs of paths that start close together, and share their noise, move apart.
+
+    A path's derivative in a parameter of the chain grows as their distance does (Metz et al.,
+    "Gradients are not all you need", 2021). The mean square decides, as rare bursts are enough to
+    spoil an average. First gaps follow the stationary law, so a stable linear chain never widens
+    them.
+    """
+    starts = jax.random.choice(key, problem.points, (_NUM_TWINS,), p=problem.weights)
+    nudged = starts + jnp.finfo(starts.dtype).eps ** 0.5 * (starts[::-1] - starts)
+    walk = partial(jax.vmap(simulate, (0, None, 0, None)), jax.random.split(key, _NUM_TWINS))
+    gaps = walk(problem.chain, nudged, _TWIN_STEPS) - walk(problem.chain, starts, _TWIN_STEPS)
+    sizes = jnp.linalg.norm(gaps, axis=0)
+    has_grown = (sizes.max(axis=0) > _MOST_BURST * sizes[0]) | (sizes[-1] > _MOST_GROWTH * sizes[0])
+    return jnp.any(has_grown & (sizes[0] > 0))
+
+
+@jax.custom_jvp
+def _guarded(x: Array, expands: Array) -> Array:
+    """x itself. Only its derivative reads `expands`, so a program without one drops that work."""
+    return x
+
+
+@_guarded.defjvp
+def _guarded_jvp(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    x, expands = primals
+    message = (
+        "This chain expands small distances, so the derivatives of its paths explode and say "
+        "nothing of the mean risk. In a parameter of the chain, take finite differences instead."
+    )
+    if not is_traced(expands) and expands:
+        raise ValueError(message)
+    return raise_if(x, jnp.int32(expands), [None, message]), tangents[0]

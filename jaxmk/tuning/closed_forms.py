@@ -46,12 +46,14 @@ from ..solvers import (
     require_dense_memory,
     sum_over_samples,
 )
-from .scoring import checked_samples, inf_if_failed
+from .scoring import checked_samples, in_scales, inf_if_failed
 
 Penalized: TypeAlias = KernelRidge | KernelRLS
 
 
-def leave_one_out(learner: Penalized, x: ArrayLike, y: ArrayLike) -> Scalar:
+def leave_one_out(
+    learner: Penalized, x: ArrayLike, y: ArrayLike, *, scales: ArrayLike | None = None
+) -> Scalar:
     """The mean squared error at each sample of the learner's fit to the other n − 1.
 
     Where neighbouring samples share their noise it is too optimistic: use `leave_block_out`.
@@ -60,18 +62,25 @@ def leave_one_out(learner: Penalized, x: ArrayLike, y: ArrayLike) -> Scalar:
         learner: A `mk.KernelRidge`, or a `mk.KernelRLS` without forgetting.
         x: Inputs, of shape (n,) or (n, d).
         y: Targets, of shape (n,) or (n, m). The mean is over samples and outputs.
+        scales: A unit for each output, by which its errors are divided.
 
     Examples:
         >>> ridge = mk.KernelRidge(mk.kernels.Gaussian(), regularization=1.0)
         >>> round(float(mk.objectives.leave_one_out(ridge, [0.0, 0.0], [1.0, 1.0])), 6)
         0.25
     """
-    samples, _ = _penalized_samples("leave_one_out", learner, x, y)
+    samples, _ = _penalized_samples("leave_one_out", learner, x, y, scales)
     return _from_factor(_leave_one_out, learner, samples, len(samples.x) - 1)
 
 
 def leave_block_out(
-    learner: Penalized, x: ArrayLike, y: ArrayLike, *, block_length: int | None = None, gap: int = 0
+    learner: Penalized,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    block_length: int | None = None,
+    gap: int = 0,
+    scales: ArrayLike | None = None,
 ) -> Scalar:
     """The mean squared error on each block of samples, of a fit without it and its neighbours.
 
@@ -86,8 +95,9 @@ def leave_block_out(
         block_length: How many samples are scored together. By default a tenth of them.
         gap: How many samples on each side of a block are left out too.
             `mk.chains.decorrelation_lag` suggests one.
+        scales: A unit for each output, by which its errors are divided.
     """
-    samples, _ = _penalized_samples("leave_block_out", learner, x, y)
+    samples, _ = _penalized_samples("leave_block_out", learner, x, y, scales)
     size = len(samples.x)
     length = math.ceil(size / 10) if block_length is None else count(block_length, "block_length")
     margin = count(gap, "gap", at_least=0)
@@ -116,9 +126,9 @@ def negative_log_likelihood(learner: Penalized, x: ArrayLike, y: ArrayLike) -> S
 
 
 def _penalized_samples(
-    name: str, learner: Penalized, x: ArrayLike, y: ArrayLike
+    name: str, learner: Penalized, x: ArrayLike, y: ArrayLike, scales: ArrayLike | None = None
 ) -> tuple[Samples, Shapes]:
-    """The checked samples, if the learner has a closed form on them."""
+    """The checked samples in their scales, if the learner has a closed form on them."""
     samples, shapes = checked_samples(learner, x, y)
     if not isinstance(learner, Penalized) or getattr(learner, "forgetting", None) is not None:
         raise ValueError(
@@ -135,7 +145,8 @@ def _penalized_samples(
     regularization = getattr(learner, "regularization", 1)
     if not is_traced(regularization) and regularization == 0:
         raise ValueError(f"{name} needs a positive regularization, but this one is 0.")
-    return samples, shapes
+    # Each output's fit is linear in its own targets, so scaling those scales its errors.
+    return samples._replace(y=in_scales(samples.y, scales)), shapes
 
 
 def _profiled_likelihood(misfit: Array, log_determinant: Array, y: Float[Data, "n m"]) -> Array:

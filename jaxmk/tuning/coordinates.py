@@ -6,7 +6,7 @@ which makes "every step contracts" one side of the box.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
@@ -16,15 +16,25 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from .._core import Data, default_float, matmul, with_fields
+from .._core import Data, default_float, matmul, require_concrete, with_fields
 from ..kernels import PairFunction, kernel_peaks
-from ..learners import KernelLearner, KernelRLS, KernelSGD, Learner, PowerDecay, evaluate_schedule
+from ..learners import (
+    KernelLearner,
+    KernelRLS,
+    KernelSGD,
+    Learner,
+    PowerDecay,
+    checked_inputs,
+    evaluate_schedule,
+)
 from ..theory import has_constant_diagonal
+from .scoring import kernel_of
 
 Vector = Float[np.ndarray, " p"]
-Kind = Literal["positive", "penalty", "step", "power", "forgetting", "coupling", "free"]
+Kind = Literal["positive", "penalty", "step", "power", "forgetting", "coupling", "signed", "free"]
 
 _SCHEDULE_OFFSETS = ("step_size.offset", "regularization.offset")
+_POSITIVE_ARRAYS = ("lengthscale", "period", "regularization", "initial")
 _FIRST_FORGETTING = 0.999
 _RANGE = 1e4  # the factor by which a positive value may move either way
 # A fit responds to its regularization over decades, and to a lengthscale over small factors.
@@ -49,13 +59,17 @@ def _name(path: jax.tree_util.KeyPath) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 
+def _leaves(learner: Learner) -> dict[str, ArrayLike]:
+    """A learner's leaves, by names such as `kernel.lengthscale`."""
+    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(learner)}
+
+
 def hyperparameters(learner: Learner) -> dict[str, np.ndarray]:
-    """The floating leaves of a concrete learner, by names such as `kernel.lengthscale`."""
+    """The floating leaves of a concrete learner, by name."""
     return {
-        _name(path): np.asarray(leaf, np.float64)
-        for path, leaf in jax.tree.leaves_with_path(learner)
-        if eqx.is_inexact_array_like(leaf)
-        and not _name(path).startswith(("initial_function", "solver."))
+        name: np.asarray(leaf, np.float64)
+        for name, leaf in _leaves(learner).items()
+        if eqx.is_inexact_array_like(leaf) and not name.startswith(("initial_function", "solver."))
     }
 
 
@@ -161,7 +175,7 @@ class Coordinates(eqx.Module):
             for axis, part in zip(self.axes, jnp.split(point, ends[:-1]), strict=True)
         }
         # Each unit depends only on values of the kinds before it.
-        for kind in ("power", "penalty", "step"):
+        for kind in ("signed", "power", "penalty", "step"):
             learner = with_hyperparameters(self.learner, values)
             for axis in self.axes:
                 if axis.kind == kind:
@@ -178,6 +192,8 @@ class Coordinates(eqx.Module):
         dtype = default_float()
         if axis.name == _REGULARIZATION_POWER and self.theorem_region:
             return 1 - jnp.asarray(learner.step_size.power, dtype)
+        if axis.kind == "signed":  # it moves in units of its start, as a logarithm would
+            return jnp.asarray(_leaves(self.learner)[axis.name], dtype).max()
         if axis.kind == "penalty":
             return kernel_peak(learner.kernel, self.inputs)
         if axis.kind == "step":
@@ -204,7 +220,7 @@ def _decoded(kind: Kind, part: Array) -> Array:
         return _POWER_UNIT * part
     if kind == "coupling":
         return matmul(part, part.T)
-    return part if kind == "free" else jnp.exp(_LOG_UNITS[kind] * part)
+    return jnp.exp(_LOG_UNITS[kind] * part) if kind in _LOG_UNITS else part
 
 
 def _encoded(kind: Kind, value: np.ndarray) -> np.ndarray:
@@ -265,12 +281,51 @@ def parametrize(
     return coordinates, box._replace(start=box.clip(box.start))
 
 
+def unconstrain(
+    learner: Learner, x: ArrayLike | None = None, *, trainable: str | Sequence[str] | None = None
+) -> tuple[Float[Array, " p"], Callable[[Float[Array, " p"]], Learner]]:
+    """A learner's hyperparameters as a vector of free numbers, and the function that maps it back.
+
+    Every vector gives a valid learner, within the ranges that `mk.tune` keeps. So any optimiser can
+    move it, and a step of 0.1 is small in each entry. The function works under `jit` and `grad`.
+
+    Args:
+        learner: The start, which also supplies whatever is not trainable.
+        x: Typical inputs. Where K(x, x) varies, they set the range of λ and of a stable step.
+        trainable: Names, as for `mk.tune`.
+
+    Examples:
+        >>> numbers, to_learner = mk.tuning.unconstrain(mk.KernelRidge(mk.kernels.Gaussian(0.5)))
+        >>> numbers.shape, round(float(to_learner(numbers).kernel.lengthscale), 4)
+        ((2,), 0.5)
+        >>> bool(to_learner(numbers - 100).regularization > 0)
+        True
+    """
+    require_concrete("unconstrain", learner, x)
+    kernel = kernel_of(learner)
+    rows = None if x is None else np.asarray(checked_inputs(kernel, x).x)
+    inputs = peak_inputs(kernel, rows)
+    template, names = select_hyperparameters(learner, trainable, float(kernel_peak(kernel, inputs)))
+    coordinates, box = parametrize(template, names, inputs, 1 if rows is None else len(rows), False)
+
+    def to_learner(numbers: Float[Array, " p"]) -> Learner:
+        # Clipped at a limit, a number would have no gradient by which to return. So it reflects.
+        excess = numbers - jnp.clip(numbers, box.lower, box.upper)
+        point = jnp.clip(numbers - 2 * excess, box.lower, box.upper)
+        return with_hyperparameters(template, coordinates.values(point))
+
+    return jnp.asarray(box.start), to_learner
+
+
 def _kind(learner: Learner, name: str, value: np.ndarray) -> Kind:
-    """How a hyperparameter is encoded. An unknown one that starts positive stays positive."""
-    in_function = {"function", "feature_map"} & set(name.split("."))
-    is_positive = (value > 0).all() or (name.endswith(".offset") and (value >= 0).all())
-    known = _KINDS if isinstance(learner, KernelLearner) else {}
-    return known.get(name, "positive" if is_positive and not in_function else "free")
+    """How a hyperparameter is encoded. A user's single number that starts positive stays so."""
+    if isinstance(learner, KernelLearner) and name in _KINDS:
+        return _KINDS[name]
+    parts = name.split(".")
+    is_positive = (value > 0).all() or (parts[-1] == "offset" and (value >= 0).all())
+    if not is_positive or {"function", "feature_map"} & set(parts):
+        return "free"
+    return "positive" if value.size == 1 or parts[-1] in _POSITIVE_ARRAYS else "signed"
 
 
 def _start_and_limits(

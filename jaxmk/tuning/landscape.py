@@ -69,7 +69,8 @@ def _value_and_gradient(landscape: Landscape, points: Float[Data, "*k p"]) -> tu
         axis.name.startswith(("step_size.", "regularization.")) and not axis.shape
         for axis in landscape.coordinates.axes
     )
-    differentiate = jax.jacfwd if is_schedule and landscape.objective is prequential else jax.grad
+    is_prequential = getattr(landscape.objective, "func", landscape.objective) is prequential
+    differentiate = jax.jacfwd if is_schedule and is_prequential else jax.grad
     return at_point(points) if points.ndim == 1 else jax.vmap(at_point)(points)
 
 

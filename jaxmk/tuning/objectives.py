@@ -42,9 +42,9 @@ from ..learners import (
     status_of,
 )
 from ..solvers import freeze, inputs_only
-from ..theory import Problem, problem_of, require_scheme
+from ..theory import Problem, problem_of, require_scheme, unless_expanding
 from .closed_forms import leave_block_out, leave_one_out, negative_log_likelihood
-from .scoring import as_given, checked_samples, inf_if_failed, require_learner
+from .scoring import as_given, checked_samples, in_scales, inf_if_failed, require_learner
 
 __all__ = [
     "bound",
@@ -59,7 +59,14 @@ __all__ = [
 _MOST_SEEDS = 10**6
 
 
-def prequential(learner: OnlineLearner, x: ArrayLike, y: ArrayLike, *, burn_in: int = 0) -> Scalar:
+def prequential(
+    learner: OnlineLearner,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    burn_in: int = 0,
+    scales: ArrayLike | None = None,
+) -> Scalar:
     """The mean squared predict-then-update error of a whole online run (Dawid, 1984).
 
     Args:
@@ -67,6 +74,7 @@ def prequential(learner: OnlineLearner, x: ArrayLike, y: ArrayLike, *, burn_in: 
         x: Inputs in time order, of shape (n,) or (n, d).
         y: Targets, of shape (n,) or (n, m). The mean is over samples and outputs.
         burn_in: How many of the first samples are learnt from but not scored.
+        scales: A unit for each output, by which its errors are divided.
 
     Examples:
         >>> sgd = mk.KernelSGD(mk.kernels.Gaussian(), step_size=0.5, regularization=0.0)
@@ -82,11 +90,19 @@ def prequential(learner: OnlineLearner, x: ArrayLike, y: ArrayLike, *, burn_in: 
     if count(burn_in, "burn_in", at_least=0) >= len(samples.x):
         raise ValueError(f"burn_in={burn_in} leaves none of the {len(samples.x)} samples to score.")
     errors = learner.prequential_errors(*as_given(samples, shapes), throw=False)
-    return inf_if_failed((namespace(errors).asarray(errors)[burn_in:] ** 2).mean())
+    return inf_if_failed(
+        (in_scales(namespace(errors).asarray(errors)[burn_in:], scales) ** 2).mean()
+    )
 
 
 def forward_chaining(
-    learner: Learner, x: ArrayLike, y: ArrayLike, *, num_folds: int = 5, gap: int = 0
+    learner: Learner,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    num_folds: int = 5,
+    gap: int = 0,
+    scales: ArrayLike | None = None,
 ) -> Scalar:
     """The mean squared error on later stretches of the data, each predicted from its past.
 
@@ -99,6 +115,7 @@ def forward_chaining(
         y: Targets, of shape (n,) or (n, m). The mean is over samples and outputs.
         num_folds: How many stretches are scored.
         gap: How many samples just before a stretch are kept out of its fit.
+        scales: A unit for each output, by which its errors are divided.
     """
     samples, shapes = checked_samples(learner, x, y)
     size = len(samples.x)
@@ -110,12 +127,12 @@ def forward_chaining(
     starts = tuple(range(size - num_folds * length, size, length))
     if isinstance(learner, KernelLearner) and not (task := learner._task(samples, size)).is_traced:
         learner = with_fields(learner, solver=freeze(learner.solver, task))
-    return _forward_chaining(learner, *as_given(samples, shapes), starts, gap)
+    return _forward_chaining(learner, *as_given(samples, shapes), starts, gap, scales)
 
 
 @compiled
 def _forward_chaining(
-    learner: Learner, x: Data, y: Data, starts: tuple[int, ...], gap: int
+    learner: Learner, x: Data, y: Data, starts: tuple[int, ...], gap: int, scales: ArrayLike | None
 ) -> Scalar:
     """The mean score of the folds that begin at `starts`, each fitted up to `gap` before it."""
     length = len(x) - starts[-1]
@@ -128,7 +145,7 @@ def _forward_chaining(
                 f"The model must predict shape {targets.shape}, like the targets, but gave "
                 f"{predictions.shape}."
             )
-        errors = predictions.reshape(targets.shape) - targets
+        errors = in_scales(predictions.reshape(targets.shape) - targets, scales)
         return inf_if_failed(jnp.mean(errors**2), has_failed(status_of(model)))
 
     if not isinstance(learner, KernelRidge):
@@ -164,6 +181,9 @@ def simulated_risk(
     The same key gives every learner the same data, so the score is smooth in the learner. The
     fits are traced. On a finite chain, `Auto` and `Nystrom` take the states as landmarks.
 
+    A gradient in the chain's own parameters follows the paths. It is an error if nearby paths
+    move apart, as in a chaotic chain.
+
     Args:
         learner: Any learner.
         problem: A `mk.theory.Problem`, or a chain whose next state is predicted. Where the chain
@@ -197,8 +217,8 @@ def simulated_risk(
 
     num_seeds = limited_count(num_seeds, "num_seeds", _MOST_SEEDS)
     require_memory(16 * num_seeds * size, f"Drawing {num_seeds:,} data sets", "Draw fewer.")
-    data = jax.vmap(data_set)(jnp.arange(num_seeds))
-    risk, is_approximate = _mean_risk(learner, problem, *data)
+    x, y = jax.vmap(data_set)(jnp.arange(num_seeds))
+    risk, is_approximate = _mean_risk(learner, problem, unless_expanding(x, problem, key), y)
     if not is_traced(is_approximate) and is_approximate:
         warn(
             "The landmarks do not reproduce this kernel, so the risk is that of approximate "

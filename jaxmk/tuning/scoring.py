@@ -8,7 +8,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
-from .._core import Data, Module, Scalar, results_are_traced, warn
+from .._core import Data, Module, Scalar, parameter, results_are_traced, warn
 from ..kernels import Kernel
 from ..learners import (
     KernelLearner,
@@ -53,6 +53,16 @@ def checked_samples(learner: Learner, x: ArrayLike, y: ArrayLike) -> tuple[Sampl
     if not results_are_traced(learner, samples):
         warn_if_approximate(learner, np.asarray(samples.x))
     return samples, shapes
+
+
+def in_scales(values: Float[Data, "n *m"], scales: ArrayLike | None) -> Float[Data, "n *m"]:
+    """Targets or errors with each output divided by its scale, if scales are given."""
+    if scales is None:
+        return values
+    units = parameter(scales, "scales", above=0, max_ndim=1).astype(values.dtype)
+    if units.size != values[0].size:
+        raise ValueError(f"scales needs one number for each of the {values[0].size} outputs.")
+    return values / units.reshape(1, *values.shape[1:])
 
 
 def as_given(samples: Samples, shapes: Shapes) -> tuple[Data, Data]:

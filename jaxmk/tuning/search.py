@@ -11,6 +11,7 @@ import equinox as eqx
 import jax
 import numpy as np
 import optax
+from jax.tree_util import Partial
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
@@ -87,6 +88,7 @@ class TuningResult:
             lowers the loss, as at a kink or at rounding level; `"flat"` if the gradient is 0 at
             the start; or `"not_finite"` if every further step makes the fit fail.
         at_limit: The hyperparameters that ended at a limit of their range.
+        objective: The function that gave the scores, with its options.
         solver: The solver that the scores were computed with, if the learner has one.
         num_evaluations: How often the objective and its gradient were computed, over all starts.
     """
@@ -98,6 +100,7 @@ class TuningResult:
     path: dict[str, Float[np.ndarray, "steps ..."]] = field(repr=False)
     stop_reason: StopReason
     at_limit: tuple[str, ...]
+    objective: Callable[..., Scalar] = field(repr=False)
     solver: Solver | None
     num_evaluations: int
 
@@ -128,8 +131,10 @@ def tune(
         y: Targets, of shape (n,) or (n, m).
         objective: Called as `objective(learner, x, y)`, or without y as `objective(learner)`. By
             default `prequential` for SGD and RLS, `leave_one_out` for ridge, and
-            `forward_chaining` for a learner of your own. For a `TransferOperator` it is called
-            as `objective(operator, paths)`, and is `mk.dynamics.held_out_loss` by default.
+            `forward_chaining` for a learner of your own, with each output in its own scale. If
+            successive errors are correlated, the search runs again on `leave_block_out`, or for an
+            online learner on `forward_chaining`. For a `TransferOperator` it is called as
+            `objective(operator, paths)`, and is `mk.dynamics.held_out_loss` by default.
         trainable: Names such as `"kernel.lengthscale"` or `"step_size.power"`. Part of a name,
             such as `"kernel"`, stands for all that have it. By default all are tuned, except
             schedules' offsets and what is switched off, such as a forgetting of 1.
@@ -172,19 +177,21 @@ def tune(
     kernel_moves = any(name.startswith("kernel.") for name in names)
     solver, num_evaluations = _search_solver(learner, samples, None, kernel_moves), 0
     size, region = 1 if rows is None else len(rows), bool(theorem_region)
-    while True:  # until the solver that the search ran with serves the kernel that it found
+    gap = 0  # the rows over which errors are correlated
+    while True:  # until the search's solver and objective suit the learner that it found
         scored = _with_solver(template, solver)
         coordinates, box = parametrize(scored, names, inputs, size, region)
-        landscape = Landscape(objective or _default_objective(scored), data, coordinates)
+        landscape = Landscape(objective or _default_objective(scored, data, gap), data, coordinates)
         sketch = None if objective else _sketched(landscape, samples)
         starts = spread_starts(box, num_starts)
         runs, spent = search_from(starts, landscape, start_search, sketch, 10 * tolerance)
         num_evaluations += spent
         run = min(runs, key=lambda each: each.best.loss)
         tuned = with_hyperparameters(template, run.best.values)
-        if (following := _search_solver(tuned, samples, solver, kernel_moves)) is solver:
+        if (following := _search_solver(tuned, samples, solver, kernel_moves)) is not solver:
+            solver = following
+        elif objective or gap or not (gap := _error_memory(_with_solver(tuned, solver), *data)):
             break
-        solver = following
 
     initial_loss = _initial_loss(_with_solver(learner, solver), landscape, runs[0])
     if not np.isfinite(min(run.best.loss, initial_loss)):
@@ -202,6 +209,7 @@ def tune(
         path={name: np.array([trial.values[name] for trial in run.trials]) for name in names},
         stop_reason=run.stop_reason,
         at_limit=tuple(np.array(coordinates.names())[at_limit & improved].tolist()),
+        objective=landscape.objective,
         solver=getattr(solver, "stands_for", solver),
         num_evaluations=num_evaluations,
     )
@@ -285,7 +293,7 @@ def _search_solver(
 def _sketched(landscape: Landscape, samples: Samples | None) -> Landscape | None:
     """A large exact ridge's landscape on a few landmarks, where a search gets close cheaply."""
     solver = getattr(landscape.coordinates.learner, "solver", None)
-    is_dense = landscape.objective is objectives.leave_one_out and isinstance(solver, Exact)
+    is_dense = isinstance(solver, Exact) and _has_closed_form(landscape.coordinates.learner)
     if samples is None or not is_dense or (size := len(samples.x)) < _LEAST_SKETCHED:
         return None
     rows = spread_rows(size, min(128 * math.ceil(size // 8 / 128), 1024))
@@ -298,12 +306,58 @@ def _with_solver(learner: Learner, solver: Solver | None) -> Learner:
     return learner if solver is None else with_fields(learner, solver=solver)
 
 
-def _default_objective(learner: Learner) -> Callable[..., Scalar]:
-    """The cheapest honest score that the learner and its solver have."""
-    if isinstance(learner, KernelRidge) and not isinstance(learner.solver, ConjugateGradient):
-        return objectives.forward_chaining if couples_outputs(learner) else objectives.leave_one_out
-    is_online = isinstance(learner, OnlineLearner)
-    return objectives.prequential if is_online else objectives.forward_chaining
+def _has_closed_form(learner: Learner) -> bool:
+    """Whether it is a ridge whose held-out errors come from one factorisation."""
+    is_plain = isinstance(learner, KernelRidge) and not couples_outputs(learner)
+    return is_plain and not isinstance(getattr(learner, "solver", None), ConjugateGradient)
+
+
+def _default_objective(learner: Learner, data: tuple[Array, ...], gap: int) -> Partial:
+    """The cheapest honest score, where errors are correlated over `gap` rows.
+
+    Every output counts alike whatever its units, and the score keeps the size of their mean.
+    """
+    spreads = np.std(np.asarray(data[1], float).reshape(len(data[1]), -1), axis=0)
+    scales = None
+    if np.count_nonzero(spreads) > 1:
+        scales = np.where(spreads > 0, spreads / np.sqrt(np.mean(spreads**2)), 1)
+    if _has_closed_form(learner):
+        near, apart = objectives.leave_one_out, objectives.leave_block_out
+    elif isinstance(learner, OnlineLearner):
+        near, apart = objectives.prequential, objectives.forward_chaining
+    else:
+        near = apart = objectives.forward_chaining
+    return Partial(apart, gap=gap, scales=scales) if gap else Partial(near, scales=scales)
+
+
+def _error_memory(learner: Learner, x: Array, y: Array) -> int:
+    """The lag at which a learner's errors on new samples stop being correlated, or 0 if none are.
+
+    Leave-one-out errors would hide that, as an overfit learner interpolates its neighbours' noise.
+    So a ridge predicts the second half of the samples from the first.
+    """
+    inputs, targets, half = np.asarray(x), np.asarray(y), len(x) // 2
+    ranks = inputs.reshape(len(x), -1).argsort(axis=0, kind="stable").argsort(axis=0)
+    times = np.arange(len(x))[:, None]
+    distances = np.minimum(*(np.abs(ranks - order).mean(axis=0) for order in (times, times[::-1])))
+    # Sorted inputs never recur, so their errors would be those of an extrapolation.
+    is_sorted = (distances < len(x) / 30) & (np.ptp(inputs.reshape(ranks.shape), axis=0) > 0)
+    is_tracking = getattr(learner, "forgetting", None) is not None  # it expects a drift
+    if is_sorted.any() or is_tracking or half < 20:
+        return 0
+    if isinstance(learner, OnlineLearner):
+        errors = np.asarray(learner.prequential_errors(x, y, throw=False))[half:]
+    elif _has_closed_form(learner):
+        model = learner.fit(inputs[:half], targets[:half], throw=False)
+        errors = targets[half:] - np.asarray(model.predict(inputs[half:]))
+    else:
+        return 0
+    # Signs are not swayed by a few large errors in a region that the first half missed.
+    signs, least = np.sign(errors - np.median(errors, axis=0)), max(0.1, 3 / math.sqrt(half))
+    lag = 1
+    while lag < len(x) // 20 and np.mean(signs[lag:] * signs[:-lag], axis=0).max() > least:
+        lag *= 2
+    return lag if lag > 1 else 0
 
 
 def _searcher(
