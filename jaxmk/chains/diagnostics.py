@@ -5,6 +5,7 @@ The reports of finite chains are plain numbers and lists, which the command line
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,14 +13,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
+from scipy.fft import next_fast_len
 
 from .._core import Data, as_rows, parameter, require_finite
-from .estimation import Tally, clopper_pearson, count_transitions, dense_estimate, encode_labels
+from .estimation import Tally, count_transitions, dense_estimate, encode_labels
 from .finite.analysis import OnHost
 from .finite.chain import FiniteChain
 from .sparse import graphs
 
 _SHORTEST_PATH = 4
+# A random walk, whose time is infinite, seems to be under 15 times as long as its own.
+_FEWEST_TIMES = 15
+_HIGHEST_ORDER = 1024
 MOST_STATES_FOR_MIXING = 500  # its constants take hundreds of matrix products
 MOST_STATES_FOR_MATRICES = 1000
 _STEPS = np.array([1, 2, 3, 5, 10, 20, 50, 100])
@@ -32,8 +37,10 @@ _MOST_INDICATOR_VALUES = 5 * 10**5
 def autocorrelation_time(path: ArrayLike) -> Array:
     """An estimate of 1 + 2 Σ_k corr(X_0, X_k): how many steps are worth one independent sample.
 
-    The sum is cut off by Geyer's (1992) initial monotone sequence rule. It is too small unless the
-    path is some 50 times longer than the result. A constant path gives 1.
+    It is the spectrum at frequency 0 of a fitted autoregression, which follows oscillations and
+    seasons. Where no correlation is clearly negative, Geyer's (1992) initial monotone sequence
+    estimate is taken if it is larger, as it sees a weak and slow component better. A path that is
+    too short to show its time, under about 15 times as long, gives inf. A constant path gives 1.
 
     Args:
         path: Shape (T,), or (T, d) for one result for each coordinate.
@@ -56,16 +63,44 @@ def decorrelation_lag(path: ArrayLike, correlation: float = 0.05) -> int:
     """The number of steps after which states are about as weakly correlated as asked. Eager.
 
     This is the lag at which a geometric decay with the path's autocorrelation time falls to
-    `correlation`. The slowest of the coordinates and their squared deviations decides, so that
+    `correlation`, or the later one at which the envelope of the correlations does, as when they
+    oscillate. The slowest of the coordinates and their squared deviations decides, so that
     dependence in the spread counts too. It is an estimate, and no guarantee of independence.
+
+    Raises:
+        ValueError: If the correlations last too long for the path to show their end.
     """
     level = float(parameter(correlation, "correlation", above=0, below=1))
     rows = np.asarray(_checked(path))
+    if (lag := _decorrelation_lag(rows, level)) >= len(rows):
+        raise ValueError(
+            f"The path of {len(rows):,} states is too short to show when its correlations end: it "
+            "trends, is periodic, or mixes too slowly. Use a longer one, or give the spacing."
+        )
+    return lag
+
+
+def _decorrelation_lag(rows: Float[np.ndarray, "T d"], level: float) -> int:
+    """`decorrelation_lag`, or at least the path's length if it is too short."""
+    length, width = rows.shape
     deviations = rows - rows.mean(axis=0)
     scaled = deviations / np.maximum(np.abs(deviations).max(axis=0), np.finfo(rows.dtype).tiny)
-    times = np.asarray(_autocorrelation_time(np.hstack([scaled, scaled**2])))
+    # Two outliers would pose as a correlation at the lag between them.
+    tamed = np.clip(scaled, *np.quantile(scaled[:: 1 + length // 4096], [0.02, 0.98], axis=0))
+    correlations = _correlations(np.hstack([scaled, scaled**2, tamed]).astype(rows.dtype))
+    times = np.asarray(_initial_sequence_time(correlations))[: 2 * width]
+    if np.isinf(times[:width]).any():
+        return length
+    times = times.clip(1 / max(1, math.log10(length)), length)
     decay = float(np.abs((times - 1) / (times + 1)).max())
-    return 1 if decay <= level else math.ceil(math.log(level) / math.log(decay))
+    geometric = 1 if decay <= level else math.ceil(math.log(level) / math.log(decay))
+    # The envelope is followed while it is clear of the noise, and is geometric from there.
+    sizes = np.abs(np.asarray(correlations)[:, 2 * width :])
+    noise = np.sqrt((sizes**2).sum(axis=0) / length)
+    floors = np.maximum(np.minimum(6 * noise, max(0.5, 6 / length**0.5)), level).clip(max=0.999)
+    lasts = ((sizes > floors[None]) * np.arange(len(sizes))[:, None]).max(axis=0)
+    envelope = math.floor((lasts * math.log(level) / np.log(floors)).max()) + 1
+    return envelope if envelope > 1.5 * geometric else geometric
 
 
 def _checked(path: ArrayLike) -> Float[Data, "T d"]:
@@ -79,19 +114,64 @@ def _checked(path: ArrayLike) -> Float[Data, "T d"]:
 
 
 @jax.jit
-def _autocorrelation_time(rows: Float[Array, "T d"]) -> Float[Array, " d"]:
+def _correlations(rows: Float[Array, "T d"]) -> Float[Array, "lags d"]:
+    """Each column's autocorrelations, at an even number of lags from 0. A constant has none."""
     length = len(rows)
     shifted = rows - rows[:1]  # makes a constant column exactly 0
     size = jnp.abs(shifted).max(axis=0, keepdims=True)
     scaled = shifted / jnp.where(size > 0, size, 1)
-    padded_length = 1 << (2 * length - 1).bit_length()
+    padded_length = next_fast_len(2 * length - 1, real=True)
     spectrum = jnp.fft.rfft(scaled - scaled.mean(axis=0, keepdims=True), padded_length, axis=0)
-    covariances = jnp.fft.irfft(spectrum.real**2 + spectrum.imag**2, axis=0)[: length // 2 * 2]
-    pair_sums = jax.lax.cummin(covariances[0::2] + covariances[1::2], axis=0)
-    varies = size[0] > 0
-    time = 2 * jnp.maximum(pair_sums, 0).sum(axis=0) / jnp.where(varies, covariances[0], 1) - 1
-    # An alternating path can give an estimate of 0 or less.
-    return jnp.where(varies, jnp.maximum(time, 1 / max(1, math.log10(length))), 1)
+    covariances = jnp.fft.irfft(spectrum.real**2 + spectrum.imag**2, padded_length, axis=0)
+    return (covariances[: length // 2 * 2] / jnp.where(size > 0, covariances[:1], 1)).at[0].set(1)
+
+
+@partial(jax.jit, static_argnames="width")
+def _initial_sequence_time(correlations: Float[Array, "lags d"], width: int = 2) -> Array:
+    """Geyer's estimate from sums of `width` correlations, or inf if the path is too short."""
+    length = len(correlations)
+    groups = correlations[: length - length % width].reshape(length // width, width, -1)
+    sums = jnp.maximum(jax.lax.cummin(groups.sum(axis=1), axis=0), 0)
+    time, lags = 2 * sums.sum(axis=0) - 1, width * jnp.arange(len(sums), dtype=sums.dtype)
+    # Under much noise the time is small, while the correlations that remain last long.
+    span = jnp.where(time > 1, 4 * (lags[:, None] * sums).sum(axis=0) / (time + 1) - 1, 0)
+    return jnp.where(_FEWEST_TIMES * (jnp.maximum(time, span) - 1) > length, jnp.inf, time)
+
+
+def _autoregressive_time(correlations: Float[Array, " order+1"], length: int) -> Array:
+    """The spectrum at 0 of the Yule-Walker fit whose order is best by Akaike's criterion.
+
+    The fits come from the recursion of Levinson and Durbin. In terms of their partial correlations
+    κ, the spectrum is Π (1 + κ)/(1 − κ), and the share of the variance that is left is Π (1 − κ²).
+    """
+    # A little white noise keeps the recursion stable on a smooth path.
+    correlations = correlations.at[0].add(30 * jnp.finfo(correlations.dtype).eps)
+
+    def next_order(errors: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
+        # The covariances of the forward and backward prediction errors with the path (Schur).
+        forward, backward = errors
+        ratio = jnp.clip(forward[0] / backward[0], -1 + 1e-7, 1 - 1e-7)
+        return (jnp.roll(forward - ratio * backward, -1), backward - ratio * forward), ratio
+
+    start = correlations[1:], correlations[:-1]
+    partials = jnp.pad(jax.lax.scan(next_order, start, length=len(start[0]))[1], (1, 0))
+    order = jnp.nanargmin(jnp.cumsum(length * jnp.log1p(-(partials**2)) + 2))
+    return jnp.exp(2 * jnp.cumsum(jnp.arctanh(partials))[order])
+
+
+@jax.jit
+def _autocorrelation_time(rows: Float[Array, "T d"]) -> Float[Array, " d"]:
+    length, correlations = len(rows), _correlations(rows)
+    near = correlations[: 1 + min(length // 10 + 1, 2 * math.isqrt(length), _HIGHEST_ORDER)]
+    fitted = jax.vmap(lambda column: _autoregressive_time(column, length), 1)(near)
+    # Noise ends a sequence of pairs early where correlations are weak. Longer sums outlast it.
+    width = 2 * round(length ** (1 / 3) / 2)
+    by_pairs, by_runs = (_initial_sequence_time(correlations, each) for each in (2, width))
+    initial = jnp.where(by_runs > by_pairs * (1 + 12 * (width / length) ** 0.5), by_runs, by_pairs)
+    noise = jnp.sqrt((correlations**2).sum(axis=0) / length)
+    oscillates = (near < -jnp.minimum(4 * noise, 0.3)[None]).any(axis=0) & jnp.isfinite(initial)
+    time = jnp.where(oscillates, fitted, jnp.maximum(fitted, initial))
+    return jnp.where(_FEWEST_TIMES * (time - 1) > length, jnp.inf, time)
 
 
 def summarize_chain(chain: FiniteChain, full: bool = False) -> dict[str, Any]:
@@ -195,6 +275,7 @@ def summarize_labels(
         "level": level,
         "unobserved": list(tally.named(tally.is_unobserved)),
         "absorbing": list(tally.named(tally.is_absorbing)),
+        "has_memory": tally.has_memory,
         "path": _dependence(codes[codes >= 0]) if len(sequences) == 1 else None,
     }
 
@@ -202,11 +283,8 @@ def summarize_labels(
 def _transitions(tally: Tally, level: float) -> dict[str, list[Any]]:
     """The transitions that occur, as columns. States are given by their positions."""
     seen = tally.counts.tocoo()
-    visits = tally.visits[seen.row]
-    columns = (seen.row, seen.col, seen.data, seen.data / visits)
-    columns += tuple(
-        np.where(tally.is_absorbing[seen.row], 1, clopper_pearson(seen.data, visits, level))
-    )
+    ends = np.where(tally.is_absorbing[seen.row], 1, tally.intervals(seen.data, seen.row, level))
+    columns = (seen.row, seen.col, seen.data, seen.data / tally.visits[seen.row], *ends)
     names = ("from", "to", "count", "probability", "lower", "upper")
     return {name: column.tolist() for name, column in zip(names, columns, strict=True)}
 
@@ -221,9 +299,10 @@ def _dependence(codes: np.ndarray) -> dict[str, Any] | None:
     width = max(1, _MOST_INDICATOR_VALUES // len(codes))
     parts = np.split(indicators, range(width, len(commonest), width), axis=1)
     time = max(float(autocorrelation_time(part).max()) for part in parts)
+    lag = max(_decorrelation_lag(np.asarray(_checked(part)), 0.05) for part in parts)
     return {
         "length": len(codes),
-        "autocorrelation_time": time,
+        "autocorrelation_time": time if math.isfinite(time) else None,
         "effective_sample_size": len(codes) / time,
-        "decorrelation_lag": max(map(decorrelation_lag, parts)),
+        "decorrelation_lag": lag if lag < len(codes) else None,
     }

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 from scipy import sparse
-from scipy.special import betaincinv
+from scipy.special import betaincinv, chdtrc
 
 from .._core import (
     Data,
@@ -32,6 +32,9 @@ from .finite.states import Labels, as_labels, as_list, as_members, is_missing, i
 from .simulation import Walker
 
 _MOST_LABELS = 5000
+_NUM_CLASSES = 33  # in a test of memory: the commonest labels, and the rest together
+_NUM_BLOCKS = 20
+_FALSE_ALARM = 1e-3
 _DRAWS_PER_CELL = 2**14
 _MOST_CELLS = 10_000
 _LARGEST_ESCAPE = 1e-3
@@ -52,6 +55,9 @@ class ChainEstimate:
         unobserved: The labels that nothing ever followed. The data say nothing about their rows:
             the intervals are [0, 1], and `chain` fills them with the labels' overall frequencies.
         absorbing: The labels that were declared never to be left. Their rows are known exactly.
+        has_memory: Whether the next label also depends on the one before the last, or on the
+            time. `chain` then gives how often one label follows another, with intervals that
+            allow for the dependence, but not the law of more than one step.
     """
 
     labels: tuple[Hashable, ...]
@@ -62,6 +68,7 @@ class ChainEstimate:
     level: float
     unobserved: tuple[Hashable, ...]
     absorbing: tuple[Hashable, ...]
+    has_memory: bool
 
 
 def estimate_chain(
@@ -81,7 +88,8 @@ def estimate_chain(
         sequences: The labels, oldest first.
         level: The confidence level of each interval.
         absorbing: The labels that are never left, such as a default or a death, at which records
-            usually end. Any moves out of them are not counted, with a warning.
+            usually end. Any moves out of them are not counted, with a warning. A label at
+            which several records end, and which nothing follows, is an error unless it is here.
         labels: All the states, in the order that rows are to have. Some may never occur.
 
     Examples:
@@ -147,12 +155,18 @@ def _sort_key(label: Any) -> tuple[Any, ...]:
 
 
 class Tally(NamedTuple):
-    """The transitions that occur, each with its count, and how often each label does."""
+    """The transitions that occur, each with its count, and how often each label does.
+
+    Attributes:
+        dispersion: How many times the binomial variance the counts have.
+    """
 
     labels: Labels
     counts: sparse.csr_array
     frequencies: Float[np.ndarray, " N"]
     is_absorbing: Bool[np.ndarray, " N"]
+    has_memory: bool
+    dispersion: float
 
     @property
     def visits(self) -> Int[np.ndarray, " N"]:
@@ -167,6 +181,15 @@ class Tally(NamedTuple):
     def named(self, chosen: Bool[np.ndarray, " N"]) -> Labels:
         """The labels of some rows."""
         return tuple(self.labels[row] for row in np.flatnonzero(chosen))
+
+    def intervals(
+        self, counts: Int[np.ndarray, " k"], rows: Int[np.ndarray, " k"], level: float
+    ) -> Float[np.ndarray, "2 k"]:
+        """The ends of Clopper and Pearson's interval for transitions with these counts."""
+        hits, others = counts / self.dispersion, (self.visits[rows] - counts) / self.dispersion
+        lower = np.where(hits > 0, betaincinv(hits, others + 1, (1 - level) / 2), 0)
+        upper = np.where(others > 0, betaincinv(hits + 1, others, (1 + level) / 2), 1)
+        return np.stack([lower, upper])
 
     def matrix(self) -> sparse.csr_array:
         """The maximum-likelihood matrix, with the frequencies in the unobserved rows."""
@@ -195,14 +218,70 @@ def count_transitions(
     moves = (origins[~leaves], ends[~leaves])
     counts = sparse.csr_array((np.ones(len(moves[0]), np.int64), moves), (size, size))
     occurrences = np.bincount(codes[codes >= 0], minlength=size)
-    tally = Tally(labels, counts, occurrences / occurrences.sum(), is_absorbing)
+    memory = _memory(codes, occurrences, is_absorbing)
+    tally = Tally(labels, counts, occurrences / occurrences.sum(), is_absorbing, *memory)
+    # A rare label may come only at the ends of sequences by chance.
+    num_as_rare = np.searchsorted(np.sort(occurrences[occurrences > 0]), occurrences, "right")
+    by_chance = num_as_rare * (1 - len(origins) / occurrences.sum()) ** occurrences
+    if final := tally.named(tally.is_unobserved & (occurrences > 1) & (by_chance < 0.1)):
+        raise ValueError(
+            f"Records end at {listed(final)}, and nothing ever follows. If such a state is never "
+            "left, name it in absorbing= or --absorbing. If it only marks the end of the "
+            "observations, make it a missing label."
+        )
     if unobserved := tally.named(tally.is_unobserved):
         warn(
             f"Nothing ever follows {listed(unobserved)}, so {len(unobserved)} of {size} rows are "
             "unobserved. They are filled with the labels' overall frequencies. If a state is never "
             "left, name it in absorbing= or --absorbing."
         )
+    if tally.has_memory:
+        warn(
+            "The labels are not a Markov chain: the next one also depends on earlier ones, or on "
+            "the time. The estimate gives how often one follows another, and does not extend to "
+            "more steps. Let each label hold more of the past, such as the last two states."
+        )
     return tally
+
+
+def _memory(
+    codes: Int[np.ndarray, " n"], occurrences: np.ndarray, is_absorbing: np.ndarray
+) -> tuple[bool, float]:
+    """Whether labels fail a test of the Markov property, and their counts' dispersion.
+
+    The tests are Anderson and Goodman's (1957): of first against second order, and of the same
+    probabilities in each block of time.
+    """
+    ranks = np.argsort(np.argsort(-occurrences, kind="stable")).clip(max=_NUM_CLASSES - 1)
+    classes = np.append(ranks, -1)[codes]
+    # Merged labels need not be Markov, so they are no origin.
+    is_origin = np.append((ranks < _NUM_CLASSES - 1) & ~is_absorbing, False)[codes]
+    times = np.flatnonzero(is_origin[:-1] & (codes[1:] >= 0))
+    later = times[classes[times - 1] >= 0]
+    blocks = np.arange(len(times)) * _NUM_BLOCKS // max(len(times), 1)
+    by_past = _chi_square(classes[later], classes[later - 1], classes[later + 1])
+    by_block = _chi_square(classes[times], blocks, classes[times + 1])
+    if min(chdtrc(*by_past), chdtrc(*by_block)) > _FALSE_ALARM:
+        return False, 1.0
+    # A mild change over time, such as a season, only widens the intervals. The dispersion is
+    # itself an estimate, for which a fifth more allows.
+    dispersion = by_block[1] / by_block[0]
+    return bool(chdtrc(*by_past) <= _FALSE_ALARM or dispersion > 2), max(1.2 * dispersion, 1)
+
+
+def _chi_square(origins: np.ndarray, contexts: np.ndarray, ends: np.ndarray) -> tuple[float, float]:
+    """The degrees of freedom and Pearson's χ², for ends that depend on their origins alone.
+
+    Cells that expect under 5 counts weigh less, so that sparse tables raise no false alarm.
+    """
+    cells = (origins * _NUM_CLASSES + contexts) * _NUM_CLASSES + ends
+    table = np.bincount(cells, minlength=_NUM_CLASSES**3).reshape((_NUM_CLASSES,) * 3)
+    visits = table.sum(axis=(1, 2), keepdims=True).clip(2)
+    rows, columns = (table.sum(axis=axis, keepdims=True) / visits for axis in (2, 1))
+    expected = visits * rows * columns
+    variances = expected * (1 - rows) * (1 - columns) * visits / (visits - 1)
+    weights = 1 / expected.clip(5)
+    return max(np.sum(weights * variances), 1), np.sum(weights * (table - expected) ** 2)
 
 
 def _absorbing_rows(labels: Labels, absorbing: Iterable[Hashable] | Hashable) -> np.ndarray:
@@ -214,26 +293,18 @@ def _absorbing_rows(labels: Labels, absorbing: Iterable[Hashable] | Hashable) ->
     return np.array([label in chosen for label in labels])
 
 
-def clopper_pearson(
-    counts: Int[np.ndarray, " k"], visits: Int[np.ndarray, " k"], level: float
-) -> Float[np.ndarray, "2 k"]:
-    """The lower and upper ends of the interval for each binomial probability."""
-    tail, others = (1 - level) / 2, visits - counts
-    lower = np.where(counts > 0, betaincinv(np.maximum(counts, 1), others + 1, tail), 0)
-    upper = np.where(others > 0, betaincinv(counts + 1, np.maximum(others, 1), 1 - tail), 1)
-    return np.stack([lower, upper])
-
-
 def dense_estimate(tally: Tally, level: float) -> ChainEstimate:
     """The estimate with an entry for every pair of labels."""
-    seen, visits, size = tally.counts.tocoo(), tally.visits, len(tally.labels)
+    seen, size = tally.counts.tocoo(), len(tally.labels)
     # The transitions that never occur share one interval in each row.
-    ends = np.repeat(clopper_pearson(0 * visits, visits, level)[:, :, None], size, axis=2)
-    ends[:, seen.row, seen.col] = clopper_pearson(seen.data, visits[seen.row], level)
+    ends = np.repeat(
+        tally.intervals(np.zeros(size, int), np.arange(size), level)[..., None], size, 2
+    )
+    ends[:, seen.row, seen.col] = tally.intervals(seen.data, seen.row, level)
     matrix, known = tally.matrix().toarray(), tally.is_absorbing
     ends[:, known] = matrix[known]
     chain = FiniteChain(matrix, is_estimate=True, labels=tally.labels)
-    special = tally.named(tally.is_unobserved), tally.named(known)
+    special = tally.named(tally.is_unobserved), tally.named(known), tally.has_memory
     return ChainEstimate(tally.labels, seen.toarray(), chain, ends[0], ends[1], level, *special)
 
 

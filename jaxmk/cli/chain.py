@@ -72,6 +72,8 @@ def chain(
 def _with_limits(summary: dict[str, Any], full: bool) -> dict[str, Any]:
     from ..inference import summarize_limits
 
+    if summary["has_memory"]:
+        return summary | {"limits": None}
     known = [summary["states"].index(label) for label in summary["absorbing"]]
     limits = summarize_limits(summary["counts"], known, summary["level"], full)
     skipped = summary["skipped"] + ["limits"] * (limits is None)
@@ -101,6 +103,11 @@ def _print_report(description: str, summary: dict[str, Any]) -> None:
         _print_mixing(summary["mixing"])
     if summary.get("limits"):
         _print_limits(summary)
+    if summary.get("has_memory"):
+        say(
+            "The labels are not a Markov chain, so there are no limits, and how fast the estimate "
+            "mixes is not how fast they do."
+        )
 
 
 def _estimated_rows(summary: dict[str, Any]) -> Iterator[tuple[int, int, int, float, float, float]]:
@@ -129,10 +136,10 @@ def _print_estimate(summary: dict[str, Any]) -> None:
     if summary["unobserved"]:
         say(f"Unobserved rows: {_names(summary['unobserved'])}")
     if path := summary["path"]:
-        say(f"Autocorrelation time: {path['autocorrelation_time']:.3g}")
+        say(f"Autocorrelation time: {_finite(path['autocorrelation_time'], '.3g')}")
         size = f"{path['effective_sample_size']:,.0f} of {path['length']:,}"
         say(f"Effective sample size: {size}")
-        say(f"Steps until nearly uncorrelated: {path['decorrelation_lag']}", "")
+        say(f"Steps until nearly uncorrelated: {_finite(path['decorrelation_lag'], '.0f')}", "")
 
 
 def _print_structure(summary: dict[str, Any]) -> None:

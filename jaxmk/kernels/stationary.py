@@ -125,5 +125,8 @@ class Periodic(Kernel):
 class Delta(Kernel):
     """1 where the points are equal and 0 elsewhere: a separate value for each state."""
 
+    def _resolution(self, num_inputs: int) -> Parameter:
+        return np.float64(1)  # states are mostly numbered
+
     def evaluate(self, x: Point, z: Point) -> Scalar:
         return jnp.all(x == z).astype(x.dtype)

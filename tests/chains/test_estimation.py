@@ -11,6 +11,7 @@ from jaxmk.chains import (
     effective_sample_size,
     estimate_chain,
 )
+from tests.dynamics.systems import finite_path
 
 NOISE = np.random.default_rng(0).standard_normal(100_000)
 
@@ -68,6 +69,57 @@ def test_decorrelation_lag_sees_dependence_in_the_mean_and_in_the_spread():
     assert decorrelation_lag(autoregression(0.9)) == pytest.approx(28.4, rel=0.15)
     signs = np.random.default_rng(1).choice([-1, 1], len(NOISE))
     assert decorrelation_lag(signs * autoregression(0.9)) > 10
+
+
+@pytest.mark.parametrize("polynomial", [[1, -1.8, 0.9], [1, *[0] * 6, -0.8], [1, 0.95]])
+def test_an_oscillating_path_has_the_time_and_the_lag_of_its_filter(polynomial):
+    response = signal.lfilter([1], polynomial, np.arange(2000) == 0)
+    correlations = np.correlate(response, response, "full")[1999:] / (response @ response)
+    path = signal.lfilter([1], polynomial, NOISE)
+    assert autocorrelation_time(path) == pytest.approx(2 * correlations.sum() - 1, rel=0.12)
+    last = np.flatnonzero(np.abs(correlations) > 0.05)[-1]
+    assert decorrelation_lag(path) == pytest.approx(last, rel=0.2)
+
+
+def test_a_weak_slow_part_counts_in_the_time():
+    path = NOISE[::-1] + 0.02 * autoregression(0.995)
+    share = 1 / (1 + (1 - 0.995**2) / 0.02**2)
+    assert autocorrelation_time(path) == pytest.approx(1 + 398 * share, rel=0.3)
+
+
+def test_a_path_shorter_than_its_time_has_an_infinite_one():
+    walks = NOISE.reshape(-1, 50).cumsum(axis=0)
+    assert np.isinf(autocorrelation_time(walks)).mean() > 0.95
+    assert np.median(effective_sample_size(walks)) == 0
+    with pytest.raises(ValueError, match="too short"):
+        decorrelation_lag(walks[:, 0])
+
+
+def test_records_that_end_at_one_label_must_declare_it():
+    records = [["well"] * life + ["dead"] for life in (3, 9, 4, 6)]
+    with pytest.raises(ValueError, match=r"end at 'dead'.*absorbing="):
+        estimate_chain(records)
+    assert estimate_chain(records, absorbing="dead").chain.passage_time("dead")[1] == 5.5
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("size", [2, 6, 200])
+def test_markov_labels_have_no_memory(size):
+    random = np.random.default_rng(size)
+    matrix = 0.8 * np.eye(size) + 0.2 * random.dirichlet(np.full(size, 0.5), size)
+    paths = (finite_path(matrix, 4000, seed) for seed in range(10))
+    assert not any(estimate_chain(np.r_[path, path[0]]).has_memory for path in paths)
+
+
+def test_intervals_widen_to_cover_labels_with_memory():
+    # Runs of 100 labels are 1 with the chance 0.1 or 0.9, so 1 follows 1 with about 0.817.
+    truth, covered = 0.99 * 0.82 + 0.01 * 0.5, []
+    for random in map(np.random.default_rng, range(40)):
+        chances = np.repeat(random.choice([0.1, 0.9], 40), 100)
+        with pytest.warns(UserWarning, match="not a Markov chain"):
+            estimate = estimate_chain(1 * (random.random(4000) < chances))
+        covered.append(estimate.has_memory and estimate.lower[1, 1] < truth < estimate.upper[1, 1])
+    assert np.mean(covered) >= 0.9
 
 
 @pytest.mark.parametrize(

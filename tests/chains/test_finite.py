@@ -4,6 +4,7 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -141,6 +142,29 @@ def test_nearly_decomposable_chain():
     close(chain.stationary_distribution(), [0.75, 0.25])
     close(chain.mixing_time(0.25), np.log(3) / (4 * rare))
     close(chain.tv_distance(1e17), 0.75 * np.exp(-4))
+
+
+@pytest.mark.parametrize(("rare", "x64"), [(1e-8, False), (1e-30, True)])
+def test_tiny_gaps_keep_their_digits(rare, x64):
+    # Two cycles that each mix fast, and that are joined at every state.
+    cycle = np.array([[0.5, 0.4, 0.1], [0.1, 0.5, 0.4], [0.4, 0.1, 0.5]])
+    with jax.enable_x64(x64):
+        chain = mk.FiniteChain(np.kron([[1 - rare, rare], [3 * rare, 1 - 3 * rare]], cycle))
+        gaps = chain.spectral_gap(), chain.absolute_spectral_gap(), chain.pseudo_spectral_gap()
+    np.testing.assert_allclose(np.array(gaps) / rare, [4, 4, 8], 1e-5)
+
+
+def test_a_table_is_read_by_its_names():
+    table = pd.DataFrame([[0.1, 0.9], [0.5, 0.5]], index=["dry", "wet"], columns=["wet", "dry"])
+    chain, turned = mk.FiniteChain(table), mk.FiniteChain(table, labels=["wet", "dry"])
+    assert chain.labels == ("dry", "wet")
+    close(chain.transition_matrix, [[0.9, 0.1], [0.5, 0.5]])
+    close(turned.transition_matrix, [[0.5, 0.5], [0.1, 0.9]])
+    numbered = table.set_axis([0, 1]).set_axis(["1", "0"], axis=1)
+    close(mk.FiniteChain(numbered).transition_matrix, chain.transition_matrix)
+    close(mk.FiniteChain(table.reset_index(drop=True)).transition_matrix, table)
+    with pytest.raises(ValueError, match="only one of them has 'wet', 'snow'"):
+        mk.FiniteChain(table.rename(columns={"wet": "snow"}))
 
 
 def test_independent_draws_mix_at_once():

@@ -7,6 +7,7 @@ from scipy import sparse
 
 import jaxmk as mk
 from jaxmk.chains.sparse import censoring, eigenvalues, systems
+from tests.compilations import counting_compilations
 
 KEY = jax.random.key(0)
 close = np.testing.assert_allclose
@@ -115,6 +116,29 @@ def test_a_queue_of_100_000_states_has_its_closed_forms():
     fair = mk.FiniteChain(queue(size, 0.5))
     close(fair.committor([0], [size - 1]), index / (size - 1), 1e-9)
     close(np.asarray(fair.distribution(2, 7))[5:10], [0.25, 0, 0.5, 0, 0.25])
+
+
+@pytest.mark.parametrize("size", [380, 1500])
+def test_the_gap_of_a_queue_whose_law_underflows(size):
+    rates = {1: 0.01, 2: 0.01, -1: 0.8}
+    moves = sum(sparse.eye_array(size, k=step) * rate for step, rate in rates.items())
+    matrix = (moves + sparse.diags_array(1 - moves.sum(axis=1))).toarray()
+    # The flows across each cut balance, which gives each ratio π(k + 1)/π(k) from the last.
+    ratios = [0.02 / 0.8]
+    for state in range(1, size - 1):
+        ratios.append((0.01 * (1 + (state < size - 2)) + 0.01 / ratios[-1]) / 0.8)
+    halves = np.r_[0, np.cumsum(np.log(ratios))] / 2
+    balanced = matrix * np.exp(np.where(matrix > 0, halves[:, None] - halves[None], 0))
+    expected = 1 - np.linalg.eigvalsh((balanced + balanced.T) / 2)[-2]
+    close(mk.FiniteChain(sparse.csr_array(matrix)).spectral_gap(), expected, 1e-7)
+
+
+def test_a_new_size_compiles_nothing():
+    with counting_compilations() as number:
+        chain = mk.FiniteChain(queue(1013, 0.4))
+        chain.passage_time([0]), chain.committor([0], [9]), chain.stationary_distribution()
+        chain.value(np.ones(1013), 0.5)
+    assert number() == 0
 
 
 def test_a_rare_event_keeps_its_digits():

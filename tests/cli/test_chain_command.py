@@ -146,7 +146,7 @@ MACHINES = table("machine,visit,state", [(m, k + 1, WEAR[k]) for m in "ABCD" for
 def test_no_transition_joins_two_machines(command):
     assert "--by machine" in command(MACHINES, "--column", "state", code=1).err
     flags = "--column", "state", "--by", "machine"
-    assert "name it in absorbing= or --absorbing" in command(MACHINES, *flags).err
+    assert "name it in absorbing= or --absorbing" in command(MACHINES, *flags, code=1).err
     captured = command(MACHINES, *flags, "--absorbing", "scrap", "--json")
     report = json.loads(captured.out)
     assert (report["states"], report["warnings"]) == (["new", "scrap", "worn"], [])
@@ -201,9 +201,9 @@ def read_panel(command, text):
     ("name", "times"), [("days to failure", [9, 5, 1]), ("month", [11, 12, 1])]
 )
 def test_a_countdown_or_a_month_does_not_reorder_a_panel(command, name, times):
-    rows = [(firm, *row) for firm in "xyz" for row in zip(times, "aab", strict=True)]
+    rows = [(firm, *row) for firm in "xyz" for row in zip(times, "abb", strict=True)]
     counts, notes = read_panel(command, table(f"firm,{name},rating", rows))
-    assert counts == [[3, 3], [0, 0]]
+    assert counts == [[0, 3], [0, 3]]
     assert f"Column '{name}' may put the rows in another order" in notes
 
 
@@ -224,7 +224,11 @@ def test_each_absorbing_state_has_its_own_probabilities(command):
 
 
 def test_a_sequence_gets_limits_that_are_rounded_outward(command):
-    text = "\n".join(["sky", *(10 * "a" + 4 * "b") * 100, "a"])
+    # Runs of geometric lengths, with 1,000 of one label and 400 of the other.
+    random = np.random.default_rng(0)
+    cuts = [np.sort(random.permutation(total - 1)[:99] + 1) for total in (1000, 400)]
+    runs = zip(np.diff(np.r_[0, cuts[0], 1000]), np.diff(np.r_[0, cuts[1], 400]), strict=True)
+    text = "\n".join(["sky", *"".join(dry * "a" + wet * "b" for dry, wet in runs), "a"])
     report = json.loads(command(text, "--column", "sky", "--json").out)
     limits = report["limits"]
     assert report["counts"] == [[900, 100], [100, 300]]
@@ -241,6 +245,15 @@ def test_a_sequence_gets_limits_that_are_rounded_outward(command):
 
 def test_limits_say_when_they_stop_early(command, monkeypatch):
     monkeypatch.setattr("jaxmk.inference.finite_chains._QUICK_WORK", 8)
-    text = "\n".join(["sky", *"aab" * 20])
+    text = "\n".join(["sky", *"aaababbb" * 8])
     assert "stop early" in command(text, "--column", "sky").out
     assert "stop early" not in command(text, "--column", "sky", "--full").out
+
+
+def test_labels_with_memory_get_no_limits(command):
+    random = np.random.default_rng(1)
+    seen = (np.cumsum(random.random(3000) < 0.003) + (random.random(3000) < 0.1)) % 2
+    text = table("sky", [[["dry", "wet"][each]] for each in seen])
+    report = json.loads(command(text, "--column", "sky", "--json").out)
+    assert (report["has_memory"], report["limits"], report["skipped"]) == (True, None, [])
+    assert "not a Markov chain" in report["warnings"][0]

@@ -58,6 +58,13 @@ def test_gram_is_positive_semidefinite(seed, kernel):
     assert np.linalg.eigvalsh(gram).min() > -1e-12
 
 
+def test_states_that_float32_would_merge_are_refused():
+    states = np.array([[0], [2**24], [2**24 + 1]])
+    kernels.require_resolved(kernels.Delta(), states[:2], states[:2].astype(np.float32))
+    with pytest.raises(ValueError, match="float32"):
+        kernels.require_resolved(kernels.Delta(), states, states.astype(np.float32))
+
+
 def test_float32_far_from_zero():
     value = kernels.Gaussian()(np.float32(10000), np.float32(10000.5))
     assert value.dtype == np.float32

@@ -30,7 +30,14 @@ from ..sparse import eigenvalues, graphs
 from ..sparse.graphs import MOST_STATES_MADE_DENSE, SparseMatrix, row_moments
 from . import mixing
 from .analysis import InJax, OnHost
-from .states import Labels, StateSpace, as_laws, as_transition_matrix, states_and_labels
+from .states import (
+    Labels,
+    StateSpace,
+    aligned_by_label,
+    as_laws,
+    as_transition_matrix,
+    states_and_labels,
+)
 
 _MOST_MODES = 100
 _LONGEST_HORIZON = 10**6
@@ -51,6 +58,7 @@ class FiniteChain(AbstractChain):
         transition_matrix: Shape (N, N), dense or one of SciPy's sparse matrices; row i is the law
             of the state after state i. Rows must sum to 1 within 1e-4, and are then scaled to do so
             exactly. Past 1,000 sparse states, what needs powers of the matrix is refused.
+            The columns of a DataFrame are matched to its rows by name.
         states: The distinct values that paths take, of shape (N,) or (N, d). By default 0..N-1,
             or the labels if these are numbers.
         labels: A name for each state, which is accepted wherever the state's value is.
@@ -78,6 +86,8 @@ class FiniteChain(AbstractChain):
         is_estimate: bool = False,
         labels: Iterable[Hashable] | None = None,
     ) -> None:
+        if hasattr(transition_matrix, "columns") and hasattr(transition_matrix, "iloc"):
+            transition_matrix, labels = aligned_by_label(transition_matrix, states, labels)
         self.transition_matrix = as_transition_matrix(transition_matrix)
         size = self.transition_matrix.shape[0]
         self.states, self.labels = states_and_labels(states, labels, size)
@@ -132,6 +142,11 @@ class FiniteChain(AbstractChain):
         require_concrete(task, self.transition_matrix, arguments)
         return OnHost(self.transition_matrix)
 
+    def _result(self, values: Float[Data, "*shape"]) -> Float[Array, "*shape"]:
+        """An analysis's values in the chain's dtype. `jnp.asarray` would compile for each size."""
+        cast = values.astype(self._dtype)
+        return jnp.asarray(cast) if is_traced(cast) else jax.device_put(cast)
+
     def _long_run(self) -> tuple[Array, Array, Array]:
         """The dense matrix, the first stationary law, and whether the chain is ergodic."""
         return self._matrix, self.stationary_distribution(throw=False), self.is_ergodic()
@@ -185,7 +200,7 @@ class FiniteChain(AbstractChain):
     def stationary_distribution(self, throw: bool = True) -> Float[Array, " N"]:
         """The stationary law. Several are an error, unless `throw=False` asks for the first."""
         analysis = self._analysis()
-        law = jnp.asarray(analysis.first_law(), self._dtype)
+        law = self._result(analysis.first_law())
         return raise_where(law, throw and analysis.num_closed_classes() > 1, _SEVERAL_LAWS)
 
     def stationary_distributions(self) -> Float[Array, "classes N"]:
@@ -195,7 +210,7 @@ class FiniteChain(AbstractChain):
         remedy = "communicating_classes() gives the classes, which can be taken one at a time."
         require_memory(24 * number * self.num_states, f"Listing {number:,} laws", remedy)
         laws = [analysis.law_on(rows) for rows in graphs.members(*analysis.classes)]
-        return jnp.asarray(np.stack(laws), self._dtype)
+        return self._result(np.stack(laws))
 
     def communicating_classes(self) -> list[np.ndarray]:
         """The row indices in each set of states that lead to each other. Eager."""
@@ -246,7 +261,7 @@ class FiniteChain(AbstractChain):
         analysis, between = self._analysis(start, goal), ~(start | goal)
         free = analysis.leads_to(goal, between) & between
         chances = self._in_range(analysis.totals(free, analysis.step_into(goal), 1.0))
-        return jnp.where(goal | (chances > 1), 1, chances)
+        return self._result(namespace(chances).where(goal | (chances > 1), 1, chances))
 
     def passage_time(self, target: Any) -> Float[Array, " N"]:
         """From each state, the mean number of steps until it is in a set, given as for `committor`.
@@ -256,8 +271,8 @@ class FiniteChain(AbstractChain):
         goal = self._space.mask(target, "target")
         analysis = self._analysis(goal)
         may_miss = analysis.leads_to(~analysis.leads_to(goal, ~goal), ~goal)
-        times = analysis.totals(~(may_miss | goal), np.ones(len(goal)), 1.0)
-        return jnp.where(may_miss, jnp.inf, self._in_range(times))
+        times = self._in_range(analysis.totals(~(may_miss | goal), np.ones(len(goal)), 1.0))
+        return self._result(namespace(times).where(may_miss, np.inf, times))
 
     def value(
         self,
@@ -272,17 +287,18 @@ class FiniteChain(AbstractChain):
         factor = parameter(discount, "discount", at_least=0, below=1)
         given = reward(self._values) if callable(reward) else reward
         rewards, everywhere = self._space.per_state(given, "reward"), np.ones(self.num_states, bool)
-        return self._in_range(self._analysis(rewards, factor).totals(everywhere, rewards, factor))
+        totals = self._analysis(rewards, factor).totals(everywhere, rewards, factor)
+        return self._result(self._in_range(totals))
 
-    def _in_range(self, totals: Float[Data, " N"]) -> Float[Array, " N"]:
-        """Totals in the chain's dtype. An overflow must not pass for a target never reached."""
+    def _in_range(self, totals: Float[Data, " N"]) -> Float[Data, " N"]:
+        """Refuse totals that overflow, which would pass for a target that is never reached."""
         largest = float(np.finfo(self._dtype).max)
         if not is_traced(totals) and not (np.abs(totals) <= largest).all():
             raise ValueError(
                 f"From some states this takes a number of steps, or a total, beyond {largest:.0e}, "
                 f"the range of {self._dtype}. Choose sets that the chain reaches sooner."
             )
-        return jnp.asarray(totals, self._dtype)
+        return totals
 
     def distribution(
         self, n: ArrayLike, start: ArrayLike | None = None, *, start_distribution: Any = None
@@ -290,10 +306,10 @@ class FiniteChain(AbstractChain):
         """The law after n steps from a state's value, a probability vector or "stationary"."""
         law = self._start_law(start, start_distribution)
         if isinstance(n, int) and n == 0:
-            return jnp.asarray(law)
+            return self._result(law)
         if self._is_never_dense:
             graph = self._on_host("A large sparse chain", law, n).graph
-            return jnp.asarray(mixing.sparse_laws(graph, np.asarray(law), n), self._dtype)
+            return self._result(mixing.sparse_laws(graph, np.asarray(law), n))
         return self._after(mixing.law_from, n, law)
 
     def _start_law(self, start: Any, start_distribution: Any) -> Float[Data, " N"]:
@@ -362,16 +378,21 @@ class FiniteChain(AbstractChain):
         return _wasserstein_contraction(self._matrix, self._values)
 
     def spectral_gap(self) -> Scalar:
-        if self._is_never_dense:
-            gap = eigenvalues.spectral_gap(self._on_host("spectral_gap").graph)
-            return jnp.asarray(gap, self._dtype)
+        if isinstance(analysis := self._analysis(), OnHost):
+            return jnp.asarray(eigenvalues.spectral_gap(analysis.graph), self._dtype)
         return mixing.spectral_gap(self._matrix, self.stationary_distribution(throw=False))
 
     def absolute_spectral_gap(self) -> Scalar:
-        return mixing.absolute_spectral_gap(*self._long_run())
+        if self._is_never_dense or is_traced(self.transition_matrix):
+            return mixing.absolute_spectral_gap(*self._long_run())
+        shortfall = eigenvalues.norm_gap(OnHost(self.transition_matrix).graph, 1)
+        return jnp.asarray(shortfall / (1 + (1 - shortfall) ** 0.5), self._dtype)
 
     def pseudo_spectral_gap(self) -> Scalar:
-        return mixing.pseudo_spectral_gap(*self._long_run())
+        if self._is_never_dense or is_traced(self.transition_matrix):
+            return mixing.pseudo_spectral_gap(*self._long_run())
+        graph = OnHost(self.transition_matrix).graph
+        return jnp.asarray(eigenvalues.norm_gap(graph, eigenvalues.MOST_POWERS), self._dtype)
 
     def skeleton(self, stride: int) -> "FiniteChain":
         """The chain of every `stride`-th state."""

@@ -1,8 +1,8 @@
 """How fast a finite chain mixes: its distances from stationarity, rates and spectral gaps.
 
 Each mixing coefficient is a function of the deviation Pⁿ - 1π. Its powers are the later deviations,
-so small ones keep their relative accuracy. The gaps are those of P as an operator on L²(π). For the
-definitions see Levin and Peres (2017), "Markov Chains and Mixing Times".
+so small ones keep their relative accuracy. The gaps are those of P as an operator on L²(π), for a
+traced matrix. For the definitions see Levin and Peres (2017), "Markov Chains and Mixing Times".
 """
 
 import math
@@ -17,6 +17,7 @@ from jaxtyping import Array, Float
 
 from ..._core import Data, Scalar, compiled, eigh, is_traced, matmul, namespace, safe_sqrt
 from ..base import GeometricRate, as_steps
+from ..sparse.eigenvalues import MOST_POWERS
 from ..sparse.graphs import Graph
 from .analysis import InJax, Matrix
 
@@ -26,7 +27,6 @@ Measure = Callable[..., Array]
 _MOST_STATES_FOR_SUBSETS = 20
 _LEAST_RATE = 1e-6
 _MOST_SPARSE_WORK = 10**11  # steps times transitions
-_MOST_POWERS = 1024
 
 
 def worst_distance(deviation: Matrix, law: Law) -> Scalar:
@@ -292,7 +292,7 @@ def pseudo_spectral_gap(matrix: Matrix, law: Array, ergodic: Array) -> Scalar:
 
     def may_improve(search: tuple[Array, ...]) -> Array:
         n, _, _, best = search
-        return ergodic & (n <= _MOST_POWERS) & (best * n.astype(best.dtype) < 1)
+        return ergodic & (n <= MOST_POWERS) & (best * n.astype(best.dtype) < 1)
 
     def try_power(search: tuple) -> tuple:
         n, power, best_n, best = search
@@ -307,7 +307,7 @@ def pseudo_spectral_gap(matrix: Matrix, law: Array, ergodic: Array) -> Scalar:
         squared = matmul(product, product)
         return jnp.where((best_n >> bit) & 1 == 1, matmul(squared, operator), squared), None
 
-    bits = jnp.arange(_MOST_POWERS.bit_length(), dtype=jnp.int32)
+    bits = jnp.arange(MOST_POWERS.bit_length(), dtype=jnp.int32)
     power, _ = jax.lax.scan(multiply, jnp.eye(len(matrix), dtype=matrix.dtype), bits, reverse=True)
     shortfall = 1 - squared_norm(power)
     is_real = ergodic & (shortfall > _rounding(matrix))

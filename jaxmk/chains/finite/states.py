@@ -74,6 +74,34 @@ def as_transition_matrix(values: Any) -> Data | SparseMatrix:
     return SparseMatrix.from_graph(graph)
 
 
+def aligned_by_label(
+    table: Any, states: Any, labels: Iterable[Hashable] | None
+) -> tuple[np.ndarray, Labels | None]:
+    """A DataFrame's matrix with rows and columns in one order, and the chain's labels.
+
+    That is the order of the given labels if they are the rows' names, and else that of the rows.
+    Names are compared as text, as pandas reads a file's header so. If rows and columns share no
+    name, or only one of them has names, they go by position.
+    """
+    rows, columns = ([str(name) for name in axis] for axis in (table.index, table.columns))
+    labels = None if labels is None else as_labels(labels)
+    if labels is None and _has_text(table.index) and not _has_text(states):
+        labels = as_labels(table.index, "The names of the rows")
+    is_numbered = [str(place) for place in range(len(rows))] in (rows, columns)
+    are_unrelated = set(rows) != set(columns) if is_numbered else set(rows).isdisjoint(columns)
+    if are_unrelated and len(rows) == len(columns):
+        columns = rows
+    if unmatched := [*(Counter(rows) - Counter(columns)), *(Counter(columns) - Counter(rows))]:
+        raise ValueError(
+            f"The table's index and columns must name the same states, but only one of them has "
+            f"{listed(unmatched)}. An absorbing state needs a row too, with 1 in its own column."
+        )
+    given = [str(name) for name in labels or as_members(states)]
+    order = given if sorted(given) == sorted(rows) else rows
+    places = ({name: place for place, name in enumerate(axis)} for axis in (rows, columns))
+    return table.to_numpy()[np.ix_(*([each[name] for name in order] for each in places))], labels
+
+
 def _as_states(values: Any, num_states: int) -> Data:
     """Distinct values, one for each state. Integers stay integers, so that paths can index."""
     states = as_float(values, "states")
@@ -143,8 +171,8 @@ def is_sequence(item: object) -> bool:
 
 
 def is_missing(label: Any) -> bool:
-    # NaN differs from itself, and pandas' NA does not even compare to a truth value.
     """Whether a label is None, NaN or pandas' NA."""
+    # NaN differs from itself, and pandas' NA does not even compare to a truth value.
     same = label == label
     return label is None or not isinstance(same, bool | np.bool_) or not same
 

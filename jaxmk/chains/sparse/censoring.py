@@ -15,6 +15,7 @@ from collections.abc import Callable
 
 import numpy as np
 from jaxtyping import Float
+from scipy import sparse
 from scipy.linalg import solve_triangular
 from scipy.sparse import csgraph
 
@@ -31,6 +32,8 @@ _WEAK_JUMP = 1e-3
 _Square = Float[np.ndarray, "n n"]
 _PANEL = 8
 _LEAST_PIVOT = 1e-305
+_LEAST_SHARE = 1e-230
+_MOST_SCALES = 500
 
 
 def _is_dense(graph: Graph) -> bool:
@@ -66,6 +69,33 @@ def class_law(graph: Graph) -> Vector:
 
     law = _anchored(jumps, np.zeros(len(outflows)), anchors, finish) * (outflows.min() / outflows)
     return law / law.sum()
+
+
+def log_law(graph: Graph) -> Vector:
+    """ln π of an irreducible matrix, also where π underflows.
+
+    The states whose shares are too small to hold are solved again, with all others merged into
+    one. That leaves their shares in proportion, and the flow into them gives their scale.
+    """
+    logarithms, rows, scale = np.empty(graph.shape[0]), np.arange(graph.shape[0]), 0.0
+    law = class_law(graph)
+    for _ in range(_MOST_SCALES):
+        logarithms[rows] = scale + np.log(law[: len(rows)].clip(_LEAST_SHARE))
+        rare = np.flatnonzero(law[: len(rows)] < _LEAST_SHARE)
+        if not len(rare):
+            return logarithms
+        is_merged = ~np.isin(np.arange(len(law)), rare)
+        inflows, leaks = ((law * is_merged) @ graph)[rare], (graph @ is_merged.astype(float))[rare]
+        if not (total := inflows.sum()):
+            break
+        blocks = [[graphs.block(graph, rare), leaks[:, None]], [inflows[None] / total, None]]
+        graph, rows = graphs.as_graph(sparse.block_array(blocks)), rows[rare]
+        law = class_law(graph)
+        scale += np.log(total) - np.log(law[-1])
+    raise ValueError(
+        "Parts of this chain's stationary law are too small to compute, even as logarithms. "
+        "Leave out the states that it hardly ever visits."
+    )
 
 
 def totals(graph: Graph, leaks: Vector, gains: Vector) -> Vector:

@@ -1,4 +1,4 @@
-"""The eigenvalues of largest modulus of a concrete chain, dense or sparse.
+"""The largest eigenvalues and the spectral gaps of a concrete chain, dense or sparse, in float64.
 
 A matrix's eigenvalues are those of its communicating classes. For a large class, ARPACK extends an
 invariant subspace until a fresh start finds nothing larger, so repeated eigenvalues are not missed.
@@ -15,7 +15,7 @@ from scipy import sparse
 from scipy.sparse.linalg import ArpackNoConvergence, LinearOperator, eigs
 
 from . import graphs
-from .censoring import class_law, hubs
+from .censoring import hubs, log_law, totals
 from .graphs import Graph, Vector
 from .systems import factorized, layout_of
 
@@ -28,6 +28,8 @@ _LARGEST_RESIDUAL = 1e-9
 _POWER = 17  # a prime, so that it keeps apart the eigenvalues of a periodic chain
 _JUST_OUTSIDE = 1 + 1e-11
 _SAME_ANGLE = 0.2
+_TINY_GAP = 1e-9
+MOST_POWERS = 1024
 
 
 def _by_modulus(values: Values) -> Values:
@@ -51,32 +53,76 @@ def spectral_gap(graph: Graph) -> float:
     first, *others = graphs.closed_classes(graph)
     if others or len(first) == 1:
         return float(not others)
-    matrix, weights, _ = _balanced(graphs.block(graph, first))
+    matrix, logarithms, _ = _balanced(graphs.block(graph, first))
+    return _gap_of(graphs.as_graph((matrix + matrix.T) / 2), logarithms)
+
+
+def norm_gap(graph: Graph, most_powers: int) -> float:
+    """The largest (1 − ‖Pⁿ‖²)/n for n up to `most_powers`, on functions of mean 0 (Paulin 2015).
+
+    ‖Pⁿ‖² is the second eigenvalue of the reversible chain P*ⁿPⁿ.
+    """
+    first, *others = graphs.closed_classes(graph)
+    if others or len(first) == 1 or graphs.class_period(graphs.block(graph, first)) > 1:
+        return float(not others and len(first) == 1)
+    balanced, logarithms, is_symmetric = _balanced(graphs.block(graph, first))
+    matrix = power = best_power = balanced.toarray()
+    best, best_n = 1e-14, 1  # less than that is rounding
+    for n in range(1, 1 if is_symmetric or most_powers == 1 else most_powers + 1):
+        if best * n >= 1:
+            break
+        if (gap := (1 - np.linalg.eigvalsh(power.T @ power)[-2]) / n) > best:
+            best, best_n, best_power = gap, n, power
+        power = power @ matrix
+    return _gap_of(graphs.as_graph(best_power.T @ best_power), logarithms) / best_n
+
+
+def _gap_of(symmetric: Graph, logarithms: Vector) -> float:
+    """The gap of the reversible chain whose law has these logarithms, from its Π^½ P Π^-½."""
+    if len(graphs.closed_classes(symmetric)) > 1:
+        return 0.0
     # Half of the time staying put, the chain has no negative eigenvalues to come first.
-    lazy = graphs.as_graph((matrix + matrix.T) / 4 + sparse.eye_array(len(first)) / 2)
-    second = np.sort(_largest(lazy, weights, 2, is_symmetric=True).real)[-2]
-    return float(np.clip(2 - 2 * second, 0, 1))
+    lazy = graphs.as_graph((symmetric + sparse.eye_array(len(logarithms))) / 2)
+    law = np.exp(logarithms) / np.exp(logarithms).sum()
+    gap = 2 - 2 * float(np.sort(_largest(lazy, law, 2, is_symmetric=True).real)[-2])
+    if gap > _TINY_GAP:
+        return min(gap, 1.0)
+    # Inverse iteration with a solver that never subtracts keeps the digits of a tiny gap.
+    chain, is_free = _rescaled(symmetric, -logarithms), np.arange(len(law)) != law.argmax()
+    rates, leaks = graphs.block(chain, np.flatnonzero(is_free)), (chain @ ~is_free)[is_free]
+    mode, image = np.random.default_rng(0).normal(size=len(law)), np.zeros(len(law))
+    for _ in range(_MOST_ROUNDS):
+        mode -= law @ mode
+        image[is_free] = totals(rates, leaks, mode[is_free])
+        if not np.isfinite(image).all():
+            return 0.0
+        gap, mode = float(law @ mode**2 / (law @ (mode * image))), image / np.abs(image).max()
+    return gap
 
 
 def _balanced(graph: Graph) -> tuple[Graph, Vector, bool]:
-    """Π^½ P Π^-½, the weights π, and whether that matrix is symmetric.
+    """Π^½ P Π^-½, ln π, and whether that matrix is symmetric.
 
     It has P's eigenvalues, which a steady drift makes ill-conditioned in P itself.
     """
     if (logarithms := graphs.balancing_logarithms(graph)) is not None:
-        return graphs.as_graph(graph.sqrt() * graph.T.sqrt()), np.exp(logarithms), True
-    weights = class_law(graph)
-    roots = np.sqrt(weights.clip(1e-280))
-    factors = roots[graphs.sources(graph)] / roots[graph.indices]
-    return graphs.with_weights(graph, graph.data * factors), weights, False
+        return graphs.as_graph(graph.sqrt() * graph.T.sqrt()), logarithms, True
+    logarithms = log_law(graph)
+    return _rescaled(graph, logarithms), logarithms, False
+
+
+def _rescaled(graph: Graph, logarithms: Vector) -> Graph:
+    """W^½ P W^-½ for weights W with these logarithms."""
+    steps = logarithms[graphs.sources(graph)] - logarithms[graph.indices]
+    return graphs.with_weights(graph, graph.data * np.exp(steps / 2))
 
 
 def _of_class(graph: Graph, is_closed: bool, count: int) -> Values:
     """At least the `count` largest eigenvalues of one communicating class."""
     if is_closed and (period := graphs.class_period(graph)) >= count:
         return np.exp(2j * np.pi * np.arange(period) / period)
-    matrix, weights, is_symmetric = _balanced(graph)
-    return _largest(matrix, weights if is_closed else None, count, is_symmetric)
+    matrix, logarithms, is_symmetric = _balanced(graph)
+    return _largest(matrix, np.exp(logarithms) if is_closed else None, count, is_symmetric)
 
 
 def _largest(matrix: Graph, law: Vector | None, count: int, is_symmetric: bool) -> Values:

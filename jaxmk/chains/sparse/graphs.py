@@ -128,12 +128,16 @@ def balancing_logarithms(graph: Graph, tolerance: float = 1e-12) -> Vector | Non
         return None
     if not np.array_equal(graph.indices, backward.indices):
         return None
-    ratios = (np.log(graph.data) - np.log(backward.data)).astype(np.longdouble)
-    logarithms = _along_tree(graph, ratios)
-    mismatch = logarithms[graph.indices] - logarithms[sources(graph)] - ratios
-    if np.abs(mismatch).max(initial=0) > tolerance:
+    ratios = np.log(graph.data) - np.log(backward.data)
+    # Sums of the coarse parts are exact, so a long path of large ratios loses no digit.
+    coarse = np.round(ratios * 2**20) / 2**20
+    parts = coarse + 1j * (ratios - coarse)
+    sums = _along_tree(graph, parts)
+    mismatch = sums[graph.indices] - sums[sources(graph)] - parts
+    if np.abs(mismatch.real + mismatch.imag).max(initial=0) > tolerance:
         return None
-    return (logarithms - logarithms.max()).astype(np.float64)
+    logarithms = sums.real - sums.real.max() + sums.imag
+    return logarithms - logarithms.max()
 
 
 def is_reversible(graph: Graph, classes: list[Rows], tolerance: float) -> bool:

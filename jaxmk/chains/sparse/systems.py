@@ -27,7 +27,7 @@ _ALWAYS_THIN = 300
 _WIDEST_FACTORIZED = 4000
 _LEAST_NUMBER = 1e-290
 _MOST_REFINEMENTS = 60
-_BACKWARD_ERROR = 128 * np.finfo(np.longdouble).eps
+_BACKWARD_ERROR = 32 * np.finfo(np.float64).eps
 Blocks: TypeAlias = Float[np.ndarray, "m b k"]
 
 
@@ -210,16 +210,13 @@ def _next(blocks: Blocks) -> Blocks:
 
 
 class FactorizedSystem(System):
-    """Solves by sparse LU factors, and iterative refinement with residuals in long double."""
+    """Solves by sparse LU factors and iterative refinement."""
 
-    longest_stay = 1e10
+    longest_stay = 1e8  # rounding acts as a further leak, so each tenfold of it costs a digit
     _shift = 1e-14  # keeps the pivots positive where the chain stays far longer
 
     def __init__(self, jumps: Graph, leaks: Vector, layout: Layout) -> None:
-        # A diagonal that is off by rounding acts as a further leak, so residuals use a longer one.
-        precise = jumps.astype(np.longdouble)
-        self._jumps = jumps
-        self._precise = sparse.diags_array(precise.sum(axis=1) + leaks).tocsr() - precise
+        self._jumps, self._outflows = jumps, jumps.sum(axis=1) + leaks
 
     def _shifted(self, jumps: Graph) -> Graph:
         return (1 + self._shift) * sparse.eye_array(jumps.shape[0], format="csr") - jumps
@@ -238,15 +235,15 @@ class FactorizedSystem(System):
         return np.column_stack([self._refined(column, transposed) for column in right.T])
 
     def _refined(self, right: Vector, transposed: bool) -> Vector:
-        matrix = self._precise.T if transposed else self._precise
-        solution, residual = np.zeros(len(right), np.longdouble), right.copy()
+        jumps = self._jumps.T if transposed else self._jumps
+        solution, residual = np.zeros(len(right)), right.copy()
         for _ in range(_MOST_REFINEMENTS):
             # Without the equations that hold already, the next round sees the small entries.
             residual[np.abs(residual) <= _BACKWARD_ERROR * np.abs(solution) + _LEAST_NUMBER] = 0
             if not (size := np.abs(residual).max()):
-                return np.maximum(solution, 0).astype(np.float64)
+                return np.maximum(solution, 0)
             solution += size * self._correction(residual / size, transposed)
-            residual = (right - matrix @ solution).astype(np.float64)
+            residual = right + jumps @ solution - self._outflows * solution
         raise NotConverged
 
 
@@ -257,7 +254,6 @@ class KrylovSystem(FactorizedSystem):
     slowest directions.
     """
 
-    longest_stay = 1e8
     _shift = 1e-9
     _needs_tree = False  # until an iteration stalls without the preconditioner
 
