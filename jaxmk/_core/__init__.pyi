@@ -12,6 +12,7 @@ from .arrays import require_precision as require_precision
 from .arrays import spread_fractions as spread_fractions
 from .arrays import spread_rows as spread_rows
 from .files import atomic_write as atomic_write
+from .files import require_writable as require_writable
 from .linalg import Scalar as Scalar
 from .linalg import Square as Square
 from .linalg import add_to_diagonal as add_to_diagonal

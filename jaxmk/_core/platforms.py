@@ -1,9 +1,10 @@
 """The choices that depend on the kind of device, and the use of a CPU's cores by NumPy."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import NamedTuple, TypeVar
 
@@ -70,16 +71,28 @@ Result = TypeVar("Result")
 _MOST_THREADS = 8
 
 _blas_pools = cache(ThreadpoolController)  # finding them takes milliseconds
+_blas_limit, _blas_lock, _blas_scopes = ExitStack(), threading.Lock(), 0
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """A scope without BLAS threads, which share small products badly.
 
-    NumPy and SciPy each have a pool too, and the two fight for the cores.
+    NumPy and SciPy each have a pool too, and the two fight for the cores. The limit holds for the
+    whole process, so among the scopes of all threads the first sets it and the last lifts it.
     """
-    with _blas_pools().limit(limits=1, user_api="blas"):
+    global _blas_scopes
+    with _blas_lock:
+        if not _blas_scopes:
+            _blas_limit.enter_context(_blas_pools().limit(limits=1, user_api="blas"))
+        _blas_scopes += 1
+    try:
         yield
+    finally:
+        with _blas_lock:
+            _blas_scopes -= 1
+            if not _blas_scopes:
+                _blas_limit.close()
 
 
 def map_over_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:

@@ -92,6 +92,8 @@ def given_periods(text: str | None) -> list[tuple[str, float]]:
 
 def check_outputs(inputs: Iterable[Path], chart: Path | None, csv: Path | None = None) -> None:
     """Refuse a --chart or a --csv that cannot be written, or would replace a file in use."""
+    from .._core import require_writable
+
     if chart is not None and chart.suffix.lower() not in _CHART_SUFFIXES:
         raise ValueError(f"--chart must end in {', '.join(_CHART_SUFFIXES)}, but is {chart}.")
     taken = [file.resolve() for file in inputs]
@@ -100,8 +102,7 @@ def check_outputs(inputs: Iterable[Path], chart: Path | None, csv: Path | None =
             continue
         if path.resolve() in taken:
             raise ValueError(f"{flag} {path} would overwrite a file in use. Choose another name.")
-        if path.is_dir() or not path.resolve().parent.is_dir():
-            raise ValueError(f"{flag} {path} must name a file in a folder that exists.")
+        require_writable(path)
         taken.append(path.resolve())
 
 

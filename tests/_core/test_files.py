@@ -1,3 +1,4 @@
+import errno
 import os
 import stat
 
@@ -25,3 +26,19 @@ def test_a_named_pipe_is_written_into(tmp_path):
             stream.write(b"rows")
         assert reader.read() == b"rows"
     assert pipe.is_fifo()
+
+
+@pytest.mark.parametrize(("locked", "message"), [("model", "it is"), (".", "its folder is")])
+def test_what_is_read_only_is_left_alone(tmp_path, locked, message):
+    file = tmp_path / "model"
+    file.write_bytes(b"old")
+    (tmp_path / locked).chmod(0o555)
+    with pytest.raises(PermissionError, match=f"model: {message} read-only"), atomic_write(file):
+        pytest.fail("The work began.")
+    assert file.read_bytes() == b"old"
+
+
+def test_an_error_names_the_file_and_not_its_draft(tmp_path):
+    with pytest.raises(OSError, match="model: Disk full"), atomic_write(tmp_path / "model") as file:
+        raise OSError(errno.ENOSPC, "Disk full", file.name)
+    assert not list(tmp_path.iterdir())

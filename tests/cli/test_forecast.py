@@ -81,6 +81,12 @@ def test_bad_input_gets_one_line(file, capsys, arguments, message):
     assert message in err
 
 
+def test_a_read_only_output_is_refused_before_the_file_is_read(tmp_path, capsys):
+    (tmp_path / "out.csv").touch(0o444)
+    assert run("absent.csv", "--csv", str(tmp_path / "out.csv")) == 1
+    assert "out.csv: it is read-only" in capsys.readouterr().err
+
+
 def test_it_says_what_it_read(file, capsys):
     assert run(file, "--column", "driver", "--lags", "1") == 0
     assert capsys.readouterr().out.startswith(
