@@ -36,6 +36,10 @@ def dynamics(
     lag: Annotated[int, typer.Option(help="The frames between the two states of a pair.")] = 1,
     modes: Annotated[int, typer.Option(help="How many timescales to find.")] = 3,
     by: Annotated[str | None, typer.Option(help="A column that tells paths apart.")] = None,
+    biased: Annotated[
+        bool,
+        typer.Option("--biased", help="Give the timescales of a biased run."),
+    ] = False,
     level: Annotated[float, typer.Option(help="The level of the intervals.")] = 0.95,
     seed: Annotated[int, typer.Option(help="For the draw of the landmarks.")] = 0,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
@@ -58,6 +62,8 @@ def dynamics(
     names, given = comma_separated(columns), given_periods(periodic)
     with each_warning_once() as notes, stages("Reading the files") as progress:
         recording = load_paths(files, names, by, options)
+        if not biased:
+            recording.refuse_bias()
         periods = recording.periods_by_column(given)
         progress.show(f"Learning from {sum(map(len, recording.paths)):,} frames")
         operator = TransferOperator(lag=lag, num_modes=modes, periods=periods, seed=seed)

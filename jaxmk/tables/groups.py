@@ -12,24 +12,38 @@ from jaxtyping import Int
 from .._core import warn, warn_of_spellings
 from .parsing.dates import REMEDY
 from .parsing.files import Options
+from .parsing.layout import starts_as_number
 from .parsing.numbers import MISSING, is_number
 from .parsing.table import (
     DATE_NAMES,
     Table,
     calendar_unit,
     counted,
+    counts_down,
     has_key_name,
     has_time_name,
     listed,
     mentions_time,
     name_key,
+    words,
 )
-from .times import are_years, find_times, is_dated, numbers_in
+from .timeline import is_even
+from .times import (
+    are_years,
+    counts,
+    falls_as_text,
+    find_times,
+    is_dated,
+    numbers_in,
+    with_clock_change,
+)
 
 Codes = Int[np.ndarray, " n"]
 
 MOST_CHECKED_LABELS = 10_000  # for one name under two spellings
+_FEWEST_FALLING = 6  # rows, for that to be more than chance
 _ROUNDS = ("visit", "wave", "round", "cycle")
+_CALENDAR_CYCLES = (4, 5, 6, 7, 12)  # of names that may be seasons, weekdays or months
 _PART_OF_YEAR = re.compile(
     "|".join([*calendar.month_name[1:], *calendar.month_abbr[1:], "Q[1-4]"]), re.I
 )
@@ -50,9 +64,11 @@ def selected(table: Table, where: Mapping[str, object]) -> Table:
     return table
 
 
-def group_codes(table: Table, key: str) -> Codes:
-    """For each row, the number of its series among the values of the column that --by names."""
-    cells = table.cells[key]
+def group_codes(table: Table, keys: Sequence[str]) -> Codes:
+    """For each row, the number of its series. `keys` holds the column that --by names, if any."""
+    if not keys:
+        return np.zeros(len(table.cells), int)
+    key, cells = keys[0], table.cells[keys[0]]
     if (cells == "").any():
         raise ValueError(f"Line {(cells == '').idxmax()} has no {key!r}, which --by needs.")
     codes, names = pd.factorize(cells.to_numpy())
@@ -62,7 +78,7 @@ def group_codes(table: Table, key: str) -> Codes:
     return codes
 
 
-def refuse_several_series(
+def _refuse_several_series(
     table: Table, data: Sequence[str], times: pd.Index | None, options: Options
 ) -> None:
     """Raise an error if a column tells several series apart, and warn if one only might."""
@@ -101,7 +117,11 @@ def _is_key(table: Table, label: str, labels: Sequence[str], times: pd.Index | N
         rest = [other for other in labels if other != label]
         if any(_runs_within(table, other, codes, in_blocks) for other in rest):
             return True
-    are_numbers = all(map(is_number, values))
+    are_numbers = all(is_number(value.removesuffix("%")) for value in values)
+    if times is None and (codes == np.arange(len(codes)) % len(values)).all():  # rows in turn
+        may_be_dates = len(values) in _CALENDAR_CYCLES and values[0].isalpha()
+        if has_key_name(label) or not (may_be_dates or starts_as_number(values[0])):
+            return True
     if has_key_name(label):  # but the numbers under "sensor" may be its readings
         return True if in_blocks or (times is None and not are_numbers) else None
     is_blank = any(value.lower() in MISSING for value in values)
@@ -139,13 +159,17 @@ def _runs_within(table: Table, label: str, groups: np.ndarray, in_blocks: bool) 
 def times_in_file(
     table: Table, data: list[str], groups: Codes, options: Options
 ) -> pd.Index | None:
-    """Each row's time in a file of several series, from a column outside `data`."""
-    found = find_times(table, data, options.time, options.date_format)
-    if found is not None or options.time is not None:
-        return found
-    columns = {label: numbers_in(table, label) for label in table.others(data)}
-    label = _counter_of_time(columns, groups, "--time and --date-format say how to read the times.")
-    return None if label is None else find_times(table, data, label, None)
+    """Each row's time, from a column outside `data`. Without groups, there must be one series."""
+    times, labels = find_times(table, data, options.time, options.date_format), table.others(data)
+    if times is None and options.time is None:
+        columns = {label: numbers_in(table, label) for label in labels}
+        falling = [k for k in labels if columns[k] is None and falls_as_text(table.cells[k])]
+        label = _counter_of_time(columns, groups, f"Name the times with --time, {REMEDY}", falling)
+        times = None if label is None else find_times(table, data, label, None)
+    times = with_clock_change(times, groups)
+    if not groups.any():
+        _refuse_several_series(table, data, times, options)
+    return times
 
 
 def times_in_frame(
@@ -193,47 +217,67 @@ def _as_times(column: pd.Index) -> pd.Index:
 
 
 def _counter_of_time(
-    columns: Mapping[str, np.ndarray | None], groups: Codes, remedy: str
+    columns: Mapping[str, np.ndarray | None],
+    groups: Codes,
+    remedy: str,
+    falling: Sequence[str] = (),
 ) -> str | None:
-    """The column of numbers that tells the time within each series. One of text is None."""
-    doubtful = []
-    for label in sorted(columns, key=lambda label: not has_time_name(label)):
-        if (values := columns[label]) is None:
-            doubtful += [label] * has_time_name(label)
-            continue
-        steps = _steps_within(values, groups)
-        rises, falls = bool((steps > 0).all()), bool((steps < 0).all())
-        is_years = mentions_time(label) and are_years(values)
-        is_clock = has_time_name(label) or name_key(label) in _ROUNDS or is_years
-        # Months and days wrap around, and a time to failure counts down.
-        may_sort = is_years or calendar_unit(label) in (None, "year") or falls
-        if (is_clock and may_sort) or (rises and mentions_time(label)):
+    """The column of numbers that tells the time, among columns that are None if they hold text.
+
+    If there is none, a column that runs backwards is an error, as are the `falling` ones of text.
+    """
+    numbers = {label: values for label, values in columns.items() if values is not None}
+    for label in sorted(numbers, key=lambda label: not has_time_name(label)):
+        if tells_time(label, numbers[label], groups):
             return label
-        doubtful += [label] * (is_clock or (falls and len(steps) > 3))
-    if doubtful:
-        warn(
-            f"Column {doubtful[0]!r} may put the rows in another order, but they are taken as they "
-            f"stand. {remedy}"
-        )
+    for label in [*falling, *(k for k, values in numbers.items() if _falls(values, groups))]:
+        if not counts_down(label) and len(groups) - groups.max() >= _FEWEST_FALLING:
+            raise ValueError(
+                f"Column {label!r} falls steadily, as if the newest row came first. {remedy}"
+            )
+    for label in list(filter(has_time_name, columns))[:1]:
+        warn(f"Column {label!r} does not put the rows in order, so they stay as they are. {remedy}")
     return None
 
 
-def _steps_within(values: np.ndarray, groups: Codes) -> np.ndarray:
+def tells_time(label: str, values: np.ndarray, groups: Codes) -> bool:
+    """Whether a column of numbers is the time of each series, by its name and by how it moves."""
+    steps = steps_within(values, groups) if groups.max() + 1 < len(groups) else np.ones(1)
+    steady = max((steps > 0).mean(), 0 if counts_down(label) else (steps < 0).mean())
+    is_years = mentions_time(label) and are_years(values) and not has_time_name(label)
+    if is_years or calendar_unit(label) == "year":  # unless they group the rows of a finer time
+        return bool((steps != 0).mean() > 0.5)
+    if any(map(calendar_unit, words(label))):  # months and weeks wrap around
+        return bool(steady == 1)
+    # A restart sets a clock back, and tracks come in any order. But T may be a temperature.
+    is_round = name_key(label) in _ROUNDS and groups.any()
+    is_clock = (has_time_name(label) and label != "T") or is_round
+    is_sortable = is_clock and (groups.any() or is_even(np.unique(values)))
+    return bool(is_sortable or (mentions_time(label) and steady > 0.9))
+
+
+def _falls(values: np.ndarray, groups: Codes) -> bool:
+    """Whether numbers always fall, count backwards, or are years that never rise."""
+    steps = steps_within(values, groups)
+    is_years = are_years(values) and not (values % 1).any() and steps.any()
+    return bool((steps <= 0).all() if is_years else (steps < 0).all() or counts(-steps))
+
+
+def steps_within(values: np.ndarray, groups: Codes) -> np.ndarray:
     """The changes from each row to the next of its series, in the file's order."""
     order = np.argsort(groups, kind="stable")
     return np.diff(values[order])[np.diff(groups[order]) == 0]
 
 
-def check_order(times: pd.Index, lines: pd.Index, groups: Codes | None = None) -> bool:
+def check_order(times: pd.Index, lines: pd.Index, groups: Codes) -> bool:
     """Whether the newest rows come first. A repeated time is an error, and disorder is reported."""
-    groups = np.zeros(len(times), int) if groups is None else groups
     ranks = times.factorize(sort=True)[0]
     for row in np.flatnonzero(pd.Index(groups * len(times) + ranks).duplicated()):
         raise ValueError(
             f"Line {lines[row]} repeats the time {times[row]}. Keep one row for each time of a "
-            f"series, name another column with --time, {REMEDY}"
+            f"series, tell series apart with --by, name another column with --time, {REMEDY}"
         )
-    falls = _steps_within(ranks, groups) < 0
+    falls = steps_within(ranks, groups) < 0
     if falls.any() and not falls.all():
         warn("The rows are out of order, and have been sorted by time.")
     return bool(falls.any() and falls.all())

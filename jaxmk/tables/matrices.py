@@ -27,7 +27,7 @@ def read_matrix(
 
     If it has both, the columns are put in the order of the rows. Cells may be written as 70% or
     7/10. Rows that sum to 100, or to 1 but for rounding, are scaled to sum to 1, with a warning.
-    The arguments are those of `read_series`.
+    A state that has a column but no row is absorbing. The arguments are those of `read_series`.
     """
     return load_matrix(file, Options(encoding=encoding, separator=separator, decimal=decimal))[:2]
 
@@ -38,6 +38,9 @@ def load_matrix(file: File, options: Options) -> tuple[Matrix, list[str] | None,
     body, labels = _labelled(table)
     values, units = _values(replace(table, cells=body))
     matrix, scaling = _scaled(values, units, body.index)
+    if labels and (final := labels[len(matrix) :]):
+        warn(f"There is no row for {listed(final)}. Each is taken as absorbing: it is never left.")
+        matrix = np.vstack([matrix, np.eye(len(labels))[len(matrix) :]])
     what = f"a matrix of {counted(len(matrix), 'state')}, {'with' if labels else 'without'} names"
     return matrix, labels, describe(what + scaling, table.left_out)
 
@@ -70,6 +73,13 @@ def _trimmed(table: Table) -> Table:
 def _labelled(table: Table) -> tuple[pd.DataFrame, list[str] | None]:
     """The matrix's own cells, with the columns in the order of the rows, and their labels."""
     cells = table.cells
+    starts, ends = list(cells.iloc[1:, 0]), list(cells.iloc[0, 1:])
+    is_labelled = len(set(ends)) == len(ends) and len(set(starts)) == len(starts) > 0
+    if is_labelled and set(starts) < set(ends) and not _is_value(cells.iloc[0, 0]):
+        body = cells.iloc[1:, 1:].set_axis(ends, axis=1)
+        if all(map(_is_value, body.iloc[0])):  # agencies leave out the rows of absorbing states
+            order = list(map(str, starts + [label for label in ends if label not in starts]))
+            return body[order], order
     size = len(cells) - _has_header(cells)
     if size < 1 or cells.shape[1] not in (size, size + 1):
         raise ValueError(

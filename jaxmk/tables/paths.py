@@ -1,17 +1,19 @@
 """Reading paths of a chain: from tables, from PLUMED's and GROMACS's files, and from .npy."""
 
+import os
 import re
 from collections.abc import Sequence
-from itertools import pairwise
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from .._core import warn
-from .groups import check_order, group_codes, refuse_several_series
+from .groups import Codes, check_order, group_codes, steps_within, tells_time, times_in_file
+from .parsing.dates import REMEDY
 from .parsing.files import MAX_COLUMNS, File, Options, existing, refuse_past
 from .parsing.numbers import is_number
 from .parsing.table import (
@@ -20,21 +22,19 @@ from .parsing.table import (
     describe,
     has_bookkeeping_name,
     has_key_name,
-    has_time_name,
     listed,
-    mentions_time,
     name_key,
 )
 from .series import data_columns, numbers_table, values_of
-from .timeline import absent_before, spacing
-from .times import find_times, numbers_in, warn_of_order
+from .timeline import FEWEST_FOR_MEAN, MOST_UNEVEN, Timetable, is_even, usual_step
+from .times import counts, numbers_in
 
 # What PLUMED prints of a bias, and how it declares a periodic column.
-_BIAS = re.compile(r"\.(bias|rbias|rct|work|force2|zed|neff|nker)$")
+_BIAS = re.compile(r"(.+\.)(r?bias|rct|work|force2|zed|neff|nker)")
 _BOUND = re.compile(r"#!\s*SET\s+(min|max)_(\S+)\s+(\S+)")
 _MULTIPLE_OF_PI = re.compile(r"([-+]?[\d.]*)\s*\*?\s*(?:pi|π)", re.IGNORECASE)
 
-
+_SAME_STEP = 0.03  # the relative difference that two paths' steps may have
 _MAX_ARRAY_VALUES = 200 * 10**6
 
 
@@ -43,9 +43,12 @@ class Recording(NamedTuple):
 
     Attributes:
         paths: NaN marks a missing value.
+        names: Of the paths' columns.
         periods: By the name of a column, where a file declares one.
         time_step: The time between frames, if the files have times.
         time_name: Of their column.
+        left_out: Words for the parts of the files that are not in the paths.
+        bias: The column that shows a varying bias, if a file has one.
     """
 
     paths: list[Float[np.ndarray, "t d"]]
@@ -54,8 +57,17 @@ class Recording(NamedTuple):
     time_step: str | None
     time_name: str | None
     left_out: list[str]
+    bias: str | None = None
 
-    def periods_by_column(self, given: Sequence[tuple[str, float]]) -> dict[int, float]:
+    def refuse_bias(self) -> None:
+        """Raise `ValueError` if the paths come from a biased run."""
+        if self.bias is not None:
+            raise ValueError(
+                f"Column {self.bias!r} shows a biased run, whose timescales may be far shorter "
+                "than the system's own. Give --biased for those of the biased motion."
+            )
+
+    def periods_by_column(self, given: Sequence[tuple[str, float]] = ()) -> dict[int, float]:
         """The declared periods, or in their place those that a user gives by name."""
         header = Table(pd.DataFrame(columns=self.names))
         named = [*self.periods.items(), *given]
@@ -81,12 +93,37 @@ def angle_of(text: str) -> float | None:
         return None
 
 
+def read_paths(
+    files: File | Sequence[File],
+    columns: Sequence[str] = (),
+    *,
+    by: str | None = None,
+    biased: bool = False,
+    **options: Any,
+) -> Recording:
+    """The paths in tables, in the output of PLUMED, GROMACS, Colvars or OpenMM, or in .npy files.
+
+    Args:
+        files: One file or several, with the same columns and the same step in time.
+        columns: The coordinates. By default they are all the columns of data.
+        by: A column that tells paths apart.
+        biased: Whether to read a run under a varying bias, which is otherwise an error.
+        **options: As for `read_series`.
+    """
+    files = [files] if isinstance(files, str | os.PathLike) else files
+    columns = [columns] if isinstance(columns, str) else columns
+    recording = load_paths(files, columns, by, Options(**options))
+    if not biased:
+        recording.refuse_bias()
+    return recording
+
+
 def load_paths(
     files: Sequence[File], columns: Sequence[str], by: str | None, options: Options
 ) -> Recording:
     """The paths of all the files. Without `columns`, every column of data is a coordinate."""
-    if len({Path(file).resolve() for file in files}) < len(files):
-        raise ValueError("A file is named twice, which would count its frames twice.")
+    if not 0 < len(files) == len({Path(file).resolve() for file in files}):
+        raise ValueError("There is no file, or one is named twice, which would count it twice.")
     parts = []
     for file in files:
         try:
@@ -107,14 +144,18 @@ def load_paths(
         paths += [path[:, order] for path in part.paths]
     periods = {name: period for part in parts for name, period in part.periods.items()}
     left_out = list(dict.fromkeys(words for part in parts for words in part.left_out))
-    return Recording(paths, first.names, periods, timed.time_step, timed.time_name, left_out)
+    bias = next((part.bias for part in parts if part.bias), None)
+    return Recording(paths, first.names, periods, timed.time_step, timed.time_name, left_out, bias)
 
 
 def _require_one_step(step: str | None, other: str | None) -> None:
     if step is None or other is None or step == other:
         return
-    size, other_size = angle_of(step), angle_of(other)
-    if size is None or other_size is None or abs(size - other_size) > 0.01 * size:
+    size, other_size = (
+        angle_of(each) or pd.to_timedelta([each], errors="coerce").total_seconds()[0]
+        for each in (step, other)
+    )
+    if not abs(size - other_size) <= _SAME_STEP * size:
         raise ValueError(
             f"The frames of one path are {step} apart in time, and those of another {other}. A lag "
             "needs one step: thin the finer path, or give --time none if the steps are the same."
@@ -127,41 +168,35 @@ def _load(file: Path, columns: Sequence[str], by: str | None, options: Options) 
         return _load_array(file, columns, by, options)
     table = numbers_table(file, [*columns, *([by] if by else [])], options)
     keys = [] if by is None else [table.column(by)]
-    labels = table.columns([*keys, *columns])[len(keys) :] or _coordinates(table, keys, options)
-    _warn_of_bias(table)
+    codes = group_codes(table, keys)
+    labels = table.columns([*keys, *columns])[len(keys) :]
+    labels = labels or _coordinates(table, keys, codes, options)
     frame = values_of(table, labels, options)
-    times = _times(table, [*labels, *keys], options)
-    if by is None:
-        refuse_several_series(table, labels, times, options)
-    if options.time is None and (by is None or times is None):
-        warn_of_order(table, labels, times)
-    codes = group_codes(table, keys[0]) if keys else np.zeros(len(frame), int)
-    groups = frame.groupby(codes).indices.values()
+    if options.time is None and "1" in table.others(labels) and _is_counter(table, "1", codes):
+        options = replace(options, time="1")
+    times = times_in_file(table, labels + keys, codes, options)
     unused = [name for name in table.others(labels + keys) if times is None or name != times.name]
     left_out, periods = [*table.left_out, *_left_out(unused)], _declared_periods(table, labels)
+    biases = (label for label in table.others([]) if _BIAS.fullmatch(label))
+    bias = next((label for label in biases if table.cells[label].nunique() > 1), None)
     if times is None:
+        groups = frame.groupby(codes).indices.values()
         paths = [path for rows in groups for path in _split_at_empty_rows(frame.iloc[rows], table)]
-        return Recording(paths, labels, periods, None, None, left_out)
-    runs = [run for rows in groups for run in _runs(frame.iloc[rows], times[rows])]
-    longest = max(runs, key=len).index
-    step = spacing(longest) if len(longest) > 1 else None
-    for run in runs:
-        _require_one_step(step, spacing(run.index) if len(run) > 2 else None)
-    paths = [path for run in runs for path in _split_at_gaps(run)]
-    return Recording(paths, labels, periods, step, str(times.name), left_out)
+        return Recording(paths, labels, periods, None, None, left_out, bias)
+    timetable = Timetable(times, _runs(times, codes, frame.index))
+    paths = np.split(frame.to_numpy()[timetable.order], _path_starts(timetable))
+    return Recording(paths, labels, periods, timetable.step, str(times.name), left_out, bias)
 
 
 def _left_out(columns: list[str]) -> list[str]:
     return [f"the column(s) {listed(columns)}"] if columns else []
 
 
-def _coordinates(table: Table, keys: list[str], options: Options) -> list[str]:
-    """The columns of data, less a bias, a counter of time and the number of a path."""
-    labels = [
-        label
-        for label in data_columns(table, keys, options)
-        if not (_BIAS.search(label) or _is_clock(table, label) or _numbers_paths(table, label))
-    ]
+def _coordinates(table: Table, keys: list[str], codes: Codes, options: Options) -> list[str]:
+    """The columns of data, less those of a biasing action, counters and the number of a path."""
+    actions = tuple(match[1] for match in map(_BIAS.fullmatch, table.cells.columns) if match)
+    labels = [k for k in data_columns(table, keys, options) if not k.startswith(actions)]
+    labels = [k for k in labels if not (_is_counter(table, k, codes) or _numbers_paths(table, k))]
     if not labels:
         raise ValueError(
             f"Found no coordinates among the columns {listed(list(table.cells.columns))}. Name "
@@ -171,55 +206,56 @@ def _coordinates(table: Table, keys: list[str], options: Options) -> list[str]:
 
 
 def _numbers_paths(table: Table, label: str) -> bool:
-    is_key = has_key_name(label) or name_key(label) in ("run", "path", "traj", "walker", "replica")
+    is_key = has_key_name(label) or name_key(label) in ("run", "path", "traj")
     return is_key and all(map(str.isdecimal, table.cells[label].head(1000)))
 
 
-def _is_clock(table: Table, label: str) -> bool:
-    """Whether a column mostly rises in equal steps. A restart may set it back now and then."""
-    is_named = has_time_name(label) or mentions_time(label) or name_key(label) == "frame"
-    if not (is_named or label == table.cells.columns[0]):
+def _is_counter(table: Table, label: str, codes: Codes) -> bool:
+    """Whether a column tells the time, moves in equal steps, or is a count that only rises."""
+    if (values := numbers_in(table, label)) is None:
         return False
-    if (values := numbers_in(table, label)) is None or len(values) < 3:
-        return False
-    steps = np.diff(values)
-    usual = np.median(steps)
-    return bool(usual > 0 and np.isclose(steps, usual, 0.15 if is_named else 0.01, 0).mean() > 0.7)
+    steps = steps_within(values, codes)
+    is_count = bool(steps.any() and (steps >= 0).all() and not (values % 1).any())
+    return is_count or counts(steps) or counts(-steps) or tells_time(label, values, codes)
 
 
-def _times(table: Table, data: list[str], options: Options) -> pd.Index | None:
-    if options.time is None and options.date_format is None:
-        for label in table.others(data):
-            if (mentions_time(label) or label in ("1", "frame")) and _is_clock(table, label):
-                found = find_times(table, data, None, None)
-                return pd.Index(table.numbers(label), name=label) if found is None else found
-    return find_times(table, data, options.time, options.date_format)
-
-
-def _runs(frame: pd.DataFrame, times: pd.Index) -> list[pd.DataFrame]:
-    """The rows by time. A restart, which repeats times that were written, starts a new run."""
-    lines, frame = frame.index, frame.set_axis(times)
-    restarts = np.flatnonzero(times[1:] <= times[:-1]) + 1
-    if not times.has_duplicates or len(restarts) > len(times) / 10:
-        check_order(times, lines)
-        return [frame.sort_index()]
+def _runs(times: pd.Index, codes: Codes, lines: pd.Index) -> Codes:
+    """Each row's run. A restart, which goes back among the times written, starts a new one."""
+    order, ticks = np.argsort(codes, kind="stable"), np.asarray(getattr(times, "asi8", times))
+    steps, goes_on = np.diff(ticks[order]), np.diff(codes[order]) == 0
+    usual, by_time = np.median(np.abs(steps)) if len(steps) else 0, np.argsort(ticks)
+    # A restart's times may differ from the first run's by rounding.
+    restarts = goes_on & (steps <= 0.01 * usual)
+    overlaps = (steps_within(ticks[by_time], codes[by_time]) <= usual / 2).any()
+    if not (overlaps and 0 < restarts.sum() <= len(times) / 10):
+        check_order(times, lines, codes)
+        return codes
     warn(
-        f"The time goes back or stands still at {counted(len(restarts), 'line')}, first at line "
-        f"{lines[restarts[0]]}, as after a restart. A new path starts there."
+        f"The time goes back or stands still at {counted(restarts.sum(), 'line')}, first at line "
+        f"{lines[order[1:][restarts][0]]}, as after a restart. A new path starts there."
     )
-    return [frame.iloc[start:stop] for start, stop in pairwise([0, *restarts, len(frame)])]
+    return np.append(0, np.cumsum(restarts | ~goes_on))[np.argsort(order)]
 
 
-def _split_at_gaps(run: pd.DataFrame) -> list[np.ndarray]:
-    gaps = np.flatnonzero(absent_before(run.index)) if len(run) > 1 else np.zeros(0, int)
-    if len(gaps):
+def _path_starts(timetable: Timetable) -> Int[np.ndarray, " k"]:
+    """The rows that do not follow the last after one step. Times without one step are an error."""
+    distances, (breaks, uneven) = timetable.distances, timetable.breaks()
+    if uneven > MOST_UNEVEN:
+        raise ValueError(
+            f"The times are unevenly spaced at {uneven:.0%} of the rows, but a lag needs one step. "
+            f"Resample the paths, {REMEDY}"
+        )
+    for run in np.split(distances, np.flatnonzero(np.isnan(distances))):
+        if len(run) > FEWEST_FOR_MEAN and abs((own := usual_step(run[1:])) - 1) > _SAME_STEP:
+            _require_one_step(timetable.step, f"{own:.3g} times as far")
+    if (breaks & (distances > 0)).any():
         warn("Some times are absent. A new path starts after each gap.")
-    return np.split(run.to_numpy(), gaps)
+    return np.flatnonzero(breaks) + 1
 
 
 def _split_at_empty_rows(frame: pd.DataFrame, table: Table) -> list[np.ndarray]:
     """Without times, an empty row or a further header may stand between paths, so none spans it."""
-    headers = [line for line, text in table.comments.items() if re.match(r"&|#!\s*FIELDS", text)]
+    headers = [line for line, text in table.comments.items() if re.match(r"#!\s*FIELDS", text)]
     marks = np.union1d(np.asarray(table.empty_lines, int), headers)
     breaks = np.flatnonzero(np.diff(np.searchsorted(marks, frame.index))) + 1
     # Some programs leave a row empty after every one.
@@ -240,16 +276,6 @@ def _declared_periods(table: Table, labels: list[str]) -> dict[str, float]:
     }
     ends = {label: (bounds.get((label, "min")), bounds.get((label, "max"))) for label in labels}
     return {k: high - low for k, (low, high) in ends.items() if not (low is None or high is None)}
-
-
-def _warn_of_bias(table: Table) -> None:
-    for label in table.others([]):
-        if label.endswith(".bias") and table.cells[label].nunique() > 1:
-            warn(
-                f"Column {label!r} shows a biased run. The timescales are those of the biased "
-                "motion, and may be far shorter than the system's own."
-            )
-            return
 
 
 def _load_array(file: Path, columns: Sequence[str], by: str | None, options: Options) -> Recording:
@@ -289,10 +315,9 @@ def _load_array(file: Path, columns: Sequence[str], by: str | None, options: Opt
 
 def _counts_frames(name: str, values: np.ndarray) -> bool:
     """Whether a column is the time, which would pose as the slowest mode."""
-    if name != "1" or values.shape[-1] < 3:
-        return has_bookkeeping_name(name)
     steps = np.diff(values.astype(np.float64))
-    return bool(steps.flat[0] > 0 and np.allclose(steps, steps.flat[0], rtol=0.1, atol=0))
+    is_rising = steps.size > 1 and (steps > 0).all()
+    return has_bookkeeping_name(name) or bool(is_rising and is_even(np.cumsum(steps)))
 
 
 def _opened(file: Path) -> np.ndarray:

@@ -15,12 +15,17 @@ from .groups import (
     Codes,
     check_order,
     group_codes,
-    refuse_several_series,
     selected,
     times_in_file,
 )
 from .parsing.files import File, Options, read_cells
-from .parsing.header import with_header, without_footer, without_subheaders
+from .parsing.header import (
+    sets_side_by_side,
+    with_header,
+    with_vectors_split,
+    without_footer,
+    without_subheaders,
+)
 from .parsing.numbers import is_number, refuse_sentinels
 from .parsing.table import (
     Table,
@@ -29,8 +34,8 @@ from .parsing.table import (
     has_bookkeeping_name,
     listed,
 )
-from .timeline import Timetable, absent_before, spacing
-from .times import find_times, is_bookkeeping, warn_of_order
+from .timeline import Timetable
+from .times import is_bookkeeping
 
 # Fewer than for numbers: "none" and "-" are likely names of states.
 _MISSING_LABELS = frozenset({"", "NA", "N/A", "n/a", "NaN", "nan", "#N/A", "<NA>"})
@@ -71,37 +76,57 @@ def read_series(
     return load_series(file, column, inputs, None, Options(**options))[0]
 
 
+def read_long_table(
+    file: File, by: str, column: str | None = None, inputs: Sequence[str] = (), **options: Any
+) -> pd.DataFrame:
+    """Several series, told apart by the column `by`, as `Forecaster.forecast_many` takes them.
+
+    The other arguments are those of `read_series`.
+
+    Returns:
+        The times if the file has any, `by`, `column` and `inputs`, with the oldest rows first.
+    """
+    frame = load_series(file, column, inputs, by, Options(**options))[0]
+    return frame.sort_index(kind="stable").reset_index(drop=frame.index.name == "row")
+
+
+def read_wide_table(file: File, **options: Any) -> pd.DataFrame:
+    """Every column of data, each a series, in the form and with the options of `read_series`."""
+    return load_series(file, None, (), None, Options(**options), wide=True)[0]
+
+
 def load_series(
-    file: File, column: str | None, inputs: Sequence[str], by: str | None, options: Options
+    file: File,
+    column: str | None,
+    inputs: Sequence[str],
+    by: str | None,
+    options: Options,
+    wide: bool = False,
 ) -> tuple[pd.DataFrame, str]:
     """The columns `column` and `inputs` as numbers, indexed by time, and a sentence on them.
 
     One series comes oldest first. Several, told apart by the column `by`, keep the file's order,
-    and that column comes first. Without times, the index counts each series' rows from 1.
+    and that column comes first. Without times, the index counts each series' rows from 1. If the
+    table is `wide`, all its columns of data stand for `column`.
     """
     table = numbers_table(file, [k for k in (by, column, *inputs) if k is not None], options)
     keys = [] if by is None else [table.column(by)]
-    if column is None:
-        column = _only_series(table, table.columns([*keys, *inputs]), options)
-    labels = table.columns([*keys, column, *inputs])[len(keys) :]
-    frame = values_of(table, labels, options)
+    series = (
+        [column] if column else _series_in(table, table.columns([*keys, *inputs]), options, wide)
+    )
+    labels = table.columns([*keys, *series, *inputs])[len(keys) :]
+    frame, _, description = _timed(values_of(table, labels, options), table, keys, options)
     if by is None:
-        return _one_series(frame, table, options)
-    groups = group_codes(table, keys[0])
-    times = times_in_file(table, keys + labels, groups, options)
-    parts = f" in {groups.max() + 1:,} series, one for each {keys[0]!r},"
-    description = _describe_rows(frame, table.left_out, parts + _span(times))
-    if times is None:
-        times = pd.Index(frame.groupby(groups).cumcount() + 1, name="row")
-    frame.insert(0, keys[0], table.cells[keys[0]])
-    return frame.set_axis(times), description
+        return frame.sort_index(), description
+    frame.insert(0, keys[0], table.cells[keys[0]].to_numpy())
+    return frame, description
 
 
 def numbers_table(file: File, wanted: Sequence[str], options: Options) -> Table:
     """The chosen rows of data, under their header. `wanted` are names to look for."""
-    table = read_cells(file, wanted, options)
-    table = with_header(table, wanted, options.header_line)
-    return selected(without_footer(without_subheaders(table, wanted)), options.where or {})
+    table = sets_side_by_side(read_cells(file, wanted, options))
+    table = without_subheaders(with_header(table, wanted, options.header_line), wanted)
+    return selected(with_vectors_split(without_footer(table)), options.where or {})
 
 
 def values_of(table: Table, labels: Sequence[str], options: Options) -> pd.DataFrame:
@@ -126,60 +151,65 @@ def _free_columns(table: Table, taken: Sequence[str], options: Options) -> list[
 def data_columns(table: Table, taken: Sequence[str], options: Options) -> list[str]:
     """The columns of numbers that are neither taken, nor times, nor row numbers."""
     labels = _free_columns(table, taken, options)
-    numeric = [label for label in labels if any(map(is_number, table.cells[label].head(1000)))]
+    numeric = [label for label in labels if _has_numbers(table.cells[label])]
     series = [label for label in numeric if not is_bookkeeping(table, label)]
     return series or [label for label in numeric if not has_bookkeeping_name(label)]
 
 
-def _only_series(table: Table, taken: Sequence[str], options: Options) -> str:
+def _has_numbers(cells: pd.Series) -> bool:
+    """Whether there is a number among the first values. In a wide table a series may start late."""
+    return any(map(is_number, pd.unique(cells.to_numpy())[:1000]))
+
+
+def _series_in(table: Table, taken: Sequence[str], options: Options, wide: bool) -> list[str]:
+    """The only column of data, or in a wide table all."""
     labels, series = _free_columns(table, taken, options), data_columns(table, taken, options)
-    if len(series) == 1 or len(labels) == 1:
-        return (series or labels)[0]
+    if len(series) == 1 or len(labels) == 1 or (wide and series):
+        return series or labels
     if series:
-        raise ValueError(f"Several columns hold data. Choose one with --column: {listed(series)}.")
+        raise ValueError(
+            f"Several columns hold data. Choose one with --column: {listed(series)}. If each is a "
+            "series, --wide reads them all."
+        )
     raise ValueError(
         f"Found no series of numbers among the columns {listed(labels)}. Name one with --column, "
         "or set --separator."
     )
 
 
-def _one_series(frame: pd.DataFrame, table: Table, options: Options) -> tuple[pd.DataFrame, str]:
-    """The rows of a table that holds one series, oldest first, and a sentence on them."""
-    lines, data, left_out = table.cells.index, list(frame.columns), list(table.left_out)
-    times = find_times(table, data, options.time, options.date_format)
-    refuse_several_series(table, data, times, options)
-    if options.time is None:
-        warn_of_order(table, data, times)
-    if empty := int(np.diff(np.searchsorted(table.empty_lines, lines[[0, -1]]))[0]):
+def _timed(
+    frame: pd.DataFrame, table: Table, keys: list[str], options: Options, are_labels: bool = False
+) -> tuple[pd.DataFrame, Codes, str]:
+    """The rows in the file's order but indexed by time, their series, and a sentence on them."""
+    lines, left_out, groups = table.cells.index, list(table.left_out), group_codes(table, keys)
+    times = times_in_file(table, [*frame.columns, *keys], groups, options)
+    words = f"{listed(list(frame.columns))}: {counted(len(frame), 'row')}"
+    if keys:
+        parts = (
+            counted(groups.max() + 1, "sequence") if are_labels else f"{groups.max() + 1:,} series"
+        )
+        words += f" in {parts}, one for each {keys[0]!r},"
+    elif empty := int(np.diff(np.searchsorted(table.empty_lines, lines[[0, -1]]))[0]):
         left_out.append(counted(empty, "empty row"))
-    if times is not None:
-        is_reversed, frame = check_order(times, lines), frame.set_axis(times).sort_index()
-        return frame, _describe_rows(
-            frame, left_out, _span(times, spacing(frame.index), is_reversed)
-        )
-    if empty:
-        warn(
-            f"{empty} empty row(s) between the data are skipped. If they stand for missing "
-            "values, write NA in them."
-        )
-    frame = frame.set_axis(pd.RangeIndex(1, len(frame) + 1, name="row"))
-    return frame, _describe_rows(frame, left_out, _span(None))
-
-
-def _span(times: pd.Index | None, step: str = "", is_reversed: bool = False) -> str:
-    """Words for the rows' times, their step and their order in the file."""
+        if times is None:
+            warn(
+                f"{empty} empty row(s) between the data are skipped. If they stand for missing "
+                "values, write NA in them."
+            )
     if times is None:
-        return " in the file's order, without times"
-    first, last = times[[times.argmin(), times.argmax()]].astype(str)
-    words = f" by {times.name!r} from {first} to {last}" + (step and f", in steps of {step}")
-    return words + (", newest first in the file" if is_reversed else "")
-
-
-def _describe_rows(frame: pd.DataFrame, left_out: Sequence[str], words: str) -> str:
-    """One sentence on the columns, the rows and what is not there."""
+        words += " in the file's order, without times"
+        times = pd.Index(frame.groupby(groups).cumcount() + 1, name="row")
+    else:
+        first, last = times[[times.argmin(), times.argmax()]].astype(str)
+        words += f" by {times.name!r} from {first} to {last}"
+        # Series of numbers may each have their own step, and a fault in one stops no other.
+        if are_labels or not keys:
+            is_reversed = check_order(times, lines, groups)
+            words += f", in steps of {Timetable(times, groups, not are_labels).step}"
+            words += ", newest first in the file" * is_reversed
     if missing := int(frame.isna().to_numpy().sum()):
         words += f", with {counted(missing, 'missing value')}"
-    return describe(f"{listed(list(frame.columns))}: {counted(len(frame), 'row')}{words}", left_out)
+    return frame.set_axis(times), groups, describe(words, left_out)
 
 
 def read_labels(file: File, column: str, **options: Any) -> list[str | None]:
@@ -188,6 +218,14 @@ def read_labels(file: File, column: str, **options: Any) -> list[str | None]:
     The arguments are those of `read_series`.
     """
     return load_labels(file, column, None, Options(**options))[0][0]
+
+
+def read_panel(file: File, column: str, by: str, **options: Any) -> list[list[str | None]]:
+    """A sequence as from `read_labels` for each value of the column `by`, in the file's order.
+
+    `mk.chains.estimate_chain` takes the result.
+    """
+    return load_labels(file, column, by, Options(**options))[0]
 
 
 def as_it_looks(label: str) -> str:
@@ -209,22 +247,10 @@ def load_labels(
     table = selected(without_footer(table, table.column(column)), options.where or {})
     label, *keys = table.columns(wanted)
     frame = pd.DataFrame({label: _labels_in(table.cells[label], options.marks)}, dtype=object)
-    if by is None:
-        frame, description = _one_series(frame, table, options)
-        return [_with_gaps(frame[label].to_numpy(), absent_before(frame.index))], description
-    groups = group_codes(table, keys[0])
-    times = times_in_file(table, [label, *keys], groups, options)
-    order, absent = np.argsort(groups, kind="stable"), np.zeros(len(groups), int)
-    step, is_reversed = "", False
-    if times is not None:
-        is_reversed = check_order(times, table.cells.index, groups)
-        timetable = Timetable(times, groups)
-        order, absent, step = timetable.order, timetable.absent_before(), timetable.step
-    ends = np.cumsum(np.bincount(groups))[:-1]
-    columns = np.split(frame[label].to_numpy()[order], ends), np.split(absent, ends)
-    parts = f" in {counted(len(ends) + 1, 'sequence')}, one for each {keys[0]!r},"
-    description = _describe_rows(frame, table.left_out, parts + _span(times, step, is_reversed))
-    return list(map(_with_gaps, *columns)), description
+    frame, groups, description = _timed(frame, table, keys, options, are_labels=True)
+    timetable, ends = Timetable(frame.index, groups), np.cumsum(np.bincount(groups))[:-1]
+    labels, absent = frame[label].to_numpy()[timetable.order], timetable.absent_before()
+    return list(map(_with_gaps, np.split(labels, ends), np.split(absent, ends))), description
 
 
 def _labels_in(cells: pd.Series, marks: Sequence[str]) -> np.ndarray:

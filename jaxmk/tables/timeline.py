@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from pandas import offsets
 
 from .._core import warn
@@ -17,14 +17,27 @@ _SHORTEST_ROTA = 18  # days that show which weekdays are off
 _CHECKED_DATES = 240
 _SHOWN_TIMES = 2000  # of a table, from which its calendar is continued
 
+# In steps, how far the distance between two rows may be from a whole number. Times that are
+# rounded to 0.01 s put frames of 1/60 s 0.6 or 1.2 steps apart.
+_TOLERANCE = 0.45
+MOST_UNEVEN = 0.1  # the share of rows beyond it, in times that have a step
+FEWEST_FOR_MEAN = 100  # steps that tell rounding from gaps
+_SPAN = 32  # steps
+_LONGEST_PAUSE = 5  # median distances, between rows that have no step
+
 
 class _Ruler(NamedTuple):
-    """The rows' times as counts of a unit, and the times so many units after the last row."""
+    """The rows' times as counts of a unit, and the times so many units after the last row.
+
+    Attributes:
+        cycles: The day, the week and the year in ticks, where the unit does not tell them.
+    """
 
     ticks: np.ndarray
     after: Callable[[np.ndarray], pd.Index]
     unit: str = ""
     remark: str = ""
+    cycles: tuple[float, ...] = ()
 
 
 class Calendar(NamedTuple):
@@ -35,15 +48,15 @@ class Calendar(NamedTuple):
 
 
 def _by_offset(
-    dates: pd.DatetimeIndex, ticks: np.ndarray, offset: Callable[[int], pd.DateOffset], *words: str
+    dates: pd.DatetimeIndex, ticks: np.ndarray, offset: Callable[[int], pd.DateOffset], unit: str
 ) -> _Ruler:
     def after(ahead: np.ndarray) -> pd.Index:
         return pd.DatetimeIndex([dates[-1] + offset(int(k)) for k in ahead])
 
-    return _Ruler(ticks, after, *words)
+    return _Ruler(ticks, after, unit)
 
 
-def _date_ruler(dates: pd.DatetimeIndex) -> _Ruler:
+def _date_ruler(dates: pd.DatetimeIndex, skips_closed: bool) -> _Ruler:
     local = dates.tz_localize(None).to_numpy()
     days = local.astype("datetime64[D]")
     # Local midnight written in UTC moves by an hour with the seasons, perhaps into another date.
@@ -57,6 +70,8 @@ def _date_ruler(dates: pd.DatetimeIndex) -> _Ruler:
             return ruler
         if keeps_hour:
             return _by_offset(dates, days.astype(np.int64), lambda k: pd.DateOffset(days=k), "day")
+    elif skips_closed and (ruler := _clock_ruler(dates)):
+        return ruler
     return _Ruler(dates.asi8, lambda ahead: dates[-1] + pd.to_timedelta(ahead, unit=dates.unit))
 
 
@@ -111,12 +126,41 @@ def _week_ruler(dates: pd.DatetimeIndex, days: np.ndarray) -> _Ruler | None:
     names = [calendar.day_abbr[weekday] for weekday in np.flatnonzero(mask).tolist()]
     step = offsets.CustomBusinessDay(weekmask=mask.tolist())
     ticks = np.busday_count(days[0], days, weekmask=mask.tolist())
-    return _by_offset(dates, ticks, step.__mul__, "working day", f" ({', '.join(names)})")
+    return _by_offset(dates, ticks, step.__mul__, "working day")._replace(
+        remark=f" ({', '.join(names)})", cycles=(len(names), len(names) * 365.25 / 7)
+    )
 
 
-def _ruler(index: pd.Index) -> _Ruler:
+def _clock_ruler(dates: pd.DatetimeIndex) -> _Ruler | None:
+    """For times that keep to the same places on the wall clock each day or week, as a shop's do."""
+    local, day = dates.tz_localize(None).asi8, int(_DAY // np.timedelta64(1, dates.unit))
+    daily, weekly = (np.unique(local % each, return_counts=True) for each in (day, 7 * day))
+    recur = [2 * counts.min() >= max(counts.max(), 4) for _, counts in (daily, weekly)]
+    is_weekly = recur[1] and len(weekly[0]) < 7 * len(daily[0])
+    slots, cycle = (weekly[0], 7 * day) if is_weekly else (daily[0], day)
+    ticks = local // cycle * len(slots) + np.searchsorted(slots, local % cycle)
+    if not (is_weekly or recur[0]) or np.diff(ticks).min() < 1 or np.median(np.diff(ticks)) > 1:
+        return None
+    # Times right round the clock are elapsed time, unless they move with a change of the clocks.
+    has_summer_time = dates.tz is not None and dates.tz.utcoffset(None) is None
+    is_local = has_summer_time and len(slots) < 24 and (not slots[0] or np.ptp(local - dates.asi8))
+    if not np.ptp(np.diff(slots, append=slots[0] + cycle)) and not is_local:
+        return None
+
+    def after(ahead: np.ndarray) -> pd.Index:
+        cycles, places = np.divmod(ticks[-1] + ahead, len(slots))
+        times = pd.DatetimeIndex((cycles * cycle + slots[places]).view(f"M8[{dates.unit}]"))
+        return times.tz_localize(dates.tz, np.ones(len(ahead), bool), "shift_forward")
+
+    week = len(slots) * (1 if is_weekly else 7)
+    cycles = (week / len(np.unique(slots // day)) if is_weekly else len(slots), week, 52.18 * week)
+    return _Ruler(ticks, after, "row", f" (at {len(daily[0])} times of day)", cycles)
+
+
+def _ruler(index: pd.Index, skips_closed: bool = True) -> _Ruler:
+    """The first unit that fits. With `skips_closed`, hours that never have a row are not time."""
     if isinstance(index, pd.DatetimeIndex):
-        return _date_ruler(index)
+        return _date_ruler(index, skips_closed)
     if isinstance(index, pd.PeriodIndex):
 
         def after(ahead: np.ndarray) -> pd.Index:
@@ -126,56 +170,91 @@ def _ruler(index: pd.Index) -> _Ruler:
     return _Ruler(index.to_numpy(), lambda ahead: pd.Index(index.to_numpy()[-1] + ahead))
 
 
-def _usual_step(ticks: np.ndarray) -> float:
-    """The median step, or the lower quartile if the steps are all its multiples, as with gaps."""
-    steps = np.sort(np.diff(ticks)) if len(ticks) > 1 else np.ones(1, ticks.dtype)
-    short, middle = steps[(len(steps) - 1) // 4], steps[(len(steps) - 1) // 2]
-    return middle if _gaps(steps / short)[1] or middle < 1.75 * short else short
+def usual_step(distances: np.ndarray, is_long: bool = True) -> float:
+    """The step that the distances between neighbouring rows show.
+
+    It is their median, or their lower quartile if they are all its multiples, as with gaps. Times
+    that are rounded or jitter keep to a grid over long spans, and there it is their mean.
+    Short series that are joined, for which `is_long` is false, show no such spans.
+    """
+    if not len(distances):
+        return 1
+    short, middle = np.quantile(distances, [0.25, 0.5], method="lower")
+    has_gaps = middle >= 1.75 * short and _misfits(distances / short).max() <= 0.25
+    is_exact = np.mean(np.abs(distances / middle - 1) < 1e-6) > 0.9
+    if is_long and len(distances) >= FEWEST_FOR_MEAN and not is_exact:
+        spans = np.convolve(distances / middle, np.ones(_SPAN), "valid")
+        rate = np.median(spans) / _SPAN
+        is_single = distances / middle < 1.5 * rate
+        if np.mean(np.abs(spans / rate - _SPAN) < 0.75) > 0.8 and is_single.mean() > 0.95:
+            mean = distances[is_single].mean()
+            return float(f"{mean:.4g}") if mean.dtype.kind == "f" else mean
+    return short if has_gaps else middle
+
+
+def _misfits(steps: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
+    """How far each distance, in steps, is from a whole number of them."""
+    return np.abs(steps - np.maximum(np.round(steps), 1))
+
+
+def is_even(times: Float[np.ndarray, " n"]) -> bool:
+    """Whether most of some increasing numbers follow the last after one step."""
+    steps = np.diff(times) / usual_step(np.diff(times))
+    return bool((np.abs(steps - 1) < _TOLERANCE).sum() > 0.7 * len(steps))
 
 
 def absent_before(index: pd.Index) -> Int[np.ndarray, " n"]:
     """How many times are absent just before each of an increasing index's own.
 
-    The step is the median one, counted in months, working days or days where the dates suggest so.
+    The step is counted in months, working days, days or opening hours where the times suggest so.
     """
-    return _warned(*_gaps_in(index))
+    return _warned(*_gaps_in(_ruler(index).ticks))
 
 
-def _gaps_in(index: pd.Index) -> tuple[Int[np.ndarray, " n"], int]:
-    ticks = _ruler(index).ticks
-    return _gaps(np.diff(ticks) / _usual_step(ticks))
+def _gaps_in(ticks: np.ndarray) -> tuple[Int[np.ndarray, " n"], int]:
+    return _gaps(np.diff(ticks) / usual_step(np.diff(ticks)))
 
 
 def _gaps(steps: Float[np.ndarray, " n-1"]) -> tuple[Int[np.ndarray, " n"], int]:
     """The times absent before each row, and how many rows follow after no whole number of steps."""
-    whole = np.maximum(np.round(steps), 1)
-    return np.append(0, whole - 1).astype(np.int64), int((np.abs(steps - whole) > 0.25).sum())
+    whole, misfits = np.maximum(np.round(steps), 1), _misfits(steps)
+    uneven = int((misfits > _TOLERANCE).sum())
+    # Rows at any times, such as a patient's visits, have no grid from which one could be absent.
+    if uneven > MOST_UNEVEN * len(steps) and np.median(misfits) > 0.1:
+        whole[whole <= _LONGEST_PAUSE] = 1
+    return np.append(0, whole - 1).astype(np.int64), uneven
 
 
 def _warned(absent: Int[np.ndarray, " n"], uneven: int) -> Int[np.ndarray, " n"]:
     if uneven:
+        taken = "count as whole steps, with gaps" if absent.any() else "each row counts as one step"
         warn(
-            f"The times are unevenly spaced at {uneven} of {len(absent)} rows, but each row counts "
-            "as one step. Resample the series if that matters."
+            f"The times are unevenly spaced at {uneven} of {len(absent)} rows, but {taken}. "
+            "Resample the series if that matters."
         )
     return absent
 
 
-def continued(index: pd.Index, steps: int) -> pd.Index:
-    """The next `steps` times after an increasing index."""
+def continued(index: pd.Index, steps: int, num_absent: int = 0) -> pd.Index:
+    """The next `steps` times after an increasing index.
+
+    If `num_absent` times were counted within it, closed hours among them, they go on to count.
+    """
     ruler = _ruler(index)
+    if num_absent and num_absent > 2 * _gaps_in(ruler.ticks)[0].sum():
+        ruler = _ruler(index, skips_closed=False)
+    ahead = usual_step(np.diff(ruler.ticks)) * np.arange(1, steps + 1)
+    if ruler.ticks.dtype.kind == "i":
+        ahead = np.round(ahead).astype(np.int64)
     try:
-        return ruler.after(_usual_step(ruler.ticks) * np.arange(1, steps + 1)).rename(index.name)
+        return ruler.after(ahead).rename(index.name)
     except (ValueError, OverflowError, NotImplementedError) as error:
         raise ValueError(
             f"The calendar cannot go {steps:,} steps past {index[-1]} ({error}). Ask for fewer."
         ) from None
 
 
-def spacing(index: pd.Index, ticks: float | None = None) -> str:
-    """The step of an increasing index, or so many of its ticks, in words."""
-    ruler = _ruler(index)
-    step = _usual_step(ruler.ticks) if ticks is None else ticks
+def _in_words(step: float, ruler: _Ruler, index: pd.Index) -> str:
     if ruler.unit:
         return f"{step} {ruler.unit}{'' if step == 1 else 's'}{ruler.remark}"
     if isinstance(index, pd.DatetimeIndex):
@@ -190,7 +269,7 @@ def calendar_periods(index: pd.Index) -> Calendar | None:
     if len(index) < 2:
         return None
     ruler = _ruler(index)
-    step = _usual_step(ruler.ticks)
+    step = usual_step(np.diff(ruler.ticks))
     if index.dtype.kind in "if":
         # Years, perhaps with fractions. Row numbers pass through the same range, but start lower.
         is_years = index[0] >= 1500 and index[-1] <= 2200 and (step <= 1 or index.dtype.kind == "i")
@@ -198,9 +277,8 @@ def calendar_periods(index: pd.Index) -> Calendar | None:
         return Calendar((per_year,) * (per_year > 1), per_year <= 24) if is_years else None
     if ruler.unit in ("month", "half-month"):
         lengths: list[float] = [12 if ruler.unit == "month" else 24]
-    elif ruler.unit == "working day":
-        week = ruler.remark.count(",") + 1
-        lengths = [week, week * 365.25 / 7]
+    elif ruler.cycles:
+        lengths = list(ruler.cycles)
     elif ruler.unit == "day":
         lengths = [7, 364 if step % 7 == 0 else 365.25]
     else:
@@ -218,34 +296,46 @@ class Timetable:
 
     A short or sparse series would misjudge its own step, so the table has one. If all its times
     lie on a grid, and its series commonly move by one place on it, the step is the grid's.
-    Otherwise, as when each series has its own day of the week, it is the median distance between
-    neighbouring rows of a series.
+    Otherwise, as when each series has its own day of the week, it is the usual distance between
+    neighbouring rows of a series. With `skips_closed`, hours that never have a row are not time.
 
     Attributes:
         order: The rows, by series and then by time.
         step: The step, in words.
+        distances: In steps, from each row in `order` to the next of its series, or else NaN.
         num_uneven: How many of the series that `calendar_of` was asked for are unevenly spaced.
     """
 
-    def __init__(self, times: pd.Index, groups: Int[np.ndarray, " n"]) -> None:
+    def __init__(
+        self, times: pd.Index, groups: Int[np.ndarray, " n"], skips_closed: bool = False
+    ) -> None:
         self._ranks, self._times = times.factorize(sort=True)
         self.order = np.lexsort((self._ranks, groups))
-        ranks, ticks = self._ranks[self.order], _ruler(self._times).ticks
+        ranks, ruler = self._ranks[self.order], _ruler(self._times, skips_closed)
         goes_on = (np.diff(groups[self.order]) == 0) & (np.diff(ranks) > 0)
-        absent, uneven = _gaps_in(self._times)
+        absent, uneven = _gaps_in(ruler.ticks)
         self._places = np.cumsum(absent + 1)
         moves, counts = np.unique(np.diff(self._places[ranks])[goes_on], return_counts=True)
         self._is_grid = not uneven and 1 in moves and 2 * counts[0] >= counts.max()
-        distances, step = np.diff(ticks[ranks]), _usual_step(ticks)
+        distances = np.diff(ruler.ticks[ranks])
+        step = usual_step(np.diff(ruler.ticks))
         if goes_on.any() and not self._is_grid:
-            step = np.quantile(distances[goes_on], 0.5, method="lower")
-        self.step, self.num_uneven = spacing(self._times, step), 0
-        self._steps = np.where(goes_on, distances / step, 1)
+            step = usual_step(distances[goes_on], np.bincount(groups).max() > _SPAN)
+        self.step, self.num_uneven = _in_words(step, ruler, self._times), 0
+        self.distances = np.where(goes_on, distances / step, np.nan)
         self._futures: dict[tuple[bytes, int], pd.Index] = {}
 
     def absent_before(self) -> Int[np.ndarray, " n"]:
         """For the rows in `order`, how many of the table's steps are absent just before each."""
-        return _warned(*_gaps(self._steps))
+        goes_on, absent = np.append(False, self.distances > 0), np.zeros(len(self.order), np.int64)
+        own, uneven = _gaps(self.distances[goes_on[1:]])
+        absent[goes_on] = own[1:]
+        return _warned(absent, uneven)
+
+    def breaks(self) -> tuple[Bool[np.ndarray, " n-1"], float]:
+        """Which `distances` are not one step, and the share that are no whole number of steps."""
+        uneven = (_misfits(self.distances) > _TOLERANCE).sum() / max((self.distances > 0).sum(), 1)
+        return ~(np.abs(self.distances - 1) <= _TOLERANCE), float(uneven)
 
     def calendar_of(self, rows: np.ndarray, steps: int) -> tuple[str, np.ndarray, pd.Index] | None:
         """One series' step in words, the times absent before each of its rows, and its next times.
@@ -264,9 +354,11 @@ class Timetable:
         index = self._times[ranks]
         if len(index) == 1 and isinstance(index, pd.DatetimeIndex):
             return None
-        absent, uneven = _gaps_in(index)
+        ruler = _ruler(index)
+        absent, uneven = _gaps_in(ruler.ticks)
         self.num_uneven += bool(uneven)
-        return spacing(index), absent, self._after(ranks, steps)
+        step = _in_words(usual_step(np.diff(ruler.ticks)), ruler, index)
+        return step, absent, self._after(ranks, steps)
 
     def _keeps_to_grid(self, ranks: np.ndarray, moves: np.ndarray) -> bool:
         # Among days, months move by 30 and 31 places, which have no common divisor either.

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from .._core import warn
 from .parsing.dates import (
@@ -17,6 +17,7 @@ from .parsing.dates import (
     parse_dates,
     parse_periods,
     refuse_unread,
+    week_starts,
     with_clocks,
 )
 from .parsing.numbers import is_number
@@ -24,16 +25,21 @@ from .parsing.table import (
     DATE_NAMES,
     Table,
     calendar_unit,
+    counts_down,
     has_bookkeeping_name,
     has_time_name,
     mentions_time,
     name_key,
+    words,
 )
+from .timeline import is_even
 
 _HEAD = 50  # rows that show a column's kind
 _YEARS = (1500, 2200)
 _UNIX_SECONDS = (3e8, 4e9)  # 1979 to 2096
 _FEWEST_STEPS = 4  # for a pattern to be more than chance
+# One for each way in which the clocks commonly go back.
+_ZONES = ("Europe/Berlin", "Europe/London", "Europe/Athens", "America/New_York", "Australia/Sydney")
 _MONTH_NUMBERS = {
     name.lower(): str(number)
     for names in (calendar.month_abbr, calendar.month_name)
@@ -43,14 +49,14 @@ _MONTH_NUMBERS = {
 
 
 def numbers_in(table: Table, label: str) -> Float[np.ndarray, " n"] | None:
-    """A column's values, if every cell is a number."""
-    if not all(map(is_number, table.cells[label].head(_HEAD))):
+    """A column's values, if they are numbers. A few blanks are interpolated."""
+    if not any(map(is_number, table.cells[label].head(_HEAD))):
         return None
     try:
-        values = table.numbers(label)
+        values = pd.Series(table.numbers(label))
     except ValueError:
         return None
-    return None if np.isnan(values).any() else values
+    return None if values.isna().mean() > 0.1 else values.interpolate().bfill().to_numpy()
 
 
 def is_dated(table: Table, label: str) -> bool:
@@ -79,10 +85,27 @@ def is_bookkeeping(table: Table, label: str) -> bool:
     head = list(table.cells[label].head(_HEAD))
     if has_bookkeeping_name(label) or _are_dotted_months(head):
         return True
-    is_whole = len(head) >= 3 and all(cell.isdecimal() for cell in head)
-    if is_whole and set(np.diff([int(cell) for cell in head])) in ({1}, {-1}):
+    steps = np.diff([int(cell) for cell in head]) if all(map(str.isdecimal, head)) else np.zeros(0)
+    if len(steps) > 1 and max((steps == 1).mean(), (steps == -1).mean()) > 0.9:  # hours wrap around
         return True
     return label in _calendar_columns(table, []).values() or _counts_time(table, label)
+
+
+def with_clock_change(times: pd.Index | None, groups: Int[np.ndarray, " n"]) -> pd.Index | None:
+    """Local times that repeat an autumn night's hour, in a zone whose clocks go back just then."""
+    if not isinstance(times, pd.DatetimeIndex) or times.tz is not None or times.is_normalized:
+        return times
+    keep = "first" if times[0] < times[-1] else "last"
+    is_repeat = pd.MultiIndex.from_arrays([groups, times]).duplicated(keep)
+    for zone in _ZONES if 0 < is_repeat.mean() < 0.1 else ():
+        local = times.tz_localize(zone, ambiguous=~is_repeat, nonexistent="NaT")
+        if not local.hasnans and pd.MultiIndex.from_arrays([groups, local]).is_unique:
+            warn(
+                f"{times[is_repeat][0]} occurs twice, as when the clocks go back. The times are "
+                f"read as those of {zone}, whose clocks change alike."
+            )
+            return local
+    return times
 
 
 def find_times(
@@ -105,50 +128,28 @@ def find_times(
     for label in filter(has_time_name, labels):
         if date_format is not None or name_key(label) in DATE_NAMES:
             return _parse_times(table, label, date_format, labels)
-        if all(map(is_number, table.cells[label].head(_HEAD))):
-            times = _parse_times(table, label, None)
-            if _is_steady(times):
-                return times
+        if (values := numbers_in(table, label)) is not None and _is_steady(pd.Index(values)):
+            return _parse_times(table, label, None)
     for label in labels:
         if _counts_time(table, label):
             return _parse_times(table, label, date_format, labels)
     return _parse_times(table, dated[0], date_format) if dated else None
 
 
-def warn_of_order(table: Table, data: Sequence[str], times: pd.Index | None) -> None:
-    """Report a column that is not used as the time, yet suggests another order of the rows."""
-    labels = table.others(data)
-    if times is not None and (times.dtype.kind not in "if" or times[0] > times[-1]):
-        return
-    remedy = "--time and --date-format say how to read the times."
-    if falling := [label for label in labels if _falls(table, label, times is None)]:
-        warn(
-            f"Column {falling[0]!r} falls steadily, so the newest row may be first, but the rows "
-            f"are taken as they stand. {remedy}"
-        )
-    elif times is None and (unused := list(filter(has_time_name, labels))):
-        warn(
-            f"Column {unused[0]!r} does not put the rows in order, so they are taken as they "
-            f"stand. {remedy}"
-        )
-
-
-def _falls(table: Table, label: str, any_number: bool) -> bool:
-    """Whether a column's years never rise, or with `any_number` its numbers always fall."""
-    cells = table.cells[label]
-    if len(cells) <= _FEWEST_STEPS:
-        return False
-    if (values := numbers_in(table, label)) is not None:
-        if are_years(values) and (values == np.round(values)).all():
-            return bool((np.diff(values) <= 0).all() and values[0] > values[-1])
-        return any_number and bool((np.diff(values) < 0).all())
+def falls_as_text(cells: pd.Series) -> bool:
+    """Whether text such as "Week 40" or "Spring 2024" goes back in its years or its numbers."""
     spread = cells.iloc[:: -(-len(cells) // 1000)]
     years = spread.str.extract(r"(?<!\d)([12]\d{3})(?!\d)")[0].astype(float).to_numpy()
     if are_years(years) and years[0] > years[-1]:
         return bool((np.diff(years) <= 0).all())
-    # Text such as "Week 40" or "2024年3月5日" falls if its numbers do, read from the left.
     keys = [[float(number) for number in found] for found in spread.str.findall(r"\d+")]
-    return any_number and all(keys) and all(a > b for a, b in pairwise(keys))
+    return all(keys) and all(a > b for a, b in pairwise(keys))
+
+
+def counts(steps: Float[np.ndarray, " n"]) -> bool:
+    """Whether a column's changes are those of a counter, which may start again now and then."""
+    usual = np.median(steps) if len(steps) >= _FEWEST_STEPS else 0
+    return bool(usual > 0 and np.isclose(steps, usual, rtol=0.01, atol=0).mean() > 0.8)
 
 
 def _is_steady(times: pd.Index) -> bool:
@@ -160,15 +161,12 @@ def _counts_time(table: Table, label: str) -> bool:
     values = numbers_in(table, label)
     if values is None or len(values) <= _FEWEST_STEPS or not _is_steady(pd.Index(values)):
         return False
-    if _as_compact_dates(values) is not None:
+    if _as_compact_dates(values, label) is not None:
         return True
-    steps = np.abs(np.diff(values))
-    is_unix = _unix_unit(values) is not None
     if mentions_time(label):
-        if values[0] > values[-1] and not (is_unix or are_years(values)):
-            return False  # it may count down, as the time to a failure does
-        tolerance = 0.15
-    elif is_unix:  # months differ in length, but a population's growth is no round number
+        return is_even(np.sort(values)) and (values[0] < values[-1] or not counts_down(label))
+    steps = np.abs(np.diff(values))
+    if _unix_unit(values):  # months differ in length, but a population's growth is no round number
         tolerance = 0.15 if not (steps % 60).any() else 0
     elif are_years(values) and steps.min() <= 1 and not has_bookkeeping_name(label):
         tolerance = 0.02 if steps.min() < 1 else 0
@@ -184,8 +182,13 @@ def _unix_unit(values: np.ndarray) -> str | None:
     return next(fitting, None)
 
 
-def _as_compact_dates(values: np.ndarray) -> pd.Index | None:
-    """Numbers such as 20240131 as days, and such as 202401 or 2024.01 as months."""
+def _as_compact_dates(values: np.ndarray, label: str) -> pd.Index | None:
+    """Numbers such as 20240131 as days, 202401 or 2024.01 as months, and 202453 as weeks."""
+    years, weeks = np.divmod(values, 100)
+    is_weekly = "week" in name_key(label) or calendar_unit(label) == "week"
+    is_weekly = is_weekly or (weeks.max() > 12 and {1, 52} <= set(weeks))
+    if is_weekly and are_years(years) and np.isin(weeks, range(1, 54)).all():
+        return week_starts(years, weeks)
     if are_years(values) and np.ptp(np.floor(values)):
         values = np.round(100 * values, 6)
     if (values != np.round(values)).any():
@@ -204,11 +207,11 @@ def _as_compact_dates(values: np.ndarray) -> pd.Index | None:
 def _calendar_columns(table: Table, data: Sequence[str]) -> dict[str, str]:
     """The columns that give a date between them, by unit; or none."""
     named = {calendar_unit(label): label for label in table.others(data)}
-    units = ["year", "month" if "month" in named else "quarter"]
-    if not all(unit in named for unit in units):
+    units = ["year", next((unit for unit in ("month", "quarter") if unit in named), "week")]
+    if not all(unit in named for unit in units) or ("week" in units and "day" in named):
         return {}
     for unit in ("day", "hour", "minute"):
-        if unit in named and (unit != "minute" or "hour" in units):
+        if unit in named and "week" not in units and (unit != "minute" or "hour" in units):
             units.append(unit)
     heads = (table.cells[named[unit]].head(_HEAD) for unit in units)
     if not all(is_number(cell) or cell.lower() in _MONTH_NUMBERS for h in heads for cell in h):
@@ -225,7 +228,10 @@ def _from_calendar_columns(table: Table, columns: dict[str, str]) -> pd.Index:
     fields = pd.DataFrame({unit: numbered.numbers(label) for unit, label in columns.items()})
     if "quarter" in fields:
         fields["month"] = 3 * fields.pop("quarter") - 2
-    dates = pd.DatetimeIndex(pd.to_datetime(pd.DataFrame({"day": 1, **fields}), errors="coerce"))
+    if "week" in fields:
+        dates = week_starts(*fields.to_numpy().T)
+    else:
+        dates = pd.DatetimeIndex(pd.to_datetime({"day": 1, **fields}, errors="coerce"))
     refuse_unread(table.cells[columns["year"]], dates, "and the cells beside it are not a date")
     period = {"quarter": "Q", "month": "M"}.get(list(columns)[-1])
     return (dates.to_period(period) if period else dates).rename("time")
@@ -240,7 +246,7 @@ def _parse_times(
         date_format = "%Y%m%d"
     if date_format is None and _are_dotted_months(list(cells.head(_HEAD))):
         date_format = "%m.%Y"
-    if date_format is None and is_number(cells.iloc[0]):
+    if date_format is None and is_number(cells.iloc[0] or cells.iloc[-1]):
         return _numeric_times(table, label).rename(label)
     if date_format is None and (periods := parse_periods(cells)) is not None:
         return periods.rename(label)
@@ -251,6 +257,11 @@ def _parse_times(
             read = pd.Index(np.where([is_clock(cell) for cell in clocks], 0, np.nan))
             refuse_unread(clocks, read, "is not a time of day")
             return with_clocks(dates, clocks).rename(label)
+    for unit in ("hour", "minute") if dates.is_normalized else ():
+        for other in (other for other in others if unit in map(calendar_unit, words(other))):
+            if dates.has_duplicates and (values := numbers_in(table, other)) is not None:
+                is_count = np.isin(values, range(25 if unit == "hour" else 60)).all()
+                dates = dates + pd.to_timedelta(values * is_count, unit)
     return dates.rename(label)
 
 
@@ -260,7 +271,8 @@ def _numeric_times(table: Table, label: str) -> pd.Index:
     if name_key(label) == "date" and values.min() > 10_000 and values.max() < 80_000:
         days = pd.to_datetime(values, unit="D", origin="1899-12-30")  # as spreadsheets count
         return days.round("s").as_unit("us")
-    if (dates := _as_compact_dates(values)) is not None:
+    if (dates := _as_compact_dates(values, label)) is not None:
+        refuse_unread(table.cells[label], dates, "is not a week of that year")
         return dates
     if not has_time_name(label) and (unit := _unix_unit(values)):
         return pd.to_datetime(values, unit=unit).round("us").as_unit("us")

@@ -12,6 +12,7 @@ YEARS = range(1985, 2025)
 MONTHS = pd.date_range("2020-01-01", periods=40, freq="MS")
 WEEKS = pd.date_range("2024-10-07", periods=40, freq="W-MON")
 DAYS = pd.date_range("2024-01-01", periods=40)
+HOURS = pd.date_range("2024-01-01", periods=60, freq="h")
 QUARTERS = pd.period_range("2015Q1", periods=40, freq="Q")
 
 
@@ -45,6 +46,13 @@ def read(saved):
         ("when", QUARTERS.strftime("%qQ%Y"), "2025Q1"),
         ("when", [f"{year}H{half}" for year in range(2000, 2020) for half in (1, 2)], "2020-01-01"),
         ("when", WEEKS.strftime("%G-W%V"), "2025-07-14"),
+        ("when", WEEKS.strftime("%G%V"), "2025-07-14"),
+        ("epiweek", [*range(201430, 201454), *range(201501, 201511)], "2015-03-15"),
+        ("year,week", WEEKS.strftime("%G,%V"), "2025-07-14"),
+        ("week_no", range(1, 41), "41"),
+        ("Frame", range(0, 400, 10), "400"),
+        ("date,Hour Ending", [f"{t:%F},{t.hour + 1}" for t in HOURS], "2024-01-03 13:00:00"),
+        ("date,hr", HOURS.strftime("%F,%H"), "2024-01-03 12:00:00"),
         ("when", MONTHS.strftime("%YM%m"), "2023-05"),
         ("when", MONTHS.strftime("%Y%m"), "2023-05"),
         ("when", MONTHS.strftime("%Y %b"), "2023-05-01"),
@@ -69,20 +77,21 @@ def test_times_are_known_by_their_values_in_either_order(read, name, times, foll
         [f"Frühjahr {year}" for year in YEARS],
         [f"{day.year}年{day.month}月{day.day}日" for day in DAYS],
         np.cumsum(np.arange(1, 41)),
+        np.arange(30, 70) % 52 + 1,
     ],
 )
-def test_a_falling_column_that_is_not_used_is_reported(saved, times):
+def test_a_falling_column_that_is_not_used_is_an_error(saved, times):
     file = saved(
         ["k,sales", *(f"{time},{x}" for time, x in zip(times[::-1], VALUES, strict=False))]
     )
-    with pytest.warns(UserWarning, match="'k' falls steadily"):
-        assert read_series(file, "sales")["sales"].tolist() == VALUES[:40].tolist()
+    with pytest.raises(ValueError, match=r"'k' falls steadily.*--time none"):
+        read_series(file, "sales")
+    assert read_series(file, "sales", time="none")["sales"].tolist() == VALUES[:40].tolist()
 
 
 def test_a_countdown_is_not_turned_round(saved):
     file = saved(["time to failure,x", *(f"{40 - k},{x}" for k, x in enumerate(VALUES[:40]))])
-    with pytest.warns(UserWarning, match="falls steadily"):
-        assert read_series(file, "x")["x"].tolist() == VALUES[:40].tolist()
+    assert read_series(file, "x")["x"].tolist() == VALUES[:40].tolist()
 
 
 @pytest.mark.filterwarnings("error")
@@ -133,3 +142,25 @@ def test_midnight_may_be_written_without_its_time(read, day, clock, date_format)
     times = pd.date_range("2020-02-01", "2020-02-14", freq="6h")
     text = [time.strftime(day + clock if time.hour else day) for time in times]
     assert read("date", text, date_format=date_format).tolist() == times.tolist()
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize(
+    ("zone", "start"), [("Europe/Lisbon", "2023-10-28"), ("America/Denver", "2023-11-04")]
+)
+def test_the_repeated_hour_of_an_autumn_night_keeps_both_rows(read, zone, start, step):
+    times = pd.date_range(start, periods=100, freq="30min", tz=zone).tz_localize(None)
+    with pytest.warns(UserWarning, match="clocks go back"):
+        index = read("time", times, step)
+    assert index.tz_localize(None).tolist() == times.tolist()
+    assert not absent_before(index).any()
+
+
+def test_a_time_repeated_on_another_night_is_an_error(read):
+    with pytest.raises(ValueError, match="repeats the time 2024-01-02 02:00"):
+        read("time", HOURS.insert(26, HOURS[26]))
+
+
+def test_a_week_that_the_year_lacks_is_an_error(read):
+    with pytest.raises(ValueError, match="'202153' is not a week"):
+        read("week", [*range(202140, 202154), 202201])

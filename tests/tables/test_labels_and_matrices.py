@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from jaxmk.tables import read_labels, read_matrix
+from jaxmk.tables import read_labels, read_matrix, read_panel
 
 
 @pytest.mark.parametrize(
@@ -144,3 +144,28 @@ def test_labels_that_look_like_something_else_stay(saved, labels):
 
 def test_further_marks_for_a_missing_label(saved):
     assert read_labels(saved("sky\ndry\n?\nwet\n"), "sky", missing="?") == ["dry", None, "wet"]
+
+
+def test_states_without_a_row_are_absorbing(saved):
+    with pytest.warns(UserWarning, match="no row for 'D', 'NR'"):
+        matrix, labels = read_matrix(saved("from,D,A,B,NR\nB,10%,10%,80%,0\nA,0,90%,5%,5%\n"))
+    assert labels == ["B", "A", "D", "NR"]
+    assert matrix.tolist() == [[0.8, 0.1, 0.1, 0], [0.05, 0.9, 0, 0.05], [0, 0, 1, 0], [0, 0, 0, 1]]
+
+
+def test_a_panel_is_a_sequence_for_each_key(saved):
+    file = saved("id,year,s\nb,2001,x\na,2001,y\na,2002,z\nb,2002,y\nb,2004,x\n")
+    assert read_panel(file, "s", "id") == [["x", "y", None, "x"], ["y", "z"]]
+
+
+def test_visits_at_any_times_each_count_as_a_step(saved):
+    days = np.random.default_rng(0).integers(5, 300, (20, 5)).cumsum(axis=1).ravel()
+    file = saved(["id,day,s", *(f"{k // 5},{day},a" for k, day in enumerate(days))])
+    with pytest.warns(UserWarning, match="each row counts as one step"):
+        assert read_panel(file, "s", "id") == [["a"] * 5] * 20
+
+
+def test_a_longer_wait_in_every_sequence_is_a_gap_and_no_rounding(saved):
+    file = saved(["id,month,s", *(f"{k},{t},a" for k in range(50) for t in (0, 6, 12, 21, 27))])
+    with pytest.warns(UserWarning, match="with gaps"):
+        assert read_panel(file, "s", "id") == [["a", "a", "a", None, "a", "a"]] * 50

@@ -1,13 +1,14 @@
 """Files as programs and agencies write them."""
 
 import datetime
+import zipfile
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
 
-from jaxmk.tables import read_labels, read_series
+from jaxmk.tables import read_labels, read_long_table, read_series, read_wide_table
 
 LEVEL, FLOW = [1.5, 3.25, 2.0, 0.5], [70.0, 10.0, 40.0, 20.0]
 PLUMED = """\
@@ -153,6 +154,14 @@ def test_several_series_are_not_joined(saved, table):
     )
 
 
+def test_long_and_wide_tables_are_read_whole(saved):
+    table = two_series("id")
+    wide = table.pivot(index="date", columns="id", values="value")
+    pd.testing.assert_frame_equal(read_wide_table(saved(wide.to_csv())), wide, check_names=False)
+    long = read_long_table(saved(table[::-1].to_csv(index=False)), "id")
+    assert long.to_dict("list") == table.to_dict("list")
+
+
 def test_series_can_be_joined_on_request(saved):
     assert len(read_series(saved(two_series("id").to_csv(index=False)), one_series=True)) == 80
 
@@ -243,3 +252,24 @@ def test_a_stray_cell_in_the_far_corner_is_left_out(workbook):
     file = workbook({"data": [["x"], *([x] for x in values)]}, ZZ1048576="oops")
     with pytest.warns(UserWarning, match="row 1048576"):
         assert read_series(file)["x"].tolist() == values
+
+
+def test_a_formula_without_its_value_is_not_read_as_missing(workbook):
+    with pytest.raises(ValueError, match=r"Cell A3 .* formula"):
+        read_series(workbook({"data": [["x"], [1], ["=A2+1"], [3]]}))
+
+
+def test_a_strict_workbook_is_named_as_such(workbook, tmp_path):
+    usual, strict = (
+        b"schemas.openxmlformats.org/spreadsheetml/2006",
+        b"purl.oclc.org/ooxml/spreadsheetml",
+    )
+    file = tmp_path / "strict.xlsx"
+    with (
+        zipfile.ZipFile(workbook({"data": [["x"], [1]]})) as old,
+        zipfile.ZipFile(file, "w") as new,
+    ):
+        for name in old.namelist():
+            new.writestr(name, old.read(name).replace(usual, strict))
+    with pytest.raises(ValueError, match="Strict Open XML"):
+        read_series(file)

@@ -130,7 +130,10 @@ class History(eqx.Module):
 
     def future(self, steps: int) -> pd.Index:
         """The times after the last row."""
-        return continued(self.layout.index(self.ticks[self.path_starts()[-1] :]), steps)
+        start = self.path_starts()[-1]
+        return continued(
+            self.layout.index(self.ticks[start:]), steps, self.absent[start + 1 :].sum()
+        )
 
     def extended(self, new: "History") -> "History":
         """These rows and then `new`, whose first path goes on from the last one here."""

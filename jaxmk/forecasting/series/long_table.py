@@ -85,7 +85,7 @@ def read_long_table(table: pd.DataFrame, columns: Columns, log: bool, steps: int
     layout = Layout(tuple(plain), 1, True, True, index_type, time)
     skipped = dict.fromkeys(codes[is_timeless].tolist(), "a row without a time")
     codes, groups = codes[~is_timeless], dict[str, list[Series]]()
-    timetable = Timetable(layout.index(ticks), codes)
+    timetable = Timetable(layout.index(ticks), codes, skips_closed=True)
     parts = np.split(timetable.order, np.cumsum(np.bincount(codes))[:-1])
     for number, rows in enumerate(each_step("Checking the series", parts)):
         own, own_ticks = values[rows], ticks[rows]
@@ -139,7 +139,7 @@ def _fault(values: Matrix, ticks: np.ndarray, num_known: int, log: bool) -> str 
     if not np.diff(ticks).all():
         return "two rows for one time"
     if (np.abs(values) > LARGEST_VALUE).any():
-        return "an infinite value"
+        return f"a value that is infinite or beyond {LARGEST_VALUE:g}"
     if log and (values[:, 0] <= 0).any():
         return "a value that has no logarithm"
     if num_known and np.isnan(values[:, -num_known:]).all(axis=0).any():
@@ -158,7 +158,7 @@ def _report(table: LongTable, uneven: int) -> None:
     if causes:
         warn(f"{len(table.skipped):,} series cannot be forecast, and are left out. {causes}.")
     if uneven:
-        warn(f"The times of {uneven:,} series are unevenly spaced, but each row counts as a step.")
+        warn(f"The times of {uneven:,} series are unevenly spaced, but count as whole steps.")
     every = [(series.number, series.past) for group in table.groups for series in group]
     if broken := [k for k, past in every if (past.absent > 0).any() or np.isnan(past.values).any()]:
         warn(

@@ -102,10 +102,24 @@ def parse_periods(cells: pd.Series) -> pd.Index | None:
         parts = pd.DataFrame({"year": fields["year"].astype(float), "month": month, "day": 1})
         dates = pd.DatetimeIndex(pd.to_datetime(parts, errors="coerce"))
     else:
-        dates = _read(fields["year"] + " " + fields["part"] + " 1", "%G %V %u")
+        dates = week_starts(*fields[["year", "part"]].to_numpy(float).T)
     refuse_unread(cells, dates, "is not a period like the others")
     frequency = {1: "M", 3: "Q"}.get(_MONTHS_IN.get(unit, 0))
     return dates.to_period(frequency) if frequency else dates
+
+
+def week_starts(years: np.ndarray, weeks: np.ndarray) -> pd.DatetimeIndex:
+    """The first days of numbered weeks, and NaT for a week that its year does not have.
+
+    Week 1 holds 4 January. Weeks start on Monday as in ISO 8601, or on Sunday as in health
+    statistics if that fits the years that have 53.
+    """
+    fourth = pd.DatetimeIndex(pd.to_datetime({"year": years, "month": 1, "day": 4}, "coerce"))
+    readings = []
+    for sunday in 0, 1:
+        starts = fourth + pd.to_timedelta(7 * (weeks - 1) - (fourth.day_of_week + sunday) % 7, "D")
+        readings.append(starts.where((starts + pd.Timedelta(days=3)).year == years))
+    return min(readings, key=lambda days: (days.isna().sum(), days.max() - days.min()))
 
 
 def _is_year_span(cell: str) -> bool:

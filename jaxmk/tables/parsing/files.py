@@ -49,6 +49,10 @@ MAX_COLUMNS = 5000
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": SPACES, " ": SPACES}
 _NOT_CONTENT = re.compile(r"```|sep=.$")  # a Markdown fence, or a hint for spreadsheets
+_SPACED_VECTOR = re.compile(r"\( +[-+]?\d[^()]* , [^()]* \)")  # as Colvars writes one
+_UNCOMPUTED = re.compile(
+    rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f\b[^>]*(/>|>[^<]*</f>)(<v ?/>|<v></v>)?</c>'
+)
 
 Rows = dict[int, dict[int, str]]  # the cells that are not empty, by line and column
 
@@ -160,6 +164,8 @@ def _lines(content: bytes, encoding: str) -> Iterator[str]:
             raise UnicodeError
         refuse_past(len(line), _MAX_LINE_LENGTH, "characters on one line")
         line = line.removeprefix("\ufeff").removesuffix("\n")
+        if " , " in line:  # a vector is one cell, whatever the separator
+            line = _SPACED_VECTOR.sub(lambda m: m[0].replace(" ", "").replace(",", "|"), line)
         yield "" if _NOT_CONTENT.match(line) else line
 
 
@@ -235,9 +241,7 @@ def _read_workbook(path: Path, wanted: Sequence[str]) -> Table:
     import openpyxl  # takes a while, and most files are text
 
     try:
-        with zipfile.ZipFile(path) as archive:
-            size = sum(member.file_size for member in archive.infolist())
-        refuse_past(size, _MAX_WORKBOOK_BYTES, "bytes when unpacked")
+        _check_workbook(path)
         with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
             sheet, rows = _chosen(book.worksheets, wanted)
             num_others = len(book.worksheets) - 1
@@ -259,6 +263,23 @@ def _read_workbook(path: Path, wanted: Sequence[str]) -> Table:
     empty = [line for above, below in pairwise(rows) for line in range(above + 1, below)]
     frame = pd.DataFrame(cells, list(rows), dtype=object)
     return Table(frame, left_out=tuple(left_out), empty_lines=empty)
+
+
+def _check_workbook(path: Path) -> None:
+    """Refuse what openpyxl would read as empty: the strict dialect, and formulas never computed."""
+    with zipfile.ZipFile(path) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+        refuse_past(size, _MAX_WORKBOOK_BYTES, "bytes when unpacked")
+        for name in archive.namelist():
+            if name.endswith("workbook.xml") and b"purl.oclc.org/ooxml" in archive.read(name):
+                raise ValueError(
+                    f"{path.name} is Strict Open XML. Save it as an ordinary .xlsx workbook."
+                )
+            if "worksheets/" in name and (formula := _UNCOMPUTED.search(archive.read(name))):
+                raise ValueError(
+                    f"Cell {formula[1].decode()} of {path.name} holds a formula without its value. "
+                    "Open the workbook in a spreadsheet and save it, which computes them."
+                )
 
 
 def _chosen(

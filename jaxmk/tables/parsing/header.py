@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from ..._core import warn
@@ -23,6 +24,34 @@ from .table import SAMPLE_ROWS, Table, counted, name_key
 _TOTAL = re.compile(r"((grand|row|column) )?(total[se]?|sum(me)?|(ins)?gesamt):?", re.IGNORECASE)
 _AVERAGE = re.compile(r"(average|mean):?", re.IGNORECASE)
 _MOST_NOTES = 5  # rows at the top or the foot
+_VECTOR = re.compile(r"[(\[] *[-+.\deE]+([,| ]+[-+.\deE]+)+ *[)\]]")
+
+
+def sets_side_by_side(table: Table) -> Table:
+    """The data sets of an .xvg file, each of which ends in &, as columns beside their times."""
+    ends = [line for line, text in table.comments.items() if text == "&"]
+    numbers = np.searchsorted(ends, table.cells.index)
+    if numbers[0] == numbers[-1]:
+        return table
+    first, *rest = (part for _, part in table.cells.groupby(numbers))
+    if first.shape[1] < 2 or not all(np.array_equal(part[0], first[0]) for part in rest):
+        raise ValueError(
+            f"The file has {len(rest) + 1} data sets, each ended by '&', that do not share their "
+            "times. Save each to a file of its own."
+        )
+    cells = np.hstack([first, *(part.iloc[:, 1:] for part in rest)])
+    return replace(table, cells=pd.DataFrame(cells, first.index, dtype=object))
+
+
+def with_vectors_split(table: Table) -> Table:
+    """The table with a column v of vectors, such as (1.5, 2.5), as the columns v.1, v.2, ..."""
+    cells = table.cells
+    for label, first in cells.iloc[0][table.others([])].items():
+        if _VECTOR.fullmatch(first):
+            parts = cells[label].str.strip("([ ])").str.split(r"[,| ]+", expand=True).fillna("")
+            parts.columns = [f"{label}.{k + 1}" for k in parts.columns]
+            cells = cells.drop(columns=label).join(parts.astype(object))
+    return replace(table, cells=cells)
 
 
 def with_header(table: Table, wanted: Sequence[str], header_line: int | None) -> Table:

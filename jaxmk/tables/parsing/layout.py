@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from .dates import is_period
 from .numbers import MISSING, is_number
-from .table import name_key
+from .table import has_time_name, mentions_time, name_key
 
 SPACES = r"\s+"
 _NO_SEPARATOR = "\x1f"  # the ASCII unit separator: the reader needs one even for a single column
@@ -19,6 +19,7 @@ _MARK = re.compile(r"[ \t]*(?!#(N/A|[A-Z/0]+[!?])(\W|$))(#[#!]*|[@%&]+|//)")
 _REMARK = re.compile(r"[ \t]*#+(\s|!|$)")
 _FIELDS = re.compile(r"#!\s*FIELDS\s")  # PLUMED
 _GRACE_LABEL = re.compile(r'@\s*(?:s(\d+)\s+legend|([xy])axis\s+label)\s+"(.*)"')  # .xvg
+_UNIT = re.compile(r"[(\[].*[)\]]|[\w°]{1,4}/\w{1,4}|[°%].?|[kcmµnp]?(m|s|g|V|A|W|Wh|Pa|Hz)|deg.?")
 
 
 def starts_as_number(text: str) -> bool:
@@ -129,14 +130,21 @@ def find_header(rows: Sequence[list[str]], wanted: Sequence[str]) -> tuple[int |
 
 
 def _top_of_header(rows: Sequence[list[str]], position: int) -> int:
-    """Rows of names that repeat, such as tickers or units, are levels of one header."""
+    """Rows of units, and of names that repeat such as tickers, are levels of one header."""
     while position:
         above, row = rows[position - 1 : position + 1]
-        is_level = _width(above) == _width(row) and is_words(above)
-        if not is_level or not (has_repeats(above) or has_repeats(row)):
+        is_level = _width(above) == _width(row) and (has_repeats(above) or has_repeats(row))
+        if not is_words(above) or not (is_level or _are_units(row, above, rows[-1])):
             break
         position -= 1
     return position
+
+
+def _are_units(row: Sequence[str], above: Sequence[str], data: Sequence[str]) -> bool:
+    """Whether a row of words holds the units of the row above, and not names under a title."""
+    is_timed = any(map(has_time_name, above)) and max(map(len, row)) <= len("yyyy-mm-dd")
+    has_units = is_timed or 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in row) >= len(row)
+    return has_units and _width(above) == _width(data) > 1 and not any(map(mentions_time, row))
 
 
 def has_repeats(names: Sequence[str]) -> bool:
@@ -263,7 +271,7 @@ def _grace_names(comments: Mapping[int, str], width: int) -> tuple[int, list[str
     }
     if not labels:
         return None
-    axes = {0: "x", 1: "y"} if width == 2 else {0: "x"}
+    axes = {0: "x", 1: "y"}
     named = (labels.get(k) or labels.get(axes.get(k, "")) for k in range(width))
     names = [label[1] if label else str(k + 1) for k, label in enumerate(named)]
     return max(line for line, _ in labels.values()), names

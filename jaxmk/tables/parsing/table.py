@@ -19,23 +19,25 @@ from .numbers import decimal_mark, is_number, parse_numbers
 SAMPLE_ROWS = 200  # that show a file's layout
 
 DATE_NAMES = {"date", "datetime", "timestamp"}
-_CLOCK_NAMES = {*DATE_NAMES, "time", "ds", "t", "step", "period"}
+_CLOCK_NAMES = {*DATE_NAMES, "time", "ds", "t", "step", "timestep", "frame", "period"}
 _UNITS = {
     "year": "jahr année annee año ano anno jaar år rok yr",
     "quarter": "quartal trimestre kwartaal qtr",
     "month": "monat mois mes mês mese maand",
     "week": "woche semaine semana settimana kw",
     "day": "jour día dia giorno dag",
-    "hour": "stunde heure hora uur",
+    "hour": "hr stunde heure hora uur",
     "minute": "minuto",
 }
 _UNIT_OF = {name: unit for unit, names in _UNITS.items() for name in (unit, *names.split())}
 _INDEX_NAMES = {"rownames", "row", "index", "id", "#", "no", "no.", "unnamed:0"}
-_TIME_WORDS = {"date", "datum", "fecha", "time", "timestamp", "zeit", "unix", "epoch", *_UNIT_OF}
+_PROGRESS_NAMES = ("progress(", "speed(ns", "elapsedtime", "timeremaining")  # as OpenMM logs them
+_TIME_WORDS = {*DATE_NAMES, *_UNIT_OF, "datum", "fecha", "time", "zeit", "unix", "epoch", "frame"}
+_COUNTDOWN_WORDS = {"to", "until", "till", "left", "remaining", "before", "ago", "countdown"}
 _KEY_WORDS = re.compile(
     "id|series|ticker|symbol|station|site|location|city|country|region|store|shop|product|item|sku|"
     "machine|device|sensor|subject|patient|participant|customer|user|animal|firm|company|"
-    "trajectory|replicate"
+    "trajectory|replicate|replica|walker|track|particle|residue"
 )
 
 
@@ -140,7 +142,8 @@ def name_key(name: str) -> str:
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFC", name)).casefold()
 
 
-def _words(label: str) -> list[str]:
+def words(label: str) -> list[str]:
+    """The words of a column's name, in lower case."""
     return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", label).casefold())
 
 
@@ -156,15 +159,21 @@ def has_time_name(label: str) -> bool:
 
 def mentions_time(label: str) -> bool:
     """Whether a word of the name speaks of time, as in "Fiscal Year" or "Time (ps)"."""
-    return has_time_name(label) or not _TIME_WORDS.isdisjoint(_words(label))
+    return has_time_name(label) or not _TIME_WORDS.isdisjoint(words(label))
 
 
 def has_bookkeeping_name(label: str) -> bool:
     """Whether the name is one that people give to times and row numbers."""
-    return has_time_name(label) or name_key(label) in _INDEX_NAMES
+    key = name_key(label)
+    return has_time_name(label) or key in _INDEX_NAMES or key.startswith(_PROGRESS_NAMES)
+
+
+def counts_down(label: str) -> bool:
+    """Whether the name is that of a number that falls as time goes on, as "days to expiry" is."""
+    return not _COUNTDOWN_WORDS.isdisjoint(words(label))
 
 
 def has_key_name(label: str) -> bool:
     """Whether the name is one that people give to the column that tells series apart."""
-    words = [word for word in _words(label) if word not in ("name", "code", "no", "number")]
-    return bool(words) and _KEY_WORDS.fullmatch(words[-1]) is not None
+    nouns = [word for word in words(label) if word not in ("name", "code", "no", "number")]
+    return bool(nouns) and _KEY_WORDS.fullmatch(nouns[-1]) is not None
