@@ -204,7 +204,7 @@ def test_a_countdown_or_a_month_does_not_reorder_a_panel(command, name, times):
     rows = [(firm, *row) for firm in "xyz" for row in zip(times, "abb", strict=True)]
     counts, notes = read_panel(command, table(f"firm,{name},rating", rows))
     assert counts == [[0, 3], [0, 3]]
-    assert f"Column '{name}' may put the rows in another order" in notes
+    assert ("does not put the rows in order" in notes) == (name == "month")
 
 
 def test_two_spellings_of_one_firm_are_reported(command):
