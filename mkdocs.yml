@@ -29,6 +29,8 @@ plugins:
               warn_missing_types: false
 nav:
   - index.md
+  - Identify and control:
+      - identification.md
   - Learn a chain:
       - chains.md
       - finite-chains.md
@@ -61,6 +63,7 @@ nav:
       - limits.md
       - architecture.md
   - Reference:
+      - reference/identification.md
       - reference/chains.md
       - reference/kernels.md
       - reference/learners.md

@@ -2,6 +2,7 @@ from . import bounds as bounds
 from . import chains as chains
 from . import dynamics as dynamics
 from . import forecasting as forecasting
+from . import identification as identification
 from . import inference as inference
 from . import kernels as kernels
 from . import learners as learners
@@ -21,6 +22,7 @@ from .chains import catalog as catalog
 from .chains import simulate as simulate
 from .dynamics import TransferOperator as TransferOperator
 from .forecasting import Forecaster as Forecaster
+from .identification import identify as identify
 from .learners import KernelRidge as KernelRidge
 from .learners import KernelRLS as KernelRLS
 from .learners import KernelSGD as KernelSGD

@@ -15,6 +15,7 @@ from jaxtyping import Array, PRNGKeyArray
 from .._core import (
     Data,
     Scalar,
+    Tree,
     as_float,
     as_pytree_function,
     count,
@@ -259,7 +260,7 @@ def is_stationary(start_distribution: Any) -> bool:
     return isinstance(start_distribution, str)
 
 
-def raise_where(value: Array, has_failed: ArrayLike, message: str) -> Array:
+def raise_where(value: Tree, has_failed: ArrayLike, message: str) -> Tree:
     """`value`, unless a check has failed: that raises at once if concrete, else at run time."""
     if is_traced(has_failed):
         return eqx.error_if(value, has_failed, message)

@@ -210,9 +210,15 @@ class Residuals(eqx.Module):
         return sizes[:, :, None] * chosen * sizes[:, None, :]
 
 
-def fit_noise(x: Matrix, means: Matrix, targets: Matrix, support: Support | None) -> Residuals:
-    """The law of targets about predictions that were made without them. Rows are in time order."""
-    z, errors = np.hstack([x, means]), targets - means
+def fit_noise(
+    x: Matrix, means: Matrix, targets: Matrix, support: Support | None, errors: Matrix | None = None
+) -> Residuals:
+    """The law of targets about predictions that were made without them. Rows are in time order.
+
+    Leave-one-out `errors` go beside the full model's predictions: those made without one row tell
+    that row's target.
+    """
+    z, errors = np.hstack([x, means]), targets - means if errors is None else errors
     spread = fit_additive(z, np.abs(errors), is_size=True)
     scales = np.exp((spread.features(z) @ spread.coefficients).clip(*spread.limits))
     shocks, sides = errors / scales, np.zeros_like(errors)

@@ -16,6 +16,7 @@ from .._core import printable
 from .chain import chain
 from .dynamics import dynamics
 from .forecast import forecast
+from .identify import identify
 from .study import study
 
 _OWN_PROCESS = "own process"
@@ -37,6 +38,7 @@ def _start(context: typer.Context) -> None:
         gc.set_threshold(50_000)
 
 
+app.command()(identify)
 app.command()(study)
 app.command()(chain)
 app.command()(dynamics)

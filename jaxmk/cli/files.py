@@ -90,14 +90,16 @@ def given_periods(text: str | None) -> list[tuple[str, float]]:
     return periods
 
 
-def check_outputs(inputs: Iterable[Path], chart: Path | None, csv: Path | None = None) -> None:
-    """Refuse a --chart or a --csv that cannot be written, or would replace a file in use."""
+def check_outputs(
+    inputs: Iterable[Path], chart: Path | None, csv: Path | None = None, save: Path | None = None
+) -> None:
+    """Refuse a file to write that cannot be written, or would replace a file in use."""
     from .._core import require_writable
 
     if chart is not None and chart.suffix.lower() not in _CHART_SUFFIXES:
         raise ValueError(f"--chart must end in {', '.join(_CHART_SUFFIXES)}, but is {chart}.")
     taken = [file.resolve() for file in inputs]
-    for flag, path in (("--csv", csv), ("--chart", chart)):
+    for flag, path in (("--csv", csv), ("--chart", chart), ("--save", save)):
         if path is None:
             continue
         if path.resolve() in taken:

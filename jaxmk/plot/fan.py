@@ -1,4 +1,4 @@
-"""The fan chart of a forecast."""
+"""The fan charts of a forecast and of a free run."""
 
 from typing import Any
 
@@ -14,6 +14,7 @@ _FORECAST, _HELD_OUT = "#1f5fa8", "#c8641b"
 _OBSERVED: dict[str, Any] = {"color": "#222222", "lw": 1, "ms": 3, "label": "observed"}
 _INNER_LEVELS = (0.8, 0.5)
 _MOST_PANELS = 12
+_MOST_RUN_ROWS = 2000
 
 
 def fan_chart(forecast: Any, series: Any = None, backtest: Any = None) -> Figure:
@@ -49,6 +50,34 @@ def fan_chart(forecast: Any, series: Any = None, backtest: Any = None) -> Figure
         axes.set_ylabel(printable(name), parse_math=False)
         _style(axes, times, most_ticks=11)
     panels[-1].set_xlabel(printable(forecast.index.name or "time"), parse_math=False)
+    return _with_legend(figure)
+
+
+def run_chart(runs: pd.DataFrame) -> Figure:
+    """Free runs beside the measured outputs, with their band and the linear model's runs.
+
+    Each output has a panel for its values and one for the errors, over at most 2,000 rows.
+
+    Args:
+        runs: The table that `jaxmk identify --csv` writes, with the columns output, actual, run,
+            lower, upper and linear.
+    """
+    groups = runs.groupby("output", sort=False)
+    figure = Figure(figsize=(10, 1 + 3.6 * len(groups)), layout="constrained")
+    panels = figure.subplots(2 * len(groups), sharex=True, height_ratios=[2, 1] * len(groups))
+    for (name, rows), pair in zip(groups, panels.reshape(-1, 2), strict=True):
+        own = rows.head(_MOST_RUN_ROWS)
+        times = np.arange(1, len(own) + 1)
+        for axes, base, label in zip(
+            pair, (0, own["actual"]), (printable(name), "error"), strict=True
+        ):
+            _band(axes, times, own["lower"] - base, own["upper"] - base, 0.2, "90% of the runs")
+            axes.plot(times, own["actual"] - base, **_OBSERVED)
+            axes.plot(times, own["linear"] - base, color=_HELD_OUT, lw=0.8, label="linear model")
+            axes.plot(times, own["run"] - base, color=_FORECAST, lw=1.2, label="free run")
+            axes.set_ylabel(label, parse_math=False)
+            _style(axes, times, most_ticks=11)
+    panels[-1].set_xlabel("held-out row" + f" (of {len(rows):,})" * (len(rows) > len(own)))
     return _with_legend(figure)
 
 

@@ -2,6 +2,7 @@
 
 from .paths import Paths as Paths
 from .paths import as_numbers as as_numbers
+from .paths import checked_path as checked_path
 from .paths import read_paths as read_paths
 from .paths import split_paths as split_paths
 from .recorded import MAX_SPACING as MAX_SPACING

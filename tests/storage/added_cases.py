@@ -126,9 +126,29 @@ def own_plant():
     return mk.ControlledChain(lambda x, a, u: x * a + u)
 
 
+def identified(has_inputs):
+    pushes, noise = (cases.scatter(0, 150, 2) - 0.5).T
+    path = [0.0]
+    for push in np.roll(pushes, 7)[:-1] * np.sign(noise[:-1]):
+        path.append(0.8 * np.sin(path[-1]) + push)
+    pushes = np.append(path[1:] - 0.8 * np.sin(path[:-1]), 0)
+    return mk.identify(path + 0.3 * noise, pushes, lags=1) if has_inputs else mk.identify(path)
+
+
+def observe_identified(chain):
+    past = np.sin(np.arange(20.0))
+    given = past, np.cos(np.arange(24.0)) if isinstance(chain, mk.ControlledChain) else None
+    draws = chain.sample_runs(jax.random.key(0, impl="threefry2x32"), *given, steps=4, num_paths=3)
+    return {"repr": repr(chain), "run": chain.free_run(*given, steps=4), "draws": draws}
+
+
 # By the folder that holds their fixtures.
 FIXTURES = {
     "format_2/added": CASES,
+    "format_3/identified": {
+        "chain": Case(lambda: identified(False), observe_identified),
+        "plant": Case(lambda: identified(True), observe_identified),
+    },
     "format_3/laws": {
         "chain_learned": CASES["chain_learned"],
         "moments": Case(moments, cases.observe_moments),

@@ -5,13 +5,12 @@ beside them belong to the code, and follow it when it is refactored. Format 3 ad
 optional entries to format 2, so one table reads both.
 """
 
-from . import chains, dynamics, forecasting, kernels, learners
+from . import chains, dynamics, forecasting, identification, kernels, learners
 from .records import Entry as Entry
 from .records import Kind
 
-KINDS: dict[str, Kind] = (
-    kernels.KINDS | learners.KINDS | chains.KINDS | dynamics.KINDS | forecasting.KINDS
-)
+_PARTS = kernels, learners, chains, dynamics, identification, forecasting
+KINDS: dict[str, Kind] = {name: kind for part in _PARTS for name, kind in part.KINDS.items()}
 _BY_CLASS_NAME = {kind.path.rpartition(".")[2]: name for name, kind in KINDS.items()}
 
 
