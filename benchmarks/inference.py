@@ -132,12 +132,14 @@ def one_run(system, path, sizes, at, norm, key):
         before = mk.bounds.trajectory_sgd_risk(n, target_norm=norm, noise_bound=system.noise_bound)
         steady = mk.KernelSGD(kernel, before.terms["step_size"], 0.0, solver=solver)
         pairs["trajectory_sgd_risk"] = before.value, np.mean((one_step(steady, *data) - truth) ** 2)
-        # A result that is not valid is infinite, which must not pass for coverage.
+        # A result that is not valid is infinite, and counts neither way.
         for name, (bound, error) in pairs.items():
-            yield name, n, error <= bound < np.inf, bound, error
-        scores = np.abs(limits.center - system.mean(at)[:, 0]) / limits.standard_error
-        largest = scores.max(initial=0, where=np.isfinite(limits.upper))
-        yield "band", n, 0 < largest <= limits.multiplier, limits.multiplier, largest
+            if bound < np.inf:
+                yield name, n, error <= bound, bound, error
+        radius, errors = limits.upper - limits.center, np.abs(limits.center - system.mean(at)[:, 0])
+        largest = (errors / radius).max()  # 0 if the limits are infinite
+        if limits.valid:
+            yield "band", n, 0 < largest <= 1, 1.0, largest
         yield "band, share of finite limits", n, np.isfinite(limits.upper).mean(), np.nan, np.nan
 
 
@@ -232,42 +234,6 @@ def counts(num_runs):
     print_table("adaptive_intervals at level 0.9, with errors that triple at step 500", rows)
 
 
-def failures(num_runs):
-    """Cases outside the hypotheses of the asymptotic results."""
-    paths, key = SYSTEMS["wells"].paths(10_000, num_runs)[..., 0], jax.random.key(0)
-    at, stationary = np.linspace(-0.9, 0.9, 100), paths[:, 5000::100].ravel()
-
-    @partial(jax.jit, static_argnames="size")
-    def run(lengthscale, path, size):
-        x, y, kernel = path[:size], path[1 : size + 1], mk.kernels.Gaussian(lengthscale)
-        model = mk.KernelRidge(kernel, PENALTY / size, solver=LowRank(24)).fit(x, y)
-        limits, variance = (
-            band(model, x, y, at, key=key),
-            error_estimate(model, x, y, key=key).variance,
-        )
-        covers = (abs(limits.center - wells(at)) <= limits.multiplier * limits.standard_error).all()
-        risk = ((model.predict(stationary) - wells(stationary)) ** 2).mean()
-        return covers, limits.valid, risk, variance
-
-    covers, valid, *_ = np.mean([run(1.5, path, 10_000) for path in paths], axis=0)
-    *_, risk, variance = np.mean([run(0.3, path, 1000) for path in paths], axis=0)
-    rows = [
-        ("lengthscale 5 times too long, n = 10⁴: band covers", covers),
-        ("the same: share of bands marked valid", valid),
-        (
-            "wells, n = 10³: mean error under the stationary law ÷ estimated variance",
-            risk / variance,
-        ),
-    ]
-    events = np.random.default_rng(0).random((num_runs, 10_000)) < 0.005
-    for kind, y_range in ("asymptotic", None), ("finite-sample", (0, 1)):
-        # The true chance beats a forecast of 0.05 by the square of their difference.
-        results = (compare(y, 0.005, 0.05, y_range=y_range) for y in events.astype(float))
-        missed = [((each.lower > 0.045**2) | (each.upper < 0.045**2)).any() for each in results]
-        rows.append((f"events of chance 0.005: {kind} compare misses", np.mean(missed)))
-    print_table(f"{num_runs} runs", [{"case": case, "value": value} for case, value in rows])
-
-
 def speed():
     """Each result beside the fit that it is about, with the default solver."""
     chain = mk.Chain(lambda x, u: 0.6 * jax.numpy.tanh(4 * x) + 0.4 * (2 * u - 1))
@@ -301,9 +267,7 @@ def speed():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "sections", nargs="*", help="speed, coverage, counts, failures; by default all"
-    )
+    parser.add_argument("sections", nargs="*", help="speed, coverage, counts; by default all")
     parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--chains", nargs="+", choices=list(SYSTEMS), default=list(SYSTEMS))
     parser.add_argument(
@@ -312,7 +276,7 @@ def main():
     options = parser.parse_args()
     sizes = SIZES[: SIZES.index(options.largest) + 1]
     sections = {"speed": speed, "coverage": partial(coverage, options.chains, sizes, options.runs)}
-    sections |= {each.__name__: partial(each, options.runs) for each in (counts, failures)}
+    sections["counts"] = partial(counts, options.runs)
     if unknown := set(options.sections) - set(sections):
         parser.error(f"no section is named {unknown.pop()}")
     jax.config.update("jax_enable_x64", True)

@@ -23,6 +23,7 @@ Range: TypeAlias = tuple[ArrayLike, ArrayLike]
 ONE_STEP = "each prediction uses only earlier samples, and no tuning saw its target"
 _IN_ORDER = "the samples are in time order, and each target was known before the next input"
 _NUM_PROBES = 64
+LEAST_EFFECTIVE = 20
 
 
 class OutputRange(NamedTuple):
@@ -57,10 +58,14 @@ def output_range(y_range: Range | None, y: Float[Data, "n m"]) -> OutputRange | 
     return OutputRange(*(xp.broadcast_to(end, (1, size)) for end in ends))
 
 
-def noise_hypotheses(y: Float[Data, "n m"], ends: OutputRange | None) -> list[Hypothesis]:
-    """What a finite-sample result needs of the targets, or without a range an asymptotic one."""
-    if ends is None:
-        return [assume("the noise has bounded fourth moments, and no few samples dominate")]
+def dominance(kurtosis: Float[Data, " m"], size: ArrayLike) -> Hypothesis:
+    """That a variance rests on enough of the samples: on `LEAST_EFFECTIVE`, or on a sixth."""
+    is_enough = (LEAST_EFFECTIVE * kurtosis <= size) | (kurtosis <= 6)
+    return check("no few samples dominate the noise, as rare events would", is_enough)
+
+
+def range_hypotheses(y: Float[Data, "n m"], ends: OutputRange) -> list[Hypothesis]:
+    """What a finite-sample result needs of the targets."""
     inside = (y >= ends.low) & (y <= ends.high) & (ends.width > 0)
     return [check("the targets lie in y_range", inside), assume("y_range was known beforehand")]
 

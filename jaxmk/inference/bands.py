@@ -4,7 +4,7 @@ Both rest on an undersmoothed reference fit and its sandwich covariance.
 """
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -12,19 +12,20 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from .._core import Data, Scalar, Status, compiled, matmul, safe_sqrt
-from ..bounds import Guarantee, Hypothesis, all_hold, assume, check
+from .._core import Data, Scalar, compiled, matmul, safe_sqrt
+from ..bounds import Guarantee, all_hold
 from ..learners import PenalizedModel
-from ..solvers import Basis, Samples, Tile, fold_tiles, inputs_only, kernel_errors, rows_per_tile
-from .arguments import (
-    checked_key,
-    data_hypotheses,
-    fitted_samples,
-    noise_hypotheses,
-    per_output,
-    probability,
+from ..solvers import (
+    Samples,
+    Tile,
+    fold_tiles,
+    inputs_only,
+    kernel_errors,
+    rows_per_tile,
+    sum_over_samples,
 )
-from .features import in_spanning_basis
+from .arguments import checked_key, fitted_samples, per_output, probability
+from .reference import Findings, with_reference
 from .sandwich import (
     NUM_DRAWS,
     PerOutput,
@@ -32,12 +33,13 @@ from .sandwich import (
     chi_square_quantile,
     normal_draws,
     normal_quantile,
-    reference_fit,
     simulated_quantile,
 )
 
 # A point's leverage is about 1 over the number of samples that inform it.
 _LARGEST_LEVERAGE = 0.25
+# The same samples choose the penalty. Without this factor, a 95% band covers about 92%.
+_SELECTION = 1.04
 
 
 class Band(Guarantee):
@@ -49,7 +51,8 @@ class Band(Guarantee):
         lower: It is −inf beyond the data, and everywhere if the result is not valid.
         upper: It is inf wherever `lower` is −inf.
         standard_error: The estimated standard deviation of `center`.
-        multiplier: The half-width in standard errors, for each output.
+        multiplier: The normal quantile for each output. The limits lie a little more than so many
+            standard errors out, and more so where samples are few or the noise is skewed.
         failure_probability: δ.
         simultaneous: Whether the limits hold at all the inputs at once, or at each by itself.
     """
@@ -87,7 +90,9 @@ def band(
         standard_error(x)² = φ(x)ᵀ A⁻¹ (Σ ẽ² φφᵀ) A⁻¹ φ(x).
 
     The limits are infinite outside the range of x, and where fewer than about four samples inform
-    the fit. They are wrong if the kernel is too smooth for the target. Several outputs share δ.
+    the fit. If the kernel cannot follow the target, an eager call takes a Gaussian kernel that can,
+    and a traced one is not valid. Nor is a band whose residuals are correlated, drift, or are
+    dominated by a few. Several outputs share δ.
 
     Args:
         model: The fit of `mk.KernelRidge` or `mk.KernelRLS` to x and y.
@@ -110,46 +115,35 @@ def band(
     if not len(points):
         raise ValueError("at is empty: a band needs at least one point.")
     failure = probability(failure_probability, "failure_probability", samples.x.dtype)
-    compute = partial(_band, model, points, key, bool(simultaneous), failure)
-    return in_spanning_basis(compute, model.kernel, samples, model._state.space)
+    summarize = partial(_pointwise, points, key, bool(simultaneous), failure)
+    _, parts, findings = with_reference(summarize, model, samples)
+    return _band(model, points, bool(simultaneous), failure, parts, findings)
 
 
-def _reference_hypotheses(
-    model: PenalizedModel, reference: Sandwich, samples: Samples
-) -> tuple[Hypothesis, ...]:
-    """What the results that rest on the reference fit need."""
-    spectrum = reference.spectrum
-    is_coarse = (model.status == Status.RANK_EXHAUSTED) & reference.lacks_landmarks(samples)
-    return (
-        assume("the kernel can follow the target, so the reference fit has negligible bias"),
-        assume(
-            "successive residuals are uncorrelated (if not, add lags or shorten the lengthscale)",
-            unless=reference.has_correlated_errors(samples),
-        ),
-        *noise_hypotheses(samples.y, None),
-        *data_hypotheses(model, samples, partial(spectrum.fit, model.penalty), spectrum.basis),
-        check("the model has enough landmarks (if not, raise its rank)", ~is_coarse),
-        check("the covariance is finite", jnp.isfinite(reference.whitened)),
-    )
+class _BandParts(NamedTuple):
+    """A reference fit at some points. Its leverage is NaN at those that get no limits."""
+
+    center: Float[Array, "q m"]
+    standard_error: Float[Array, "q m"]
+    leverage: Float[Array, "q m"]
+    multiplier: PerOutput
 
 
 @compiled
-def _band(
-    model: PenalizedModel,
+def _pointwise(
     points: Float[Array, "q d"],
     key: PRNGKeyArray,
     simultaneous: bool,
     failure: Scalar,
-    basis: Basis,
+    fit: Sandwich,
     samples: Samples,
-) -> Band:
-    reference = reference_fit(model.kernel, basis, samples)
-    features, num_outputs = reference.spectrum.features(points), samples.y.shape[1]
-    is_inside = _is_inside(reference, samples, points, features)
-    tail = failure / num_outputs
+    level: PerOutput | None,
+) -> _BandParts:
+    features, num_outputs = fit.spectrum.features(points), samples.y.shape[1]
+    is_inside, tail = _is_inside(fit, samples, points, features), failure / num_outputs
 
     def for_output(output: Array) -> tuple[Float[Array, " q"], Scalar]:
-        rows = matmul(features, reference.root(output))
+        rows = matmul(features, fit.root(output))
         errors = safe_sqrt(jnp.sum(rows**2, axis=1))
         if not simultaneous:
             return errors, normal_quantile(tail / 2)
@@ -158,17 +152,37 @@ def _band(
         return errors, _largest_deviation(key, directions, counts.sum().astype(tail.dtype), tail)
 
     errors, multipliers = jax.lax.map(for_output, jnp.arange(num_outputs))
-    center = matmul(features, reference.coordinates)
+    center = matmul(features, fit.coordinates) + (0 if level is None else level[None])
+    leverage = jnp.where(is_inside, matmul(features**2, fit.gains), jnp.nan)
+    return _BandParts(center, errors.T, leverage, multipliers)
+
+
+@compiled
+def _band(
+    model: PenalizedModel,
+    points: Float[Array, "q d"],
+    simultaneous: bool,
+    failure: Scalar,
+    parts: _BandParts,
+    findings: Findings,
+) -> Band:
+    center, errors, leverage, multipliers = parts
+    is_finite = ~jnp.isnan(leverage) & all_hold(findings.hypotheses)
+    # With z the multiplier, Student's quantile for ν samples is about √(ν (exp(z²/ν) − 1)).
+    shares = jnp.clip(leverage, jnp.finfo(errors.dtype).eps, 0.5)
+    squares = multipliers[None] ** 2 * shares
+    radius = _SELECTION * errors * jnp.sqrt(jnp.expm1(squares) / shares) + findings.slack[None]
+    # Skewed noise shows a small variance just where its mean came out low. So on the side of the
+    # long tail the limit is that of Wilson (1927).
+    below, above = findings.skews
+    shift = squares * jnp.where(center > findings.middle[None], above[None], below[None]) / 2
+    longer = jnp.abs(shift) + jnp.hypot(radius, shift)
     center += 0 if model.intercept is None else model.intercept[None]
-    hypotheses = _reference_hypotheses(model, reference, samples)
-    is_finite, radius = is_inside & all_hold(hypotheses), multipliers[None] * errors.T
-    lower = jnp.where(is_finite, center - radius, -jnp.inf)
-    upper = jnp.where(is_finite, center + radius, jnp.inf)
-    columns = jax.tree.map(
-        partial(per_output, model), (center, lower, upper, errors.T, multipliers)
-    )
+    lower = jnp.where(is_finite, center - jnp.where(shift < 0, longer, radius), -jnp.inf)
+    upper = jnp.where(is_finite, center + jnp.where(shift > 0, longer, radius), jnp.inf)
+    columns = jax.tree.map(partial(per_output, model), (center, lower, upper, errors, multipliers))
     fields: Any = points, *columns, failure, simultaneous
-    return Band(*fields, hypotheses=hypotheses, asymptotic=True)
+    return Band(*fields, hypotheses=findings.hypotheses, asymptotic=True)
 
 
 def _is_inside(
@@ -262,37 +276,74 @@ def estimate_error(
     model: PenalizedModel, samples: Samples, key: PRNGKeyArray, failure: Float[Data, ""]
 ) -> ErrorEstimate:
     """`error_estimate` for checked samples."""
-    compute = partial(_estimate, model, key, failure)
-    return in_spanning_basis(compute, model.kernel, samples, model._state.space)
+    own, chosen, findings = with_reference(
+        partial(_error_parts, model, key, failure), model, samples
+    )
+    return _estimate(model, own.variance, chosen, findings)
 
 
-def _error_parts(reference: Sandwich, penalty: Scalar) -> tuple[PerOutput, PerOutput, PerOutput]:
-    """n times the variance of the fit with this penalty, its squared bias, and D."""
-    spectrum = reference.spectrum
-    # That fit is the reference fit, shrunk by H = A⁻¹ A_r.
-    shrinkage = spectrum.gains(penalty) / reference.gains
+class _ErrorParts(NamedTuple):
+    """A model beside one reference fit. Each part is a mean over the samples.
+
+    Attributes:
+        variance: The model's if the reference fit has its kernel, and otherwise that fit's own.
+        distance: D.
+        noise: The part of D that is due to noise, or None if the kernels differ.
+        quantile: q.
+    """
+
+    variance: PerOutput
+    distance: PerOutput
+    noise: PerOutput | None
+    quantile: PerOutput
+
+
+@compiled
+def _error_parts(
+    model: PenalizedModel,
+    key: PRNGKeyArray,
+    failure: Scalar,
+    fit: Sandwich,
+    samples: Samples,
+    level: PerOutput | None,
+) -> _ErrorParts:
+    spectrum, size = fit.spectrum, jnp.asarray(samples.size, failure.dtype)
 
     def on_path(squares: Float[Array, "r m"]) -> PerOutput:
-        return jnp.sum(spectrum.values[:, None] * squares, axis=0)
+        return matmul(spectrum.values, squares) / size
 
-    distance = on_path(((shrinkage - 1) * reference.coordinates) ** 2)
-    bias = jnp.maximum(distance - on_path((shrinkage - 1) ** 2 * reference.variances), 0)
-    return on_path(shrinkage**2 * reference.variances), bias, distance
+    def squared_distances(x: Array, _: Array) -> Array:
+        values = matmul(spectrum.features(x), fit.coordinates) - model._state.values(
+            model.kernel, x
+        )
+        return (values + jnp.asarray(level)[None]) ** 2
+
+    if level is None:
+        # The model is the reference fit, shrunk by H = A⁻¹ A_r.
+        shrinkage = spectrum.gains(model.penalty) / fit.gains
+        variance = on_path(shrinkage**2 * fit.variances)
+        distance = on_path(((shrinkage - 1) * fit.coordinates) ** 2)
+        noise = on_path((shrinkage - 1) ** 2 * fit.variances)
+    else:
+        distance = sum_over_samples(squared_distances, samples, len(fit.gains), level.shape) / size
+        variance, noise = on_path(fit.variances), None
+    weights = fit.weights_of_form(spectrum.values[:, None])
+    quantile = chi_square_quantile(key, weights, failure / samples.y.shape[1]) / size
+    return _ErrorParts(variance, distance, noise, quantile)
 
 
 @compiled
 def _estimate(
-    model: PenalizedModel, key: PRNGKeyArray, failure: Scalar, basis: Basis, samples: Samples
+    model: PenalizedModel, variance: PerOutput, parts: _ErrorParts, findings: Findings
 ) -> ErrorEstimate:
-    reference = reference_fit(model.kernel, basis, samples)
-    variance, bias, distance = _error_parts(reference, model.penalty)
-    weights = reference.weights_of_form(reference.spectrum.values[:, None])
-    quantile = chi_square_quantile(key, weights, failure / samples.y.shape[1])
-    upper = (jnp.sqrt(distance) + jnp.sqrt(quantile)) ** 2
-    hypotheses = _reference_hypotheses(model, reference, samples)
-    size, valid = jnp.asarray(samples.size, weights.dtype), all_hold(hypotheses)
-    means = (
-        per_output(model, jnp.where(valid, total / size, jnp.inf))
-        for total in (variance + bias, upper, variance, bias)
-    )
-    return ErrorEstimate(*means, hypotheses=hypotheses, asymptotic=True)
+    """The estimate for a model of this variance, from its parts beside the chosen reference fit."""
+    noise = parts.noise
+    if noise is None:
+        # Of two kernels the richer fits the other's noise too, so they differ by the rest of it.
+        variance = jnp.minimum(variance, parts.distance + parts.variance)
+        noise = jnp.abs(parts.variance - variance)
+    bias, valid = jnp.maximum(parts.distance - noise, 0), all_hold(findings.hypotheses)
+    upper = (jnp.sqrt(parts.distance) + jnp.sqrt(parts.quantile) + findings.slack) ** 2
+    means = (variance + bias, upper, variance, bias)
+    fields = (per_output(model, jnp.where(valid, mean, jnp.inf)) for mean in means)
+    return ErrorEstimate(*fields, hypotheses=findings.hypotheses, asymptotic=True)

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from .._core import Scalar, compiled, inverse_cholesky, matmul
-from ..bounds import Bound, Certificate, exactness_hypotheses, negligible_kernel_error
+from ..bounds import Bound, Certificate, Hypothesis, exactness_hypotheses, negligible_kernel_error
 from ..learners import PenalizedModel
 from ..solvers import (
     Basis,
@@ -27,13 +27,15 @@ from .arguments import (
     OutputRange,
     Range,
     data_hypotheses,
+    dominance,
     fitted_samples,
-    noise_hypotheses,
     output_range,
     per_output,
     probability,
+    range_hypotheses,
 )
 from .features import in_spanning_basis
+from .residuals import kurtosis
 from .sandwich import (
     PerOutput,
     Sandwich,
@@ -108,7 +110,8 @@ def _in_basis(
     length = min(len(samples.x), max(_LEAST_BLOCK, basis.width))
     system, total = fold_tiles(learn, start, samples, length)
     refit = partial(system.solved(penalty).values, kernel)
-    return _certified(model, samples, ends, _finite_terms(total, ends, tail), refit, system.space)
+    noise = range_hypotheses(samples.y, ends)
+    return _certified(model, samples, noise, _finite_terms(total, ends, tail), refit, system.space)
 
 
 @compiled
@@ -124,7 +127,8 @@ def _dense(model: PenalizedModel, ends: OutputRange, tail: Scalar, samples: Samp
     def refit(points: Array) -> Array:
         return apply_kernel(model.kernel, points, x, coefficients)
 
-    return _certified(model, samples, ends, _finite_terms(total, ends, tail), refit, None)
+    noise = range_hypotheses(samples.y, ends)
+    return _certified(model, samples, noise, _finite_terms(total, ends, tail), refit, None)
 
 
 def _weighted_errors(
@@ -149,20 +153,21 @@ def _asymptotic(model: PenalizedModel, tail: Scalar, basis: Basis, samples: Samp
     key = jax.random.key(0, impl="threefry2x32")
     beta = chi_square_quantile(key, fit.weights_of_form(1 / fit.gains), tail)
     refit = partial(spectrum.fit, model.penalty)
-    return _certified(model, samples, None, {"beta": beta}, refit, spectrum.basis)
+    noise = dominance(kurtosis(fit.residuals, samples.weights), samples.size)
+    return _certified(model, samples, [noise], {"beta": beta}, refit, spectrum.basis)
 
 
 def _certified(
     model: PenalizedModel,
     samples: Samples,
-    ends: OutputRange | None,
+    noise: list[Hypothesis],
     terms: dict[str, PerOutput],
     refit: Callable[[Array], Array],
     basis: Basis | None,
 ) -> Certificate:
     """The certificate with these terms, if the model is the fit `refit` that gave them."""
     kernel_error = jnp.maximum(model.kernel_error, 0 if basis is None else basis.error)
-    hypotheses = noise_hypotheses(samples.y, ends) + data_hypotheses(model, samples, refit, basis)
+    hypotheses = noise + data_hypotheses(model, samples, refit, basis)
     hypotheses += exactness_hypotheses(model, kernel_error)
     terms = {name: per_output(model, term) for name, term in terms.items()}
-    return Certificate(model, terms, hypotheses, asymptotic=ends is None)
+    return Certificate(model, terms, hypotheses, asymptotic="confidence" not in terms)

@@ -11,15 +11,18 @@ from .._core import Data, count, namespace, results_are_traced, while_loop
 from ..bounds import Guarantee, all_hold, assume, check
 from ..solvers import Samples, Tile, scan_tiles
 from .arguments import (
+    LEAST_EFFECTIVE,
     ONE_STEP,
     OutputRange,
     Range,
     as_columns,
+    dominance,
     finiteness,
-    noise_hypotheses,
     output_range,
     probability,
+    range_hypotheses,
 )
+from .residuals import one_step_kurtosis
 
 Series = Float[Data, "n m"]
 Penalties = Float[Data, "rates 2 m n"]
@@ -73,7 +76,8 @@ def compare(
         predictions: Shaped like `y`, or one number. Each was made before its target was seen.
         rival: The rival's predictions, under the same conditions.
         y_range: (low, high), known beforehand to hold every target. With it the limits are
-            finite-sample. Without it they are asymptotic, and can fail for rare events.
+            finite-sample. Without it they are asymptotic, and infinite for as many samples as 20
+            times the errors' kurtosis. For rare events that is until about 20 have come.
         failure_probability: δ.
         warmup: Asymptotic limits are infinite before this many samples.
 
@@ -95,14 +99,20 @@ def compare(
     lead = xp.concatenate([xp.zeros_like(gains[:1]), gains[:-1]])
     leader = xp.where(lead > 0, ours, xp.where(lead < 0, theirs, midpoint))
 
-    hypotheses = [assume(ONE_STEP), *noise_hypotheses(targets, ends), finiteness(gains)]
+    hypotheses = [assume(ONE_STEP), finiteness(gains)]
+    times = xp.arange(1, size + 1, dtype=gains.dtype)[:, None]
     if ends is None:
+        kurtosis = one_step_kurtosis(targets, targets - leader, xp.ones(size, gains.dtype))
         hypotheses.append(check(f"there are at least {warmup} samples (warmup)", size >= warmup))
-        below = above = _normal_mixture(weights * (targets - leader), warmup, failure)
+        hypotheses.append(dominance(kurtosis, size))
+        radius = _normal_mixture(weights * (targets - leader), warmup, failure)
+        # Until a few rare events have come, the sum of squares knows nothing of them.
+        is_early = times < xp.minimum(LEAST_EFFECTIVE * kurtosis, size)[None]
+        below = above = xp.where(is_early, np.inf, radius)
     else:
+        hypotheses += range_hypotheses(targets, ends)
         below, above = _betting_mixture(targets, weights, leader, ends, failure)
     valid = all_hold(hypotheses)
-    times = xp.arange(1, size + 1, dtype=gains.dtype)[:, None]
     return Comparison(
         columns.result(gains / times),
         columns.result(xp.where(valid, (gains - below) / times, -np.inf)),

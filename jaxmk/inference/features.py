@@ -92,4 +92,9 @@ def in_spanning_basis(
     if known is None:
         budget = min(size, _MOST_LANDMARKS, max(math.isqrt(int(_MOST_WORK / size)), 256))
         *_, known = candidate_bases(kernel, x, budget, tolerance)
-    return compute(known, jax.device_put(padded(samples, padded_size(size, least=1024))))
+    return compute(known, on_device(samples))
+
+
+def on_device(samples: Samples) -> Samples:
+    """Concrete samples in one of a few lengths, so that a new one seldom means a compilation."""
+    return jax.device_put(padded(samples, padded_size(len(samples.x), least=1024)))

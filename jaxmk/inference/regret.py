@@ -29,13 +29,15 @@ from .arguments import (
     ONE_STEP,
     OutputRange,
     Range,
+    dominance,
     finiteness,
-    noise_hypotheses,
     output_range,
     probability,
+    range_hypotheses,
     shaped_like,
 )
 from .features import in_spanning_basis
+from .residuals import one_step_kurtosis
 from .sandwich import normal_quantile
 
 _QUANTITY = "the predictions' mean excess risk, beyond that of any fixed g with ‖g‖_K ≤ norm"
@@ -183,15 +185,16 @@ def risk_in_basis(
         variation = jnp.linalg.norm(weights[:, None] * errors * (fitted - made), axis=0)
         total = regrets[0] + 2 * normal_quantile(tail) * variation
         hypotheses.append(assume("the learner's error is far above that of a batch fit"))
+        hypotheses.append(dominance(one_step_kurtosis(y, errors, weights), size))
     else:
         confidence = ends.width**2 * jnp.log(len(rates) / tail) / (2 * rates[:, None])
         total = jnp.min(regrets[1:] + confidence, axis=0)
+        hypotheses += range_hypotheses(y, ends)
     # Landmarks within their tolerance can still miss this much of a g with a huge norm.
     omitted = jnp.where(jnp.isinf(norm) | has_missed, 0, norm**2 * basis.error)
     is_bounded = jnp.isfinite(norm)
     is_bounded = only_if(~is_bounded, lambda: _spans_everything(kernel, basis, samples), is_bounded)
     hypotheses += [
-        *noise_hypotheses(y, ends),
         check("the norm is finite, or the kernel's rank on the inputs is", is_bounded),
         finiteness(x, samples.y),
     ]

@@ -13,17 +13,16 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from .._core import Scalar, Square, eigh, gram_of_rows, matmul, row_sums, safe_sqrt
+from .._core import Scalar, Square, eigh, gram_of_rows, matmul, safe_sqrt
 from ..kernels import Kernel, kernel_diagonal
-from ..solvers import Basis, NormalEquations, Samples, Tile, fold_tiles, rows_per_tile
+from ..solvers import Basis, NormalEquations, Samples, Tile, rows_per_tile, scan_tiles
 
 PerOutput = Float[Array, " m"]
 Penalties = Float[Array, "*m"]  # one for each output, or one for all
 Coordinates = Float[Array, "r m"]
 
-_CANDIDATES = np.logspace(-3, 2, 11)  # in units of the mean K(x, x)
-_UNDERSMOOTHING = 30
-_HARMFUL_CORRELATION, _CERTAIN_SCORE, _LEAST_NOISE = 0.2, 5, 1e-3
+_CANDIDATES = np.logspace(-9, 2, 23)  # in units of the mean K(x, x)
+_LEAST_USUAL = 1e-3
 NUM_DRAWS = 4000
 _LEAST_TAIL_DRAWS = 10
 
@@ -66,12 +65,18 @@ class Spectrum(NamedTuple):
         return matmul(self.features(points), self.gains(penalties) * self.projected)
 
 
-def _cross_validated(spectrum: Spectrum, samples: Samples) -> PerOutput:
-    """Each output's penalty of least generalised cross-validation error, RSS/(1 − tr H/n)²."""
+def cross_validated(spectrum: Spectrum, samples: Samples) -> PerOutput:
+    """Each output's penalty of least generalised cross-validation error, RSS/(1 − tr H/n)².
+
+    An unusually small one must be well above rounding, and must gain a degree of freedom's worth.
+    """
     values, squares = spectrum.values[None], spectrum.projected**2
     size = jnp.asarray(samples.size, values.dtype)
     scale = values.sum() / size
-    candidates = _CANDIDATES.astype(values.dtype) * jnp.where(scale > 0, scale, 1)
+    floor = jnp.minimum(1000 * jnp.finfo(values.dtype).eps * size, _LEAST_USUAL)
+    candidates = jnp.maximum(_CANDIDATES.astype(values.dtype), floor) * jnp.where(
+        scale > 0, scale, 1
+    )
     penalties, least = candidates[:, None], candidates[0]
     gains = 1 / (values + penalties)
     total = matmul(jnp.asarray(samples.weights), samples.y**2)[None]
@@ -80,7 +85,8 @@ def _cross_validated(spectrum: Spectrum, samples: Samples) -> PerOutput:
     rises = (penalties - least) * gains * gains[:1] * (penalties * gains + least * gains[:1])
     residuals = jnp.maximum(closest, 0) + matmul(rises, squares)
     freedom = 1 - jnp.sum(values * gains, axis=1, keepdims=True) / size
-    return candidates[jnp.argmin(residuals / freedom**2, axis=0)]
+    handicaps = jnp.where(_CANDIDATES[:, None] < _LEAST_USUAL / 2, 1 + 2 / size, 1)
+    return candidates[jnp.argmin(handicaps * residuals / freedom**2, axis=0)]
 
 
 class Sandwich(NamedTuple):
@@ -90,14 +96,17 @@ class Sandwich(NamedTuple):
         pilot: The penalties of the fit whose leave-one-out residuals are ẽ.
         gains: The eigenvalues of A⁻¹.
         whitened: A^½ C A^½ for each output. Unlike C, it is well scaled.
-        serial: Σẽ_t², Σẽ_t ẽ_t+1 and Σ(ẽ_t ẽ_t+1)², without the few pairs that span two tiles.
+        residuals: The pilot's, over √(1 − leverage), so that all have one variance. They are as
+            large as the ẽ on average, even if the pilot interpolates.
+        freedom: The pilot's degrees of freedom.
     """
 
     spectrum: Spectrum
     pilot: Penalties
     gains: Coordinates
     whitened: Float[Array, "m r r"]
-    serial: Float[Array, "3 m"]
+    residuals: Float[Array, "n m"]
+    freedom: PerOutput
 
     @classmethod
     def of(cls, spectrum: Spectrum, samples: Samples, pilot: Penalties, penalty: Penalties) -> Self:
@@ -105,33 +114,22 @@ class Sandwich(NamedTuple):
         pilot_gains, gains = spectrum.gains(pilot), spectrum.gains(penalty)
         least = jnp.finfo(gains.dtype).eps
 
-        def add(totals: tuple[Array, Array], tile: Tile) -> tuple[Array, Array]:
+        def add(total: Array, tile: Tile) -> tuple[Array, Array]:
             features = spectrum.features(tile.x).T
             fitted = matmul((pilot_gains * spectrum.projected).T, features)
-            leverages = matmul(pilot_gains.T, features**2)
-            errors = (tile.y.T - fitted) * tile.weights[None] / jnp.maximum(1 - leverages, least)
+            unused = jnp.maximum(1 - matmul(pilot_gains.T, features**2), least)
+            errors = (tile.y.T - fitted) * tile.weights[None] / unused
             middle = jax.lax.map(lambda row: gram_of_rows(features * row[None]), errors)
-            pairs = errors[:, 1:] * errors[:, :-1]
-            serial = jnp.stack([row_sums(each) for each in (errors**2, pairs, pairs**2)])
-            return totals[0] + middle, totals[1] + serial
+            return total + middle, (errors * jnp.sqrt(unused)).T
 
         width, num_outputs = gains.shape
-        zeros = (
-            jnp.zeros((num_outputs, width, width), gains.dtype),
-            jnp.zeros((3, num_outputs), gains.dtype),
-        )
-        middle, serial = fold_tiles(add, zeros, samples, rows_per_tile(len(samples.x), width))
+        zeros = jnp.zeros((num_outputs, width, width), gains.dtype)
+        middle, residuals = scan_tiles(add, zeros, samples, rows_per_tile(len(samples.x), width))
         roots = jnp.sqrt(gains.T)
-        return cls(spectrum, pilot, gains, roots[:, :, None] * middle * roots[:, None, :], serial)
-
-    def has_correlated_errors(self, samples: Samples) -> Bool[Array, " m"]:
-        """Whether successive residuals agree by more than chance, and by enough to matter."""
-        squares, products, variation = self.serial
-        size = jnp.asarray(samples.size, squares.dtype)
-        # Without noise, the residuals are a tiny bias, which is smooth.
-        is_noisy = squares > size * (_LEAST_NOISE * jnp.ptp(samples.y, axis=0)) ** 2
-        is_certain = products > _CERTAIN_SCORE * jnp.sqrt(variation)
-        return is_noisy & is_certain & (products > _HARMFUL_CORRELATION * squares)
+        freedom, size = matmul(spectrum.values, pilot_gains), jnp.asarray(samples.size, gains.dtype)
+        residuals /= jnp.sqrt(jnp.maximum(1 - freedom / size, least))[None]
+        whitened = roots[:, :, None] * middle * roots[:, None, :]
+        return cls(spectrum, pilot, gains, whitened, residuals, freedom)
 
     def lacks_landmarks(self, samples: Samples) -> Bool[Array, " m"]:
         """Whether the kernel error could bias a target of the fit's norm by more than its noise."""
@@ -161,13 +159,6 @@ class Sandwich(NamedTuple):
         roots = safe_sqrt(diagonal * self.gains).T
         scaled = roots[:, :, None] * self.whitened * roots[:, None, :]
         return jnp.maximum(jax.lax.map(lambda matrix: eigh(matrix)[0], scaled), 0).T
-
-
-def reference_fit(kernel: Kernel, basis: Basis, samples: Samples) -> Sandwich:
-    """A fit with far less penalty than is best, so that its bias is small beside its noise."""
-    spectrum = Spectrum.of(kernel, basis, samples)
-    best = _cross_validated(spectrum, samples)
-    return Sandwich.of(spectrum, samples, best, best / _UNDERSMOOTHING)
 
 
 def normal_draws(key: PRNGKeyArray, width: int, dtype: DTypeLike) -> Float[Array, "width draws"]:

@@ -174,6 +174,8 @@ def tune(
     num_starts = limited_count(num_starts, "num_starts", 10_000)
     inputs = peak_inputs(kernel, rows)
     template, names = select_hyperparameters(learner, trainable, float(kernel_peak(kernel, inputs)))
+    if objective is None and rows is not None and "kernel.lengthscale" in names:
+        template = _in_units_of(rows, template)
     kernel_moves = any(name.startswith("kernel.") for name in names)
     solver, num_evaluations = _search_solver(learner, samples, None, kernel_moves), 0
     size, region = 1 if rows is None else len(rows), bool(theorem_region)
@@ -264,6 +266,15 @@ def _require_callable_with(objective: Callable[..., Scalar], arguments: list[str
         ) from None
 
 
+def _in_units_of(x: Float[np.ndarray, "n d"], learner: Learner) -> Learner:
+    """The learner, with the inputs' spread in place of a lengthscale at which scores are flat."""
+    given, spread = hyperparameters(learner)["kernel.lengthscale"], x.std(axis=0, dtype=float)
+    spread = spread if given.shape == spread.shape else np.full_like(given, spread.max())
+    is_flat = (3 * given * len(x) ** (1 / x.shape[1]) < spread) | (given > 100 * spread)
+    start = np.where(is_flat & (spread > 0), spread, given)
+    return with_hyperparameters(learner, {"kernel.lengthscale": start})
+
+
 def _search_solver(
     learner: Learner, samples: Samples | None, previous: Solver | None, kernel_moves: bool
 ) -> Solver | None:
@@ -321,13 +332,13 @@ def _default_objective(learner: Learner, data: tuple[Array, ...], gap: int) -> P
     scales = None
     if np.count_nonzero(spreads) > 1:
         scales = np.where(spreads > 0, spreads / np.sqrt(np.mean(spreads**2)), 1)
+    if _has_closed_form(learner) and gap:
+        return Partial(objectives.leave_block_out, gap=gap, scales=scales)
     if _has_closed_form(learner):
-        near, apart = objectives.leave_one_out, objectives.leave_block_out
-    elif isinstance(learner, OnlineLearner):
-        near, apart = objectives.prequential, objectives.forward_chaining
-    else:
-        near = apart = objectives.forward_chaining
-    return Partial(apart, gap=gap, scales=scales) if gap else Partial(near, scales=scales)
+        return Partial(objectives.leave_one_out, scales=scales)
+    if isinstance(learner, OnlineLearner) and not gap:
+        return Partial(objectives.prequential, scales=scales)
+    return Partial(objectives.forward_chaining, gap=gap, scales=scales)
 
 
 def _error_memory(learner: Learner, x: Array, y: Array) -> int:

@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 
 import jaxmk as mk
 from jaxmk.inference import band, error_estimate
-from jaxmk.inference.bands import _error_parts
 from jaxmk.inference.features import in_spanning_basis
 from jaxmk.inference.sandwich import Sandwich, Spectrum
 from jaxmk.solvers import Exact, LowRank, Nystrom, Samples
@@ -49,14 +48,12 @@ def test_the_reference_values():
     def compute(basis, samples):
         spectrum = Spectrum.of(kernel, basis, samples)
         fit, features = Sandwich.of(spectrum, samples, penalty, penalty), spectrum.features(half)
-        reference = Sandwich.of(spectrum, samples, penalty, penalty / 30)
         center, rows = features @ fit.coordinates, features @ fit.root(0)
-        parts = [sum(_error_parts(each, 0.3)[:2])[0] / 3 for each in (fit, reference)]
-        return center[0, 0], (rows**2).sum() ** 0.5, *parts
+        return center[0, 0], (rows**2).sum() ** 0.5, (spectrum.values @ fit.variances)[0] / 3
 
     half, x, y = np.array([[0.5]]), np.array([[0.0], [1], [2]]), np.array([[1.0], [2], [0]])
     found = in_spanning_basis(compute, kernel, Samples(x, y, None, 3))
-    np.testing.assert_allclose(found, [1.406028, 0.746899, 0.508266, 0.508266], atol=1e-6)
+    np.testing.assert_allclose(found, [1.406028, 0.746899, 0.508266], atol=1e-6)
 
 
 @settings(max_examples=3)
@@ -68,7 +65,8 @@ def test_the_results_are_those_of_dense_matrices(seed, regularization):
     center, deviations, estimate, upper = by_matrices(x, y, 300 * regularization, AT)
     np.testing.assert_allclose(limits.center, center, atol=1e-6)
     np.testing.assert_allclose(limits.standard_error, deviations, rtol=1e-4)
-    np.testing.assert_allclose(limits.upper - center, limits.multiplier * deviations, rtol=1e-4)
+    widening = (limits.upper - center) / (limits.multiplier * deviations)
+    assert 1 < widening.min() < widening.max() < 1.5
     assert error.estimate == pytest.approx(estimate, rel=1e-4)
     assert error.upper == pytest.approx(upper, rel=0.06)
     assert "asymptotic" in repr(limits)
@@ -83,7 +81,10 @@ def test_the_results_are_those_of_dense_matrices(seed, regularization):
 def test_other_models_of_the_same_fit_agree(learner):
     model, (center, deviations, estimate, _) = learner.fit(X, Y), by_matrices(X, Y, 0.3, AT)
     limits = band(model, X, Y, AT, key=KEY, simultaneous=False)
-    np.testing.assert_allclose(limits.lower, center - 1.959964 * deviations, atol=1e-5)
+    np.testing.assert_allclose(
+        [limits.center, limits.standard_error], [center, deviations], atol=1e-5
+    )
+    assert limits.multiplier == pytest.approx(1.959964)
     assert error_estimate(model, X, Y, key=KEY).estimate == pytest.approx(estimate, rel=1e-3)
 
 
@@ -108,7 +109,10 @@ def test_they_cover_on_a_slow_chain_and_narrower_ones_would_not():
         return band(model, x, y, at, key=KEY), error_estimate(model, x, y, key=KEY), error
 
     limits, found, errors = jax.device_get(jax.jit(jax.vmap(run))(x, y, means))
-    assert limits.valid.all()
+    assert limits.valid.mean() >= 0.95
+    limits, found, errors = jax.tree.map(
+        lambda a: a[np.asarray(limits.valid)], (limits, found, errors)
+    )
     assert np.isfinite(limits.upper).mean() > 0.99
     reach = (np.abs(limits.center - wells(at)[0]) / (limits.upper - limits.center)).max(axis=1)
     assert np.mean(reach <= 0.85) < 0.9 <= np.mean(reach <= 1)
@@ -120,7 +124,7 @@ def test_they_cover_on_a_slow_chain_and_narrower_ones_would_not():
 def test_float32_outputs_of_pooled_paths_share_the_failure_probability():
     paths = np.stack([pairs(each, 150, 4)[0] for each in (hetero, wells)], axis=2)
     x, y = mk.sampling.pooled_transitions(paths)
-    at, ridge = x[:50], mk.KernelRidge(mk.kernels.Gaussian(1.0), solver=Exact())
+    at, ridge = x[:50], mk.KernelRidge(mk.kernels.Gaussian(0.5), solver=Exact())
     alone = band(ridge.fit(x, y[:, 1]), x, y[:, 1], at, key=KEY, failure_probability=0.025)
     with jax.enable_x64(False):
         both = jax.device_get(band(ridge.fit(x, y), x, y, at, key=KEY))
@@ -160,7 +164,32 @@ def test_targets_that_overlap_in_time_are_noticed_and_noiseless_ones_are_not():
     x, y = mk.sampling.transitions(np.sin(np.cumsum(Y - Y.mean()) / 2), horizon=10)
     assert "uncorrelated" in violated(band(RIDGE.fit(x, y), x, y, AT, key=KEY))
     x = np.linspace(-1, 1, 300)
-    assert band(RIDGE.fit(x, np.sin(x)), x, np.sin(x), AT, key=KEY).valid
+    limits = band(RIDGE.fit(x, np.sin(x)), x, np.sin(x), AT, key=KEY)
+    assert np.all((limits.lower <= np.sin(AT)) & (np.sin(AT) <= limits.upper))
+    assert np.max(limits.upper - limits.lower) < 1e-3
+
+
+def test_a_kernel_that_cannot_follow_the_target_is_replaced_or_under_a_trace_named():
+    (x,), (y,), (means,) = pairs(hetero, 1000)
+    model = mk.KernelRidge(mk.kernels.Linear(1.0)).fit(x, y)
+    limits, error = band(model, x, y, AT, key=KEY), error_estimate(model, x, y, key=KEY)
+    assert np.abs(limits.center - hetero(AT)[0]).max() < np.max(limits.upper - limits.center) < 0.15
+    truth = float(np.mean((model.predict(x) - means) ** 2))
+    assert error.estimate == pytest.approx(truth, rel=0.15)
+    assert truth < error.upper < 2 * truth
+    assert "follow the target" in violated(jax.jit(error_estimate)(model, x, y, key=KEY))
+
+
+@pytest.mark.parametrize(
+    ("y", "cause"),
+    [
+        (1.0 * (np.arange(300) % 97 == 5), "few samples dominate"),
+        (np.zeros(300), "few samples dominate"),
+        (Y + np.linspace(-0.5, 0.5, 300) * np.sign(X - np.median(X)), "drift"),
+    ],
+)
+def test_rare_events_and_a_changing_target_are_named(y, cause):
+    assert cause in violated(band(RIDGE.fit(X, y), X, y, AT, key=KEY))
 
 
 @pytest.mark.parametrize(

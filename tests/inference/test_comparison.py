@@ -119,3 +119,17 @@ def test_concrete_data_serve_inside_jit_and_keep_their_digits_without_x64():
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         compare(**{"y": Y, "predictions": 0.75, "rival": 0.25} | arguments)
+
+
+def test_rare_events_get_no_limits_until_enough_have_come():
+    events = 1.0 * (np.random.default_rng(0).random(10_000) < 0.005)
+    result = compare(events, 0.005, 0.0)
+    assert 12 < events[: np.isfinite(result.upper).argmax()].sum() < 30
+    assert np.all((result.lower <= 0.005**2) & (result.upper >= 0.005**2))
+    assert not compare(events[:1000], 0.005, 0.0).valid
+    assert not compare(np.zeros(1000), np.linspace(0.001, 0.002, 1000), 0.0).valid
+
+
+def test_a_learners_first_errors_do_not_pass_for_rare_events():
+    y = 290 + np.random.default_rng(0).normal(size=500)
+    assert np.isfinite(compare(y, np.r_[0, y[:-1]], np.r_[0, [290] * 499]).upper[99:]).all()

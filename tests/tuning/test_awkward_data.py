@@ -39,11 +39,14 @@ def test_independent_errors_and_sorted_inputs_keep_leaving_out_one():
     assert mk.tune(RIDGE, x, np.sin(3 * x[:, 0])).objective.func is mk.objectives.leave_one_out
 
 
-def test_the_tuned_learner_does_not_depend_on_an_outputs_unit():
+def test_the_tuned_learner_does_not_depend_on_units():
     x, noise = np.split(np.random.default_rng(0).normal(size=(200, 3)), [1], axis=1)
     y = np.c_[np.sin(3 * x), x] + 0.3 * noise
     alike, mixed = (mk.tune(RIDGE, x, y * [1, unit]).learner for unit in (1, 1000))
     assert mixed.kernel.lengthscale == pytest.approx(alike.kernel.lengthscale, rel=1e-4)
+    for unit in 1e-6, 1e6:
+        found = mk.tune(RIDGE, unit * x, y).learner.kernel.lengthscale
+        assert found / unit == pytest.approx(alike.kernel.lengthscale, rel=0.05)
     for score in mk.objectives.prequential, mk.objectives.forward_chaining:
         assert score(SGD, x, y * [1, 1000], scales=[1, 1000]) == pytest.approx(score(SGD, x, y))
     with pytest.raises(ValueError, match="one number for each of the 2 outputs"):

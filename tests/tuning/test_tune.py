@@ -75,8 +75,9 @@ def test_a_value_that_runs_to_a_limit_is_reported():
 
 
 def test_a_plateau_is_reported():
+    ridge, score = mk.KernelRidge(Gaussian(1e-7), 0.05), mk.objectives.leave_one_out
     with pytest.warns(UserWarning, match="flat"):
-        assert mk.tune(mk.KernelRidge(Gaussian(1e-7), 0.05), X, Y).stop_reason == "flat"
+        assert mk.tune(ridge, X, Y, objective=score).stop_reason == "flat"
 
 
 def test_further_starts_find_a_deeper_minimum():
