@@ -24,7 +24,7 @@ SETS = {
     "yearly": (1, "YS", 1.02, 1.07),
 }
 RIVALS = ("AutoETS", "AutoTheta")
-RESULTS = ("mean", "lower", "upper")
+RESULTS = ("median", "lower", "upper")
 
 
 def m3(name):
@@ -48,7 +48,7 @@ def as_table(training, steps):
 
 def one_at_a_time(training, steps):
     frames = [mk.Forecaster().fit(series).forecast(steps).to_frame() for series in training]
-    return np.moveaxis(frames, 2, 0)
+    return np.moveaxis([frame[list(RESULTS)] for frame in frames], 2, 0)
 
 
 def by_statsforecast(model, name, training, steps):
@@ -61,9 +61,9 @@ def by_statsforecast(model, name, training, steps):
 
 
 def scores(name, training, actual, results):
-    mean, lower, upper = results
+    median, lower, upper = results
     scales = [series.diff(SETS[name][0]).abs().mean() for series in training]
-    mase = np.mean(np.abs(actual - mean).mean(axis=1) / scales)
+    mase = np.mean(np.abs(actual - median).mean(axis=1) / scales)
     return float(mase), float(((lower <= actual) & (actual <= upper)).mean())
 
 
@@ -105,7 +105,7 @@ def electricity():
 
     def by_jaxmk(known):
         fitted = mk.Forecaster().fit(demand[:split], known=known)
-        return [fitted.forecast(24, series=demand[:t], known=known).mean for t in origins]
+        return [fitted.forecast(24, series=demand[:t], known=known).median for t in origins]
 
     methods = {
         "last week": lambda: [values[t - 168 : t - 144] for t in origins],

@@ -1,7 +1,7 @@
 """The forecaster's accuracy, coverage and speed: python -m benchmarks.forecasts DATA_FOLDER [PART].
 
-The folder holds the files of `TASKS`, whose sources are listed in docs/forecasting.md. The parts
-are accuracy, coverage, speed and size.
+The folder holds the files of `TASKS` and M4's hourly series, whose sources are listed in
+docs/forecasting.md. The parts are accuracy, hourly, coverage, speed and size.
 """
 
 import json
@@ -73,6 +73,23 @@ def accuracy(folder):
     _print_coverage("at one step on these series", table["coverage"].median())
 
 
+def hourly(folder):
+    """The last 48 values of each series are the test, and MASE has a period of 24."""
+    table = pd.read_csv(folder / "m4-hourly.csv.gz")
+    is_test = table.groupby("id").cumcount(ascending=False) < 48
+    past, actual = table[~is_test], table["y"][is_test].to_numpy()
+    series = past.groupby("id", sort=False)["y"]
+    scales = series.apply(lambda y: y.diff(24).abs().mean()).to_numpy().repeat(48)
+    naive = np.concatenate([np.tile(y[-24:], 2) for _, y in series])
+    seconds, found = time_once(lambda: mk.Forecaster().forecast_many(past, 48, by="id", level=0.95))
+    mase, rival = (np.mean(np.abs(actual - each) / scales) for each in (found["median"], naive))
+    covered = np.mean((found["lower"] <= actual) & (actual <= found["upper"]))
+    row = {"MASE": mase, "seasonal naive": rival, "95% intervals cover": covered, "s": seconds}
+    print_table(f"M4 hourly: {len(series)} series, 48 steps ahead", [row])
+    print_target("MASE at most 0.83", f"{mase:.3f}", mase <= 0.83)
+    print_target("coverage 0.91 to 0.98", f"{covered:.3f}", 0.91 <= covered <= 0.98)
+
+
 def _print_coverage(where, median):
     claim = f"median coverage of 90% intervals {where} within 0.87 to 0.93"
     print_target(claim, f"{median:.3f}", 0.87 <= median <= 0.93)
@@ -132,8 +149,8 @@ def size(_):
     print_target("RMSE within 1% of the best possible", f"{ratio:.4f} ×", ratio <= 1.01)
 
 
-def main(data_folder, parts=("accuracy", "coverage", "speed", "size")):
-    known = {part.__name__: part for part in (accuracy, coverage, speed, size)}
+def main(data_folder, parts=("accuracy", "hourly", "coverage", "speed", "size")):
+    known = {part.__name__: part for part in (accuracy, hourly, coverage, speed, size)}
     with warnings.catch_warnings(action="ignore", category=UserWarning):
         for name in parts:
             known[name](Path(data_folder))

@@ -23,13 +23,13 @@ _USUAL_STEPS = 10
 Summary = dict[str, Any]
 
 _BACKTEST = ("holdout", "horizon", "level")
-_RESULTS = ("mean", "lower", "upper")
+_RESULTS = ("mean", "lower", "upper", "median")
 
 
 class _Request(NamedTuple):
     """The columns as the file spells them, and the flags that the report repeats."""
 
-    column: str
+    column: str | None
     by: str | None
     inputs: list[str]
     known: list[str]
@@ -57,6 +57,7 @@ def forecast(
     by: Annotated[
         str | None, typer.Option(help="A column that tells series apart. All are forecast.")
     ] = None,
+    wide: Annotated[bool, typer.Option("--wide", help="Each column is a series.")] = False,
     season: Annotated[
         str | None,
         typer.Option(help="Periods in steps, such as 12 or 24,168; none; or auto to find them."),
@@ -97,18 +98,21 @@ def forecast(
     forecaster = Forecaster(lags, log=log, season=... if season is None else _periods(season))
     steps = None if steps is None else checked_steps(steps)
     horizon, level = checked_steps(horizon, "horizon"), confidence_level(level, "--level")
+    if wide and (by or column):
+        raise ValueError("--wide forecasts every column, so it goes without --by and --column.")
     check_outputs([] if file is None else [file], chart, csv)
     past_only, known_too = comma_separated(inputs), comma_separated(known)
     with each_warning_once() as notes, stages("Reading the file") as progress:
         source, names = file or tables.SUNSPOTS, past_only + known_too
-        frame, description = tables.load_series(source, column, names, by, options)
+        frame, description = tables.load_series(source, column, names, by, options, wide)
         by = None if by is None else frame.columns[0]
-        column, *names = frame.columns[by is not None :]
+        column, names = None if wide else frame.columns[1 if by else 0], list(frame.columns)
+        names = names[len(names) - len(past_only + known_too) :]
         further = names[: len(past_only)], names[len(past_only) :]
         request = _Request(column, by, *further, log, holdout, horizon, level)
         if request.known:
             steps = _known_steps(frame, request, steps)
-        run = _one_series if by is None else _many_series
+        run = _many_series if by or wide else _one_series
         backtest, rows, draw = run(forecaster, frame, request, steps or _USUAL_STEPS, progress)
     summary = _summarize(request, backtest, rows) | {"read": description, "warnings": notes}
     if csv is not None:
@@ -137,11 +141,14 @@ def _known_steps(frame: "pd.DataFrame", request: _Request, steps: int | None) ->
     """`steps`, or else how many rows follow the last value in most series."""
     newest_first = frame.sort_index(ascending=False, kind="stable")
     keys = newest_first[request.by].to_numpy() if request.by else [0] * len(frame)
-    counts = newest_first[request.column].isna().groupby(keys).cummin().groupby(keys).sum()
+    series = (
+        [request.column] if request.column else frame.columns.drop(request.inputs + request.known)
+    )
+    counts = newest_first[series].isna().all(axis=1).groupby(keys).cummin().groupby(keys).sum()
     if counts.max() < (steps or 1):
         raise ValueError(
             f"With --known, each step to forecast needs a last row that holds the known inputs, "
-            f"with {request.column!r} empty. The file has {counts.max():,} such row(s)"
+            f"with the series empty. The file has {counts.max():,} such row(s)"
             + (f", and --steps is {steps:,}." if steps else ".")
         )
     return steps or int(counts[counts > 0].mode().max())
@@ -220,26 +227,35 @@ def _print_report(summary: Summary, lags_chosen: bool, written: Sequence[Path]) 
         words = rival.replace("_", " ")
         say(f"On these rows the {words} predictor has a smaller RMSE than the model.")
     say("", "Forecast from all rows:")
-    keys, rows = [key for key in summary["forecast"][0] if key not in _RESULTS], []
-    for row in summary["forecast"]:
+    found, rows = summary["forecast"], []
+    keys = [key for key in found[0] if key not in _RESULTS]
+    is_skewed = any(abs(r["mean"] - r["median"]) > (r["upper"] - r["lower"]) / 20 for r in found)
+    shown = _RESULTS if is_skewed else _RESULTS[:-1]
+    for row in found:
         if row["step"] == 1:
             digits = _digits(row)
-        rows.append([*(row[key] for key in keys), *(f"{row[k]:.{digits}g}" for k in _RESULTS)])
-    print_table([*keys, "mean", f"lower {level}", f"upper {level}"], rows, "--csv or --json")
+        rows.append([*(row[key] for key in keys), *(f"{row[k]:.{digits}g}" for k in shown)])
+    header = [f"{key} {level}" if key in ("lower", "upper") else key for key in shown]
+    print_table([*keys, *header], rows, "--csv or --json")
     for path in written:
         say(f"Wrote {path}")
 
 
 def _model_words(summary: Summary, lags_chosen: bool) -> str:
     inputs, known = (", ".join(map(repr, summary[key])) for key in ("inputs", "known"))
-    words = f"{summary['column']!r} from {summary['lags']} lag(s) of itself"
+    column = "Each column" if summary["column"] is None else repr(summary["column"])
+    words = f"{column} from {summary['lags']} lag(s) of itself"
     words += f" and {inputs}" if inputs else ""
     if summary["method"] == "autoregression":
         return words + (", chosen on the training rows" if lags_chosen else "")
     seasons = " and ".join(f"{period:g}" for period in summary["seasons"])
     words += f", with season(s) of {seasons} steps" if seasons else ", with no season"
     words += f", given {known}" if known else ""
-    return words + (", by one model for all series" if summary["by"] else "")
+    return words + (
+        ", by one model for all series"
+        if "series" in summary["forecast"][0] or summary["by"]
+        else ""
+    )
 
 
 def _split_words(summary: Summary) -> str:

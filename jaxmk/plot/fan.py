@@ -23,7 +23,7 @@ def fan_chart(forecast: Any, series: Any = None, backtest: Any = None) -> Figure
     Args:
         forecast: From `FittedForecaster.forecast`; or from `Forecaster.forecast_many`, for one
             panel for each of the first 12 series.
-        series: The path, or the long table, that the forecast continues. Its last rows are drawn.
+        series: The path, or the table, that the forecast continues. Its last rows are drawn.
         backtest: From `Forecaster.backtest` on that series. Its predictions are drawn over them.
     """
     if isinstance(forecast, pd.DataFrame):
@@ -92,7 +92,10 @@ def _table_chart(forecasts: pd.DataFrame, table: pd.DataFrame | None) -> Figure:
     for number, name in enumerate(shown, start=1):
         axes, own = figure.add_subplot(rows, columns, number), forecasts[forecasts[by] == name]
         if table is not None:
-            past = _last_rows(_indexed_like(own.index, table[table[by] == name])[column], len(own))
+            is_wide = name in table and column not in table
+            whole = table if is_wide else table[table[by] == name]
+            whole = _indexed_like(own.index, whole, is_wide)
+            past = _last_rows(whole[name if is_wide else column], len(own))
             axes.plot(_times(past.index), past.to_numpy(float, na_value=np.nan), ".-", **_OBSERVED)
         times = _times(own.index)
         _band(axes, times, own["lower"], own["upper"], 0.2, f"{100 * level:g}% interval")
@@ -105,12 +108,12 @@ def _table_chart(forecasts: pd.DataFrame, table: pd.DataFrame | None) -> Figure:
     return _with_legend(figure)
 
 
-def _indexed_like(future: pd.Index, rows: pd.DataFrame) -> pd.DataFrame:
+def _indexed_like(future: pd.Index, rows: pd.DataFrame, is_wide: bool) -> pd.DataFrame:
     """One series' rows by their times, which are a column, the index or the rows' own numbers."""
     times = pd.Index(rows[future.name]) if future.name in rows else rows.index
     if isinstance(future, pd.DatetimeIndex):
         return rows.set_axis(pd.DatetimeIndex(times))
-    is_counted = future.name not in rows and future.dtype.kind == "i"
+    is_counted = future.name not in rows and future.dtype.kind == "i" and not is_wide
     return rows.set_axis(pd.RangeIndex(1, len(rows) + 1) if is_counted else times)
 
 

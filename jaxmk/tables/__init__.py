@@ -14,6 +14,7 @@ from .series import as_it_looks as as_it_looks
 from .series import load_labels as load_labels
 from .series import load_series as load_series
 from .series import read_labels, read_long_table, read_panel, read_series, read_wide_table, sunspots
+from .timeline import Calendar as Calendar
 from .timeline import Timetable as Timetable
 from .timeline import absent_before as absent_before
 from .timeline import calendar_periods as calendar_periods

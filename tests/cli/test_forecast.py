@@ -35,7 +35,7 @@ def test_without_a_file_it_forecasts_the_sunspots(capsys):
     expected = mk.Forecaster(9).fit(mk.tables.sunspots()).forecast(3).to_frame()
     printed = pd.DataFrame(result["forecast"])
     assert printed[["step", "time"]].to_numpy().tolist() == [[1, 2009], [2, 2010], [3, 2011]]
-    np.testing.assert_allclose(printed[["mean", "lower", "upper"]], expected)
+    np.testing.assert_allclose(printed[list(expected)], expected)
 
 
 def test_table_csv_and_chart(file, tmp_path, capsys):
@@ -47,7 +47,7 @@ def test_table_csv_and_chart(file, tmp_path, capsys):
     assert "but for 1 at a break" in out
     assert err.count("1 absent time") == 1
     written = pd.read_csv(tmp_path / "out.csv")
-    assert list(written) == ["step", "time", "mean", "lower", "upper"]
+    assert list(written) == ["step", "time", "mean", "lower", "upper", "median"]
     assert written["time"][0] == "2020-04-11"
     assert written["mean"][0] == pytest.approx(10 + np.random.default_rng(0).normal(size=101)[-1])
     assert (tmp_path / "fan.png").read_bytes().startswith(b"\x89PNG")
@@ -62,6 +62,7 @@ def test_table_csv_and_chart(file, tmp_path, capsys):
         (["{}", "--column", "driver", "--inputs", "DRIVER"], "named twice"),
         (["{}", "--column", "driver", "--log"], "positive"),
         (["{}", "--csv", "{}"], "would overwrite"),
+        (["{}", "--wide", "--by", "date"], "without --by"),
         (["--holdout", "25"], "holdout"),
         (["--holdout", "0.999"], "training rows"),
         (["--steps", "0"], "steps must be at least 1"),
@@ -155,7 +156,7 @@ def test_by_forecasts_every_series_as_python_does(shops, tmp_path, capsys, is_da
     assert (result["seasons"], result["skipped"]) == ([7], {"closed": "no values"})
     assert "'closed': no values" in err
     written = pd.read_csv(tmp_path / "out.csv", dtype={"shop": str})
-    assert list(written) == ["shop", "step", "time", "mean", "lower", "upper"]
+    assert list(written) == ["shop", "step", "time", "mean", "lower", "upper", "median"]
     assert set(written["shop"]) == {"007", "'=1+1", NAME}
     assert written["time"][0] == ("2024-03-18" if is_dated else 78)
     expected = mk.Forecaster().forecast_many(table, 3, by="shop")
@@ -175,6 +176,18 @@ def test_known_inputs_come_from_the_last_rows(shops, tmp_path, capsys, flags):
     assert result["mase"]["model"] < 0.3 * result["mase"]["seasonal_naive"]
     assert run(file, "--known", "promotion", "--steps", "8", *flags) == 1
     assert "has 7 such row(s)" in capsys.readouterr().err
+
+
+def test_wide_forecasts_every_column_with_the_inputs_that_they_share(shops, tmp_path, capsys):
+    one = without_last_week(shops)[:77].drop(columns="shop")
+    file, chart = saved(one.assign(**{NAME: 3 * one["sales"]}), tmp_path), tmp_path / "fan.svg"
+    assert run(file, "--known", "promotion") == 1
+    assert "--wide" in capsys.readouterr().err
+    assert run(file, "--wide", "--known", "promotion", "--json", "--chart", str(chart)) == 0
+    printed = pd.DataFrame(json.loads(capsys.readouterr().out)["forecast"])
+    assert printed["series"].tolist() == ["sales"] * 7 + [NAME] * 7
+    np.testing.assert_allclose(printed["mean"], np.kron([1, 3], shops["sales"][70:77]), rtol=0.1)
+    assert ElementTree.parse(chart).getroot().tag.endswith("svg")
 
 
 def test_the_report_names_the_season_and_the_horizon(shops, tmp_path, capsys):

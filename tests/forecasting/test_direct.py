@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import norm
 
 import jaxmk as mk
 from jaxmk.forecasting.series.direct import anchor, anchored
@@ -170,9 +171,10 @@ def test_a_backtests_scores_equal_their_definitions(horizon):
     assert result.index.equals(series.index[74 + horizon :])
     naive = series.shift(12 if horizon <= 12 else 24)[result.index]
     scale = series[:75].diff(12).abs().mean()
-    for name, guess in {"model": result.mean, "seasonal_naive": naive}.items():
-        assert result.mase[name] == pytest.approx((guess - result.actual).abs().mean() / scale)
-        assert result.rmse[name] == pytest.approx(((guess - result.actual) ** 2).mean() ** 0.5)
+    guesses = {"model": (result.mean, result.median), "seasonal_naive": (naive, naive)}
+    for name, (mean, median) in guesses.items():
+        assert result.mase[name] == pytest.approx((median - result.actual).abs().mean() / scale)
+        assert result.rmse[name] == pytest.approx(((mean - result.actual) ** 2).mean() ** 0.5)
     ahead = result.fitted.forecast(horizon, series=series[: 100 - horizon]).mean
     assert result.mean.iloc[-1] == pytest.approx(ahead.iloc[-1])
     assert bool(result.verdict) == (horizon == 1)
@@ -189,3 +191,34 @@ def test_nothing_leaks_from_later_rows():
 def test_deep_troughs_do_not_blow_up_the_fit_on_the_logarithm(lift):
     result = mk.Forecaster(season=11).backtest(mk.tables.sunspots()[-200:] + lift, horizon=5)
     assert result.rmse["model"] < 0.7 * result.rmse["persistence"]
+
+
+def test_the_mean_after_a_logarithm_does_not_overshoot_on_short_series():
+    series = np.random.default_rng(0).exponential(size=(30, 24))
+    results = [mk.Forecaster(log=True).fit(each).forecast(4, num_paths=2) for each in series]
+    assert np.mean([result.mean for result in results]) == pytest.approx(1, abs=0.25)
+    assert all((result.median < result.mean).all() for result in results)
+
+
+@pytest.mark.parametrize(("drift", "columns"), [(0, 1), (0.3, 1), (0, 2)])
+def test_the_intervals_of_a_random_walk_keep_growing(drift, columns):
+    chances = []
+    for steps in np.random.default_rng(0).normal(drift, size=(4, 110, columns)):
+        walk = steps.cumsum(axis=0)
+        result = mk.Forecaster().fit(walk).forecast(50, num_paths=2)
+        law = norm(walk[-1] + 50 * drift, 50**0.5)
+        chances.append(law.cdf(result.upper[-1]) - law.cdf(result.lower[-1]))
+    assert np.mean(chances) > 0.8
+
+
+@pytest.mark.parametrize("step", ["D", "B"])
+def test_days_at_either_end_of_the_month_are_foreseen(step):
+    days = pd.date_range("2023-03-01", "2023-12-20", freq=step)
+    truth = 80.0 + 9 * (days.day_of_week == 4) - 25 * (days.day == 15)
+    truth += 40 * days.isin(pd.date_range("2023", "2024", freq="BME" if step == "B" else "ME"))
+    series = pd.Series(truth + np.random.default_rng(0).normal(size=len(days)), days)
+    alone = mk.Forecaster().fit(series[:-22]).forecast(22).mean
+    table = mk.Forecaster().forecast_many(pd.DataFrame({"a": series, "b": series[5:]})[:-22], 22)
+    np.testing.assert_allclose(
+        [alone, *table["mean"].to_numpy().reshape(2, -1)], [truth[-22:]] * 3, atol=3
+    )

@@ -77,13 +77,14 @@ def test_explosive_series_stay_finite():
 @pytest.mark.parametrize("lags", [None, 3])
 def test_constant_series(lags):
     result = mk.Forecaster(lags).fit([5] * 60).forecast(3)
-    assert result.to_frame().to_numpy().tolist() == [[5.0] * 3] * 3
+    assert result.to_frame().to_numpy().tolist() == [[5.0] * 4] * 3
 
 
 def test_a_series_that_rests_on_zero_is_not_forecast_below_it():
     rain = np.maximum(autoregression(300), 0)
     assert mk.Forecaster(1).fit(rain).forecast(10).paths.min() == 0
-    assert mk.Forecaster(1).fit(np.arange(40.0)[::-1]).forecast(3).mean[-1] == pytest.approx(-3)
+    assert mk.Forecaster(1).fit(np.arange(40.5, 0, -1)).forecast(3).mean[-1] == pytest.approx(-2.5)
+    assert mk.Forecaster(1).fit(np.arange(40, 0, -1)).forecast(3).mean[-1] == pytest.approx(0)
 
 
 def test_a_code_for_no_value_is_reported():
@@ -108,6 +109,7 @@ def test_log_transform_gives_the_mean_in_original_units():
     path = np.exp(np.random.default_rng(0).normal(2, 0.7, size=1100))
     result = mk.Forecaster(1, log=True).fit(path).forecast(4)
     np.testing.assert_allclose(result.mean, np.exp(2 + 0.7**2 / 2), rtol=0.1)
+    np.testing.assert_allclose(result.median, np.exp(2), rtol=0.1)
     np.testing.assert_allclose(result.lower, np.exp(2 - 1.645 * 0.7), rtol=0.25)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 import jaxmk as mk
@@ -97,6 +98,14 @@ def observe_long_forecaster(fitted):
     return {"forecast": np.c_[forecast.mean, forecast.lower, forecast.upper]}
 
 
+def daily_forecaster():
+    days = pd.date_range("2022-01-01", periods=420)
+    values = (
+        50 + 9 * (days.day_of_week == 5) + 30 * (days.day == 1) + 4 * cases.scatter(0, 420)[:, 0]
+    )
+    return mk.Forecaster().fit(pd.Series(values, days))
+
+
 def coupled_learner():
     kernel = mk.kernels.Separable(GAUSSIAN, [[1.0, 0.5], [0.5, 1.0]])
     return mk.KernelRidge(kernel, solver=PlainSolver())
@@ -162,6 +171,11 @@ FIXTURES = {
             lambda: coupled_learner().fit(*cases.samples(0, 12, outputs=(2,))),
             lambda model: {"predict": model.predict(queries())},
             coupled_learner,
+        ),
+    },
+    "format_3/daily": {
+        "daily_forecaster": Case(
+            daily_forecaster, lambda fitted: {"forecast": fitted.forecast(20).to_frame()}
         ),
     },
 }

@@ -315,7 +315,7 @@ def observe_chain(chain, state):
 
 def observe_forecast(fitted):
     forecast = fitted.forecast(4, level=0.8, num_paths=50, seed=3)
-    table = forecast.to_frame()
+    table = forecast.to_frame().filter(regex="mean|lower|upper")
     return {
         "repr": repr(fitted),
         "lags": fitted.lags,

@@ -44,6 +44,7 @@ _ORIGINS = np.linspace(0.4, 1, 7)
 _MOST_KERNELS = 4
 _LEAST_WEIGHT = 0.01
 _MOST_LAGS = 40
+_DICKEY_FULLER = -3.43  # the 1% point of the t statistic, with a constant
 
 _MOST_WORK = 6e10  # windows × landmarks², for each kernel
 
@@ -331,6 +332,24 @@ def fit_autoregression(history: History, lags: int | None, log: bool) -> Autoreg
     floor, predictor = _floor(history, num_logged), fit_predictor(x, y, recipe)
     spread = fit_spread(record)
     return AutoregressiveModel(lags, num_logged, scaling, recipe, floor, predictor, record, spread)
+
+
+def may_have_unit_root(model: AutoregressiveModel, history: History) -> bool:
+    """Whether the augmented Dickey–Fuller test (Said and Dickey, 1984) fails to reject one.
+
+    Fitted to a random walk, an autoregression returns to a mean that is not there, and its
+    intervals stop growing.
+    """
+    rows, values = thinned(history.targets(model.lags), 20_000), model.encode(history)
+    for series in values.T[: history.layout.num_series, :, None]:
+        x = windows(series, rows, model.lags)
+        pair, changes = np.hstack([x[:, :1], series[rows] - x[:, :1]]), np.diff(x)
+        level, step = (pair - apply_linear(least_squares(changes, pair), changes)).T
+        slope = level @ step / (level @ level + 1e-300)
+        noise = np.sqrt(np.sum((step - slope * level) ** 2) / (len(rows) - model.lags - 1))
+        if noise > 1e-8 and slope * np.linalg.norm(level) > _DICKEY_FULLER * noise:
+            return True
+    return False
 
 
 def _floor(history: History, num_logged: int) -> Float[np.ndarray, " d"]:

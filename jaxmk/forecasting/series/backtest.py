@@ -18,18 +18,20 @@ from .autoregression import AutoregressiveModel
 from .direct.model import DirectModel
 from .direct.panel import Panel, Rows, as_panel
 from .forecast import (
+    RESULTS,
     FittedForecaster,
     Model,
     Settings,
     choose_model,
+    prepared,
     warn_of_few_errors,
     warn_outside_range,
 )
 from .history import History, as_table, windows
 from .regression import Matrix, apply_linear, fit_scaling, least_squares, thinned
-from .seasons import Periods, find_seasons
+from .seasons import Periods
 from .spread import MOST_SHOCKS, as_shocks, interval, running_sizes
-from .support import floor_of, holding_zero, is_often_zero
+from .support import floors_at, holding_zero, is_often_zero
 
 Mask = Bool[np.ndarray, " n"]
 
@@ -45,8 +47,8 @@ _MOST_WINDOWS = 200_000
 class Backtest:
     """Predictions of the held-out rows by a model fitted and tuned on the earlier ones.
 
-    `actual`, `mean`, `lower` and `upper` have the form of the series, with one row for each
-    held-out row that has an unbroken past. Scores pool the series' columns.
+    `actual`, `mean`, `lower`, `upper` and `median` have the form of the series, with one row for
+    each held-out row that has an unbroken past. Scores pool the series' columns.
 
     Attributes:
         rmse: The root mean squared error of the "model", of the "linear" one (least squares on the
@@ -57,7 +59,7 @@ class Backtest:
         n_train: The number of rows before the split.
         n_test: The number of rows held out.
         actual: The true values.
-        mean: The predictions.
+        mean: The expected values, which `rmse` and `verdict` score.
         lower: The lower ends of the intervals.
         upper: Their upper ends.
         index: The times of these rows.
@@ -67,6 +69,7 @@ class Backtest:
         verdict: For each rival, whether `inference.compare` finds the model "better", "worse" or
             "undecided". It is empty for a table or a longer horizon, and takes 100 rows to decide.
         seasons: The periods found or given. The shortest is that of the seasonal naive forecast.
+        median: The predictions that `mase` scores.
     """
 
     rmse: dict[str, float]
@@ -83,11 +86,11 @@ class Backtest:
     mase: dict[str, float]
     verdict: dict[str, str]
     seasons: Periods
+    median: Any
 
     def to_frame(self) -> pd.DataFrame:
         """The true values, the predictions and the intervals as one table."""
-        parts = {name: getattr(self, name) for name in ("actual", "mean", "lower", "upper")}
-        return as_table(parts, self.index)
+        return as_table({name: getattr(self, name) for name in ("actual", *RESULTS)}, self.index)
 
     def __repr__(self) -> str:
         rmse = ", ".join(f"{name} {value:.4g}" for name, value in self.rmse.items())
@@ -113,6 +116,7 @@ class HeldOut(NamedTuple):
     actual: Matrix
     guesses: dict[str, Matrix]
     ends: np.ndarray
+    median: Matrix
     scales: Matrix
     is_late: Mask
     seasons: Periods
@@ -148,26 +152,29 @@ def held_out(
         limited_count(horizon * n_test, f"horizon × the {n_test:,} held-out rows", _MOST_STEPS)
     if not len(training):
         raise ValueError(f"All {n_test} rows are held out, which leaves no training rows.")
-    seasons = find_seasons(training, settings.season, settings.num_known)
-    model = choose_model(training, settings, seasons)
+    early, seasons = prepared(training, settings)
+    model = choose_model(early, seasons, settings)
+    # To repair a held-out row would take the rows after it.
+    seen = replace(history, values=history.values.copy())
+    seen.values[~is_late] = early.values
     panel, places = as_panel(history, settings.num_known)
     rows = _scored_rows(model, history, is_late, horizon)
     origins, actual = places[rows] - horizon, history.values[rows, :own]
     paths, period = panel.path[origins], round(min(seasons, default=1))
     if not len(rows):
-        results = np.zeros((3, 0, own))
+        results = np.zeros((len(RESULTS), 0, own))
     elif isinstance(model, DirectModel):
-        results = _predict_directly(model, history, rows, horizon, level)
+        results = _predict_directly(model, seen, rows, horizon, level)
     else:
         warn_outside_range(training, history.values[is_late], "held-out rows")
         warn_of_few_errors(level, len(model.spread.scaled_errors))
-        results = _simulate(model, history, is_late, horizon, level)[..., :own]
-    mean, ends = results[0], results[1:]
+        results = _simulate(model, seen, is_late, horizon, level)[..., :own]
+    mean, ends = results[0], results[1:3]
     if horizon == 1 and len(rows) and settings.log:
         ends = np.exp(_adapted(np.log(ends + 1e-300), np.log(actual), paths, level))
     elif horizon == 1 and len(rows):
-        floor = np.minimum(floor_of(training.values[:, :own]), ends[0])
-        ends = np.maximum(_adapted(ends, actual, paths, level), floor)
+        floors = np.column_stack([floors_at(panel.led_by(k), origins) for k in range(own)])
+        ends = np.maximum(_adapted(ends, actual, paths, level), np.minimum(floors, ends[0]))
     for column in range(own):
         zeros = is_often_zero(panel.led_by(column), origins, np.array([horizon]), period)
         ends[..., column] = holding_zero(ends[..., column], zeros[:, 0])
@@ -183,7 +190,7 @@ def held_out(
     }
     scales = _naive_scales(panel.hiding(is_hidden), period, own)[paths]
     fitted = FittedForecaster(model, training)
-    return HeldOut(rows, paths, actual, guesses, ends, scales, is_late, seasons, fitted)
+    return HeldOut(rows, paths, actual, guesses, ends, results[3], scales, is_late, seasons, fitted)
 
 
 def scored(parts: list[HeldOut], index: pd.Index, horizon: int, level: float) -> Backtest:
@@ -201,7 +208,8 @@ def scored(parts: list[HeldOut], index: pd.Index, horizon: int, level: float) ->
     numbered = [part.paths * len(parts) + k for k, part in enumerate(parts)]
     paths = np.unique(np.concatenate(numbered), return_inverse=True)[1]
     guesses = {name: np.vstack([part.guesses[name] for part in parts]) for name in first.guesses}
-    mase = {name: _scaled_error(guess - actual, scales, paths) for name, guess in guesses.items()}
+    medians = guesses | {"model": np.vstack([part.median for part in parts])}
+    mase = {name: _scaled_error(guess - actual, scales, paths) for name, guess in medians.items()}
     if not first.seasons:
         del guesses["seasonal_naive"]
     rmse = {name: _root_mean_square(guess - actual) for name, guess in guesses.items()}
@@ -211,14 +219,14 @@ def scored(parts: list[HeldOut], index: pd.Index, horizon: int, level: float) ->
     rounding = 1e-12 * np.abs(actual)
     coverage = float(((lower - rounding <= actual) & (actual <= upper + rounding)).mean())
     layout = first.fitted._history.layout
-    columns = {"actual": actual, "mean": mean, "lower": lower, "upper": upper}
+    columns = zip(("actual", *RESULTS), (actual, mean, lower, upper, medians["model"]), strict=True)
     return Backtest(
         rmse,
         coverage,
         level,
         n_train=int((~is_late).sum()),
         n_test=int(is_late.sum()),
-        **{name: layout.dress(values, index) for name, values in columns.items()},
+        **{name: layout.dress(values, index) for name, values in columns},
         index=index,
         fitted=first.fitted,
         mase=mase,
@@ -242,7 +250,7 @@ def _scored_rows(model: Model, history: History, is_late: Mask, horizon: int) ->
 def _predict_directly(
     model: DirectModel, history: History, rows: Rows, horizon: int, level: float
 ) -> np.ndarray:
-    """The direct model's mean and interval for some rows, from `horizon` steps before."""
+    """The direct model's mean, ends and median for some rows, from `horizon` steps before."""
     panel, places = model.panel(history)
     place = places[rows] - horizon, np.array([horizon])
     outlooks = (model.outlook(k, panel.led_by(k), *place) for k in range(len(model.blends)))
@@ -252,7 +260,7 @@ def _predict_directly(
 def _simulate(
     model: AutoregressiveModel, history: History, is_late: Mask, horizon: int, level: float
 ) -> np.ndarray:
-    """The mean and both ends, stacked, for the scored rows, from paths of `horizon` steps."""
+    """The mean, both ends and the median of the scored rows, from paths of `horizon` steps."""
     values, tracked = model.encode(history), history.targets(model.lags)
     tracked = tracked[is_late[tracked]]
     firsts = _scored_rows(model, history, is_late, horizon) - horizon + 1
@@ -271,6 +279,7 @@ def _simulate(
             center, scale = record.predictions[block], scales[block]
             mean = model.expected(center, scale, shocks)
             ends = center + scale * interval(shocks, level, num_errors, axis=0)[:, None]
+            median = center + scale * np.median(shocks, axis=0)
         else:
             copies = np.repeat(block, _PATHS_PER_ORIGIN)
             x = windows(values, tracked[copies], model.lags)
@@ -280,7 +289,8 @@ def _simulate(
             mean = model.expected(step.mean, step.scale, shocks).reshape(shape).mean(axis=1)
             samples = min(num_errors, _PATHS_PER_ORIGIN)
             ends = interval(step.value.reshape(shape), level, samples, axis=1)
-        results.append(np.stack([mean, *model.decode(ends)]))
+            median = np.median(step.value.reshape(shape), axis=1)
+        results.append(np.stack([mean, *model.decode(ends), model.decode(median)]))
     return np.concatenate(results, axis=1)
 
 

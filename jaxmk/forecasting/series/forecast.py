@@ -4,6 +4,7 @@ There are two models because the direct one wins on short seasonal series, and t
 long nonlinear ones. Their errors in time order choose between them.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -25,6 +26,7 @@ from .autoregression import (
     can_fit,
     fit_autoregression,
     fit_predictor,
+    may_have_unit_root,
     require_size,
 )
 from .direct.model import DirectModel, TestedBlend, model_panel, try_blend
@@ -35,6 +37,7 @@ from .history import (
     Table,
     as_history,
     as_table,
+    index_ticks,
     matching_columns,
     split_known,
     windows,
@@ -42,16 +45,19 @@ from .history import (
     with_known,
 )
 from .regression import Matrix, thinned
-from .seasons import Periods, Season, find_seasons
+from .repair import repaired
+from .seasons import Periods, Season, find_month_days, find_seasons
 from .spread import as_shocks, interval
 from .support import holding_zero, is_often_zero
 
 Model: TypeAlias = AutoregressiveModel | DirectModel
 
+RESULTS = ("mean", "lower", "upper", "median")
 FEWEST_TO_LEARN = 12  # values
 _FEWEST_FOR_AUTOREGRESSION = 36
 _LONG = 100  # rows from which the autoregression is favoured, if there is no season
 _MARGIN = 0.15  # in the logarithm of the error, by which the favourite must lose
+_WALK_MARGIN = 0.3  # by which the autoregression must win, if the series may be a random walk
 _MOST_WINDOWS = 5000
 
 MAX_STEPS = 10_000
@@ -63,16 +69,17 @@ _RANGE_MARGIN = 0.05
 class Forecast:
     """The steps after the last row, in the original units.
 
-    `mean`, `lower` and `upper` have the form of the fitted series: an array of shape (steps,) or
-    (steps, d), a Series or a DataFrame.
+    `mean`, `lower`, `upper` and `median` have the form of the fitted series: an array of shape
+    (steps,) or (steps, d), a Series or a DataFrame.
 
     Attributes:
-        mean: The forecast, around which the paths are drawn.
+        mean: The expected value, which adds up to the expected total.
         lower: The lower end of the interval at each step.
         upper: Its upper end.
         level: The chance that an interval should hold its step's value.
         index: The series' index, continued.
         paths: Shape (num_paths, steps), or (num_paths, steps, d).
+        median: The forecast that aims at the least absolute error. On skewed data it is lower.
     """
 
     mean: Any
@@ -81,10 +88,11 @@ class Forecast:
     level: float
     index: pd.Index
     paths: Float[np.ndarray, "num_paths steps *d"]
+    median: Any
 
     def to_frame(self) -> pd.DataFrame:
-        """The mean and the interval as one table."""
-        return as_table({"mean": self.mean, "lower": self.lower, "upper": self.upper}, self.index)
+        """The mean, the interval and the median as one table."""
+        return as_table({name: getattr(self, name) for name in RESULTS}, self.index)
 
     def __repr__(self) -> str:
         return f"Forecast with {100 * self.level:g}% intervals\n{self.to_frame()}"
@@ -163,6 +171,7 @@ class FittedForecaster(eqx.Module):
                 "inputs are the past values that go with series=. For inputs whose future is "
                 "known, give known= to fit and to forecast."
             )
+        history = repaired(history, self.seasons)
         if isinstance(model, DirectModel):
             history = history.last_path()
             if known is not None:
@@ -192,7 +201,8 @@ class FittedForecaster(eqx.Module):
         self._require_known(known)
         history = self._history.extended(as_history(series, inputs, known)[0])
         history.warn_of_faults(start)
-        return FittedForecaster(self._model.updated(history, start, refit), history)
+        model = self._model.updated(repaired(history, self.seasons), start, refit)
+        return FittedForecaster(model, history)
 
     def _require_known(self, known: Table | None) -> int:
         """The number of known inputs. They must be given if the fit had any, and only then."""
@@ -221,31 +231,51 @@ class Settings(NamedTuple):
     is_table: bool
 
 
-def choose_model(history: History, settings: Settings, seasons: Periods | None = None) -> Model:
-    """Fit the models that suit the history, and keep the better."""
-    lags, log, season, num_known, is_table = settings
-    layout, is_free = history.layout, not (num_known or is_table)
-    if lags and season is None and is_free:
-        return fit_autoregression(history, lags, log)
-    require_size(history, lags or 1)
+def prepared(history: History, settings: Settings) -> tuple[History, Periods]:
+    """The history without its one-off events, which a warning names, and its seasons."""
+    require_size(history, settings.lags or 1)
     for column in np.flatnonzero(np.isnan(history.values).all(axis=0)).tolist():
         raise ValueError(
-            f"{layout.describe(column)} has no values in the {len(history)} training rows."
+            f"{history.layout.describe(column)} has no values in the {len(history)} training rows."
         )
-    seasons = find_seasons(history, season, num_known) if seasons is None else seasons
+    seasons = find_seasons(history, settings.season, settings.num_known)
+    result = repaired(history, seasons)
+    if len(rows := np.flatnonzero((np.abs(result.values - history.values) > 0).any(axis=1))):
+        warn(
+            f"{len(rows):,} value(s), the last at {history.layout.index(history.ticks)[rows[-1]]}, "
+            "are outliers or come before a shift of the level. The model sees them moved to the "
+            "series' present level, and its intervals allow for no further such event."
+        )
+        if settings.season == "auto":  # an outlier drowns the peaks of a periodogram
+            seasons = find_seasons(result, settings.season, settings.num_known)
+    return result, seasons
+
+
+def choose_model(history: History, seasons: Periods, settings: Settings) -> Model:
+    """Fit the models that suit a prepared history, and keep the better."""
+    lags, log, season, num_known, is_table = settings
+    month_days = find_month_days(history) if season == "auto" else None
+    layout, is_free = history.layout, not (num_known or is_table or month_days)
+    if lags and season is None and is_free:
+        return fit_autoregression(history, lags, log)
     cycles = 12 if len(layout.names) == layout.num_series else 4  # it makes more of inputs
     fewest = int(np.clip(cycles * min(seasons, default=0), _FEWEST_FOR_AUTOREGRESSION, 1000))
     has_rival = is_free and len(history) >= fewest and can_fit(history, lags or 1, 2)
-    if has_rival and not seasons and layout.num_series > 1:
-        return fit_autoregression(history, lags, log)
-    panel, rows = model_panel(history, log, num_known)
-    structure = plan_structure(seasons, lags, num_known, int(np.diff(panel.edges).max()))
+    rival = fit_autoregression(history, lags, log) if has_rival else None
+    may_wander = rival is not None and may_have_unit_root(rival, history)
+    if rival and not seasons and layout.num_series > 1 and not may_wander:
+        return rival
+    if month_days:  # a whole number of days that is close to some months is no season
+        seasons = tuple(period for period in seasons if not 27 < period < 360)
+    longest = int(np.diff(as_panel(history, 0)[0].edges).max())
+    structure = replace(plan_structure(seasons, lags, num_known, longest), month_days=month_days)
+    panel, rows = model_panel(history, log, structure)
     panels = map(panel.led_by, range(layout.num_series))
     trials = [try_blend(structure, each, not log, has_rival) for each in panels]
-    if has_rival:
-        rival = fit_autoregression(history, lags, log)
+    if rival and not (may_wander and layout.num_series > 1):
         is_favoured = not seasons and len(history) >= _LONG
         margin = _MARGIN if is_favoured else -_MARGIN * min(2 * _LONG / len(history), 1) ** 0.5
+        margin = -_WALK_MARGIN if may_wander else margin
         if _log_error_ratio(rival, history, rows, trials[0]) < margin:
             return rival
     if not is_table and (most := panel.counts().max()) < FEWEST_TO_LEARN:
@@ -341,7 +371,8 @@ def _direct_forecast(
     """The forecast from one path. With known inputs, its last `steps` rows are the future."""
     ahead = 0 if model.structure.num_known else steps
     index = history.future(steps) if ahead else history.layout.index(history.ticks[-steps:])
-    (panel, _), random, parts = model.panel(history, ahead), np.random.default_rng(seed), []
+    panel, _ = model.panel(history, index_ticks(index)[0][None, :ahead])
+    random, parts = np.random.default_rng(seed), []
     for column in range(history.layout.num_series):
         own = panel.led_by(column)
         origin = np.flatnonzero(own.is_seen)[-1:]
@@ -354,7 +385,7 @@ def _direct_forecast(
         shocks = outlook.law.draw(random, num_paths, delay + steps)[:, delay:]
         parts.append(np.vstack([*outlook.summary(level), outlook.value(shocks)]))
     results = np.stack(parts, axis=-1)
-    return _dressed(history.layout, results[0], results[1:3], level, index, results[3:])
+    return _dressed(history.layout, results[:4], level, index, results[4:])
 
 
 def _simulated_forecast(
@@ -385,11 +416,13 @@ def _simulated_forecast(
     for k in range(layout.num_series):
         zeros = is_often_zero(panel.led_by(k), rows[-1:], np.arange(1, steps + 1), 1)
         ends[..., k] = holding_zero(ends[..., k], zeros[0])
-    return _dressed(layout, means, ends, level, history.future(steps), paths)
+    results = means, *ends, np.median(paths, axis=0)
+    return _dressed(layout, results, level, history.future(steps), paths)
 
 
 def _dressed(
-    layout: Layout, mean: Matrix, ends: np.ndarray, level: float, index: pd.Index, paths: np.ndarray
+    layout: Layout, results: Iterable[Matrix], level: float, index: pd.Index, paths: np.ndarray
 ) -> Forecast:
-    center, lower, upper = (layout.dress(part, index) for part in (mean, *ends))
-    return Forecast(center, lower, upper, level, index, paths[..., 0] if layout.is_flat else paths)
+    mean, lower, upper, median = (layout.dress(part, index) for part in results)
+    paths = paths[..., 0] if layout.is_flat else paths
+    return Forecast(mean, lower, upper, level, index, paths, median)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ..._core import confidence_level, count, one_blas_thread, reporting_to
 from .backtest import Backtest, held_out, late_rows, scored
-from .forecast import FittedForecaster, Settings, checked_steps, choose_model
+from .forecast import FittedForecaster, Settings, checked_steps, choose_model, prepared
 from .history import History, Table, as_history
 from .long_table import Columns, backtest_groups, forecast_groups, read_long_table
 from .seasons import Season, checked_season
@@ -73,7 +73,7 @@ class Forecaster(eqx.Module):
                 an index of times they may cover more rows than the series.
         """
         history, settings = self._read(series, inputs, known)
-        return FittedForecaster(choose_model(history, settings), history)
+        return FittedForecaster(choose_model(*prepared(history, settings), settings), history)
 
     @one_blas_thread()
     def backtest(
@@ -109,7 +109,7 @@ class Forecaster(eqx.Module):
         table: pd.DataFrame,
         steps: int = 1,
         *,
-        by: Hashable,
+        by: Hashable | None = None,
         time: Hashable | None = None,
         column: Hashable | None = None,
         inputs: Sequence[Hashable] = (),
@@ -117,13 +117,14 @@ class Forecaster(eqx.Module):
         level: float = 0.9,
         progress: Callable[[str, int, int], None] | None = None,
     ) -> pd.DataFrame:
-        """Forecast every series of a long table, with one model that learns from them all.
+        """Forecast every series of a long or wide table, with one model that learns from all.
 
         A series that cannot be forecast is left out. A warning names it, and the result's
         `attrs["skipped"]` gives the cause for each.
 
         Args:
-            table: One row for each series and time, in any order.
+            table: One row for each series and time, in any order. Without `by`, one row for each
+                time and one column for each series, beside any `inputs` and `known` that all share.
             steps: How many steps to go from each series' last row.
             by: The column that tells the series apart.
             time: The column of times. By default it is the only column of dates, an index of dates,
@@ -136,7 +137,8 @@ class Forecaster(eqx.Module):
             progress: Called with the name of a stage, its parts that are done and all its parts.
 
         Returns:
-            The columns `by`, "step", `time` (or "time"), "mean", "lower" and "upper".
+            The columns `by` (or "series"), "step", `time` (or "time"), "mean", "lower", "upper"
+            and "median".
         """
         steps, level = checked_steps(steps), confidence_level(level)
         with nullcontext() if progress is None else reporting_to(progress):
@@ -148,7 +150,7 @@ class Forecaster(eqx.Module):
         self,
         table: pd.DataFrame,
         *,
-        by: Hashable,
+        by: Hashable | None = None,
         time: Hashable | None = None,
         column: Hashable | None = None,
         inputs: Sequence[Hashable] = (),

@@ -10,7 +10,7 @@ from ..._core import each_step, limited_count, warn
 from ...tables import Timetable, has_time_name, times_in_frame
 from .backtest import Backtest, HeldOut, held_out, late_rows, scored
 from .direct.model import DirectModel
-from .forecast import FEWEST_TO_LEARN, MAX_PATH_VALUES, Settings, choose_model
+from .forecast import FEWEST_TO_LEARN, MAX_PATH_VALUES, RESULTS, Settings, choose_model, prepared
 from .history import (
     LARGEST_VALUE,
     NEW_PATH,
@@ -23,7 +23,7 @@ from .history import (
 )
 from .regression import Matrix
 
-_RESULTS = ("step", "mean", "lower", "upper")
+_RESULTS = ("step", *RESULTS)
 _MOST_NAMED = 10
 
 _MOST_ROWS = MAX_PATH_VALUES // 10  # series × steps
@@ -32,7 +32,7 @@ _MOST_ROWS = MAX_PATH_VALUES // 10  # series × steps
 class Columns(NamedTuple):
     """The arguments of `Forecaster.forecast_many` that name columns."""
 
-    by: Hashable
+    by: Hashable | None
     time: Hashable | None
     column: Hashable | None
     inputs: Sequence[Hashable]
@@ -70,6 +70,14 @@ class LongTable(NamedTuple):
 
 def read_long_table(table: pd.DataFrame, columns: Columns, log: bool, steps: int) -> LongTable:
     """The series that can be forecast `steps` ahead. A warning names the others."""
+    if not isinstance(table, pd.DataFrame) or not len(table):
+        raise ValueError("table must be a DataFrame with one row for each series and time.")
+    if any(isinstance(names, pd.DataFrame | pd.Series) for names in columns[3:]):
+        raise ValueError("inputs and known name columns of the table. Join their values to it.")
+    further = ([names] if isinstance(names, str) else list(names) for names in columns[3:])
+    columns = Columns(*columns[:3], *further)
+    if columns.by is None:
+        table, columns = _stacked(table, columns)
     by, (names, free, num_known) = columns.by, _resolved(table, columns)
     codes, labels = pd.factorize(table[by])
     if (codes < 0).any():
@@ -108,14 +116,30 @@ def read_long_table(table: pd.DataFrame, columns: Columns, log: bool, steps: int
     return result
 
 
+def _stacked(table: pd.DataFrame, columns: Columns) -> tuple[pd.DataFrame, Columns]:
+    """A wide table as a long one. Each series starts at its first value."""
+    shared = [*columns.inputs, *columns.known]
+    if columns.column is not None or not {*shared, columns.time} <= {*table.columns, None}:
+        raise ValueError(
+            "Without by=, each column is a series: give no column=, and for time, inputs and known "
+            f"name some of {list(table.columns)}."
+        )
+    free = [k for k in table if table[k].dtype.kind not in "biuf" or has_time_name(str(k))]
+    times = times_in_frame(table, columns.time, free, np.zeros(len(table), int))
+    time = (table.index if times is None else times).name or "time"
+    table = table.set_axis(table.index if times is None else times).sort_index().rename_axis(time)
+    series = table.drop(columns=[time, *shared], errors="ignore")
+    as_columns(series, "a table without by=")
+    parts = [table[shared].assign(value=v).iloc[v.notna().argmax() :] for _, v in series.items()]
+    long = pd.concat(
+        parts, keys=series.columns.to_flat_index(), names=["series", time]
+    ).reset_index()
+    return long, columns._replace(by="series", time=time, column="value")
+
+
 def _resolved(table: pd.DataFrame, columns: Columns) -> tuple[list[Hashable], list[Hashable], int]:
     """The columns of numbers in order, those that nothing names, and how many are known."""
-    if not isinstance(table, pd.DataFrame) or not len(table):
-        raise ValueError("table must be a DataFrame with one row for each series and time.")
-    by, time, column = columns[:3]
-    if any(isinstance(names, pd.DataFrame | pd.Series) for names in columns[3:]):
-        raise ValueError("inputs and known name columns of the table. Join their values to it.")
-    inputs, known = ([names] if isinstance(names, str) else list(names) for names in columns[3:])
+    by, time, column, inputs, known = columns
     given = [name for name in (by, time, column, *inputs, *known) if name is not None]
     for name in given:
         if list(table.columns).count(name) != 1 or given.count(name) > 1:
@@ -182,7 +206,7 @@ def forecast_groups(table: LongTable, settings: Settings, steps: int, level: flo
     times = table.layout.index(np.concatenate([every[k].future_ticks for k in order]))
     labels = table.labels[[every[k].number for k in order]].repeat(steps)
     columns = {labels.name: labels, "step": np.tile(np.arange(1, steps + 1), len(every))}
-    results = zip(("mean", "lower", "upper"), parts[:, order].reshape(3, -1), strict=True)
+    results = zip(RESULTS, parts[:, order].reshape(len(RESULTS), -1), strict=True)
     frame = pd.DataFrame(columns | {times.name: times} | dict(results))
     names = table.labels.tolist()
     frame.attrs["skipped"] = {names[k]: cause for k, cause in sorted(table.skipped.items())}
@@ -193,18 +217,19 @@ def forecast_groups(table: LongTable, settings: Settings, steps: int, level: flo
 def _forecast(
     table: LongTable, group: list[Series], settings: Settings, steps: int, level: float
 ) -> np.ndarray:
-    """The mean and both ends, of shape (3, series, steps)."""
-    history = joined([series.past for series in group])
-    model = choose_model(history, settings)
+    """The mean, both ends and the median, of shape (4, series, steps)."""
+    history, seasons = prepared(joined([series.past for series in group]), settings)
+    model = choose_model(history, seasons, settings)
     assert isinstance(model, DirectModel)
-    panel, rows = model.panel(history, steps)
+    panel, rows = model.panel(history, np.stack([series.future_ticks for series in group]))
     ends = rows[np.cumsum([len(series.past) for series in group]) - 1]
     if table.num_known:
-        future = np.stack([series.future_values[:, panel.known] for series in group])
-        panel.values[ends[:, None] + np.arange(1, steps + 1), panel.known.start :] = future
+        known = slice(panel.known.start, panel.known.start + table.num_known)
+        future = np.stack([series.future_values[:, known] for series in group])
+        panel.values[ends[:, None] + np.arange(1, steps + 1), known] = future
     seen = np.flatnonzero(panel.is_seen)
     origins = seen[np.searchsorted(seen, ends, "right") - 1]
-    results = np.empty((3, len(group), steps))
+    results = np.empty((len(RESULTS), len(group), steps))
     # A series whose last values are missing goes on from further back.
     for delay in np.unique(ends - origins):
         own = ends - origins == delay

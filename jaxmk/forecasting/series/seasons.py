@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float
 
 from ..._core import parameter, warn
-from ...tables import calendar_periods
-from .direct.panel import as_panel, carried_forward
+from ...tables import Calendar, calendar_periods
+from .direct.panel import WORKING_DAY, as_panel, carried_forward, marks_of
 from .history import History
 from .regression import Matrix, apply_linear, least_squares, thinned
 
@@ -28,6 +29,8 @@ _NEIGHBOURS = 8  # ordinates on each side of a peak
 _USUAL = (4, 7, 12, 24, 52)
 # The evidence needed, as −ln p. A period that was picked from the data needs more.
 _FOR_CALENDAR, _FOR_USUAL, _FOR_ANY = 4.0, 7.0, 12.0
+_MONTH_DAYS = np.array([*range(1, 31), *range(-5, 0), WORKING_DAY, -WORKING_DAY])
+_MOST_MONTH_DAYS = 6
 
 
 def checked_season(season: str | float | Sequence[float] | None) -> Season:
@@ -59,8 +62,7 @@ def find_seasons(history: History, season: Season, num_known: int = 0) -> Period
                 f"longest series has {longest} step(s)."
             )
         return tuple(period for period in season if period not in unseen)
-    ticks = max(np.split(history.ticks, history.path_starts()[1:]), key=len)
-    calendar = calendar_periods(history.layout.index(ticks[-2000:]))
+    calendar = calendar_of(history)
     if calendar is not None and calendar.is_yearly:
         # Months and quarters are seasonal too often, and too short, for a test to pay.
         return tuple(period for period in calendar.periods if longest >= 2 * period)
@@ -71,6 +73,39 @@ def find_seasons(history: History, season: Season, num_known: int = 0) -> Period
     # The effects of inputs can drown a season.
     changes = (np.diff(path, axis=0) for path in paths if len(path) > 2 * num_known + 2)
     return _confirmed([_unexplained(each[:, 0], each[:, 1:]) for each in changes], suggested)
+
+
+def calendar_of(history: History) -> Calendar | None:
+    """The seasons that the times of the longest path suggest."""
+    ticks = max(np.split(history.ticks, history.path_starts()[1:]), key=len)
+    return calendar_periods(history.layout.index(ticks[-2000:]))
+
+
+def find_month_days(history: History) -> tuple[int, ...] | None:
+    """The days of the month on which daily series stand out from the same weekdays nearby.
+
+    They are taken one at a time, by their squared t statistic averaged over the series.
+    """
+    calendar = calendar_of(history)
+    if calendar is None or len(calendar.periods) != 2 or calendar.periods[0] not in (5, 6, 7):
+        return None
+    (panel, rows), week = as_panel(history, 0), int(calendar.periods[0])
+    excess = history.values[:, 0] - np.median(panel.at(rows, week * np.array([-2, -1, 1, 2])), 1)
+    used = np.flatnonzero(np.isfinite(excess))[-2 * _MOST_ROWS :]
+    marks, found = marks_of(history.layout.index(history.ticks[used]), _MONTH_DAYS) > 0, list[int]()
+    values, paths = pd.Series(excess[used]), panel.path[rows[used]]
+    while len(found) < _MOST_MONTH_DAYS and len(used):
+        scores = (values / values.groupby(paths).transform("std")).to_numpy()
+        days = pd.DataFrame(np.where(marks, scores[:, None], np.nan)).groupby(paths)
+        # A day's own variance keeps one freak from passing for an effect.
+        squares = (days.count() * days.mean() ** 2 / days.var().clip(lower=1))[days.count() >= 3]
+        # One series needs t > 4.7. Several need less, but may all share the same chance events.
+        margins = (squares.mean() - 8 - 14 / squares.count()).fillna(0).to_numpy()
+        if margins.max() <= 0:
+            break
+        found.append(int(_MONTH_DAYS[margins.argmax()]))
+        values = values.mask(marks[:, margins.argmax()])
+    return tuple(found) or None
 
 
 def _unexplained(y: Path, x: Matrix) -> Path:

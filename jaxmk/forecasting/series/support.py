@@ -33,11 +33,24 @@ def exponential(values: np.ndarray) -> np.ndarray:
 
 
 def floor_of(values: Matrix) -> Float[np.ndarray, " d"]:
-    """0 for a column that comes close to 0 again and again but never crosses it, and else −∞."""
+    """0 for a column that cannot go below it, and else −∞.
+
+    That is one that never has, and that holds counts, has sat at 0, or comes close again and again.
+    """
     is_close = values <= 0.02 * np.nanmax(values, axis=0)
     visits = (is_close[1:] & ~is_close[:-1]).sum(axis=0)
-    is_floor = (visits >= 3) | ((values == 0).mean(axis=0) > 0.5)
+    is_count = ~((values % 1 > 0) | (values > 2**53)).any(axis=0)
+    is_floor = is_count | (visits >= 3) | ((values == 0).sum(axis=0) >= 2)
     return np.where((np.nanmin(values, axis=0) >= 0) & is_floor, 0.0, -np.inf)
+
+
+def floors_at(panel: Panel, origins: Rows) -> Float[np.ndarray, " k"]:
+    """The series' floor at each origin, from its path's rows up to the first of them."""
+    floors = np.full(len(panel.edges), -np.inf)
+    for path, _, past in panel.pasts(origins):
+        if panel.is_seen[past].any():
+            floors[path] = floor_of(panel.values[past, :1])[0]
+    return floors[panel.path[origins]]
 
 
 def _launches(series: Float[np.ndarray, " n"], starts: Rows) -> Rows:

@@ -58,13 +58,16 @@ KINDS: dict[str, Kind] = {
     ),
     "direct model": _series("series.direct.model.DirectModel", "structure", "is_logged", "blends"),
     "structure": _series(
-        "series.direct.panel.Structure", "seasons", "period", "lags", "reach", "num_known"
+        "series.direct.panel.Structure",
+        *("seasons", "period", "lags", "reach", "num_known"),
+        month_days=Entry("month_days", is_optional=True),
     ),
     "direct blend": _series(
         "series.direct.model.Blend",
         "models",
         weights=Entry("weights", rule="not negative"),
         errors=Entry("errors", "reach", "any"),
+        shortfall=Entry("shortfall", is_optional=True),
     ),
     "anchored model": _series(
         "series.direct.anchored.Anchored",
@@ -74,10 +77,11 @@ KINDS: dict[str, Kind] = {
     ),
     "context": _series("series.direct.anchored.Context", "mean", "components", **positive("scale")),
     "lagged model": _series("series.direct.lagged.Lagged", "scaling", "linear", "correction"),
+    "iterated model": _series("series.direct.iterated.Iterated", "is_used", **positive("lags")),
     "scaling": _series(
         "series.regression.Scaling",
-        center=Entry("center", "columns"),
-        scale=Entry("scale", "columns", "positive"),
+        center=Entry("center", "scaled"),
+        scale=Entry("scale", "scaled", "positive"),
     ),
     "blend": _series(
         "series.autoregression.Recipe", "weights", **positive("lengthscales", "penalties")

@@ -1,1 +1,1 @@
-"""Direct forecasts: each step ahead has its own model, and none is fed its own predictions."""
+"""Direct forecasts: a blend of point forecasts for each step ahead, with one law of errors."""

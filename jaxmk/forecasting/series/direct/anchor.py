@@ -9,9 +9,10 @@ rows, oldest value first, with NaN before a path starts.
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from ..regression import Matrix
+from ..support import exponential
 from .panel import carried_forward, present_mean
 
 Column = Float[np.ndarray, " k"]
@@ -23,6 +24,7 @@ _OLDEST_LAG = 0.4  # its size in a state, which penalises its coefficient more t
 _SHRINKAGE = 1.3  # of the seasonal indices, over James–Stein's
 _LINE_HANDICAP = 8.0  # in the logarithm of its odds
 _TEMPERING = 0.4  # of the likelihood, for each row; 0.5 would be none
+_QUIET_DRIFT, _QUIET = 0.25, 0.03
 
 
 class Anchor(NamedTuple):
@@ -37,6 +39,8 @@ class Anchor(NamedTuple):
         age: The number of values in the window.
         noise: The root mean square of the one-step errors.
         scale: The mean of the mean absolute first and seasonal differences.
+        scatter: The root mean square of the adjusted values about their straight line.
+        lift: ln E[exp(r)] for those residuals r, which is Duan's (1983) smearing estimate.
         state: The adjusted lags, drift, means and indices, in units of the scale.
         context: What kind of series it is, in numbers that have no unit.
     """
@@ -50,6 +54,8 @@ class Anchor(NamedTuple):
     age: Int[np.ndarray, " k"]
     noise: Column
     scale: Column
+    scatter: Column
+    lift: Column
     state: Matrix
     context: Matrix
 
@@ -67,6 +73,10 @@ class Anchor(NamedTuple):
         weight, age = self.weight[:, None], self.age[:, None]
         variance = 1 + weight**2 * (steps - 1) + (8 + 2 * (weight * steps) ** 2) / age
         return np.hypot(self.noise[:, None] * np.sqrt(variance), self.drift_error[:, None] * steps)
+
+    def is_exact(self) -> Bool[np.ndarray, " k"]:
+        """Whether the window has next to no noise, beside its drift or its swings."""
+        return self.noise <= np.maximum(_QUIET_DRIFT * np.abs(self.drift), _QUIET * self.scale)
 
 
 def window_length(period: int) -> int:
@@ -90,7 +100,8 @@ def fit_anchor(windows: Matrix, period: int, lags: int) -> Anchor:
     drift = present_mean(centered * adjusted) / np.maximum(present_mean(centered**2), 0.25)
     level, weight, noise = _smooth(adjusted - drift[:, None] / 2 * times, ages)
     line = present_mean(adjusted - drift[:, None] * times)
-    scatter = present_mean((adjusted - line[:, None] - drift[:, None] * times) ** 2)
+    residuals = adjusted - line[:, None] - drift[:, None] * times
+    scatter = present_mean(residuals**2)
     share = _share_of_line(scatter, noise, ages)
     level, weight = level + share * (line - level), (1 - share) * weight
     noise = np.sqrt(share * scatter + (1 - share) * noise**2)
@@ -124,6 +135,8 @@ def fit_anchor(windows: Matrix, period: int, lags: int) -> Anchor:
         ages,
         scale * noise,
         scale,
+        scale * np.sqrt(scatter),
+        np.log(present_mean(exponential(scale[:, None] * residuals))),
         np.column_stack(state),
         np.column_stack(context),
     )

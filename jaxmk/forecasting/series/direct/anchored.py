@@ -63,23 +63,29 @@ class Anchored(eqx.Module):
         self, structure: Structure, panel: Panel, origins: Rows, steps: Steps
     ) -> Prediction:
         """The forecasts from some origins. With logarithms, a window not above 0 gives NaN."""
-        panel, effects = _adjusted(structure, panel, origins, self.is_logged)
+        panel, effects = without_effects(structure, panel, origins, self.is_logged)
         anchor = _anchors(structure, panel, origins)
         spread = anchor.spread(structure.steps)
-        center, shift = self._corrected(anchor, structure.period, steps), effects.at(origins, steps)
+        is_exact, shift = _is_exact(anchor, panel)[:, None], effects.at(origins, steps)
+        center = anchor.center(steps) + ~is_exact * self._correction(
+            anchor, structure.period, steps
+        )
         if not self.is_logged:
-            return Prediction(center + shift, spread)
+            walk = (anchor.weight * anchor.noise)[:, None] ** 2 * (steps - 1) / 2
+            return Prediction(center + shift, spread, anchor.lift[:, None] + walk, is_exact)
         # Errors in a logarithm explode, so it stays near its past peak and that peak's trend,
         # which past the reach goes on linearly.
         rise = anchor.drift.clip(0)[:, None]
         center = np.minimum(center, anchor.peak[:, None] + 2 * rise * steps + _PAST_THE_PEAK)
-        excess = rise * (steps - structure.reach).clip(0)
+        excess = rise * (steps - structure.reach).clip(0) * ~is_exact
         center = exponential(center + np.log1p(excess) - excess + shift)
         level = anchor.level[:, None] + effects.values[origins]
-        is_positive = _is_positive(structure, panel, origins)[:, None]
-        return Prediction(np.where(is_positive, center, np.nan), np.exp(level) * spread)
+        center[~_is_positive(structure, panel, origins)] = np.nan
+        # The mean lies above the geometric mean, as far as the window's scatter is unforeseen.
+        unknown = np.minimum(anchor.spread(steps) / (anchor.scatter[:, None] + 1e-100), 1) ** 2
+        return Prediction(center, np.exp(level) * spread, anchor.lift[:, None] * unknown, is_exact)
 
-    def _corrected(self, anchor: Anchor, period: int, steps: Steps) -> Matrix:
+    def _correction(self, anchor: Anchor, period: int, steps: Steps) -> Matrix:
         reach = self.coordinates.shape[1]
         # Past the reach, a step takes the last correction of its season.
         cycle = period if period <= reach else 1
@@ -88,7 +94,12 @@ class Anchored(eqx.Module):
             _features(anchor.state[rows], anchor.context[rows], self.context) @ self.coordinates
             for rows in _chunks(len(anchor.level), len(self.coordinates) // 8)
         ]
-        return anchor.center(steps) + anchor.scale[:, None] * np.vstack(parts)[:, own - 1]
+        return anchor.scale[:, None] * np.vstack(parts)[:, own - 1]
+
+
+def _is_exact(anchor: Anchor, panel: Panel) -> np.ndarray:
+    """Where a series without noise has nothing to learn from the others, or to teach them."""
+    return anchor.is_exact() & (len(panel.edges) > 2)
 
 
 def training_origins(structure: Structure, panel: Panel) -> Rows:
@@ -111,11 +122,11 @@ def fit_anchored(structure: Structure, panel: Panel, is_logged: bool) -> Anchore
     """
     last, reach = panel.last_seen(), structure.reach
     origins, last = training_origins(structure, panel), last[last >= 0]
-    panel, _ = _adjusted(structure, panel, last, is_logged)
+    panel, _ = without_effects(structure, panel, last, is_logged)
     both = _anchors(structure, panel, np.concatenate([last, origins]))
     last_scale = both.scale[np.searchsorted(last, origins)]
     # Leading zeros, or a flat start, collapse the scale and blow up the errors in its units.
-    is_used = both.scale[len(last) :] > last_scale / 10
+    is_used = (both.scale[len(last) :] > last_scale / 10) & ~_is_exact(both, panel)[len(last) :]
     if is_logged:
         is_used &= _is_positive(structure, panel, origins)
     rows = np.flatnonzero(is_used)
@@ -145,7 +156,7 @@ def fit_anchored(structure: Structure, panel: Panel, is_logged: bool) -> Anchore
     return Anchored(is_logged, context, trust * coordinates)
 
 
-def _adjusted(
+def without_effects(
     structure: Structure, panel: Panel, origins: Rows, is_logged: bool
 ) -> tuple[Panel, Panel]:
     """The series, or its logarithm, less the effects of known inputs; and those effects."""

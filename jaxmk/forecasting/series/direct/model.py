@@ -1,31 +1,39 @@
 """The direct model: for each column a blend of forecasts, and the law of its errors.
 
-The anchored and lagged models are weighed by their errors in time order. Those errors, in units of
-the anchor's spread, also give the intervals and the paths.
+The anchored, lagged and iterated models are weighed by their errors in time order. Those errors,
+in units of the anchor's spread, also give the intervals and the paths.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from ..history import History
 from ..regression import Matrix, thinned
 from ..spread import as_shocks
-from ..support import before_launch, exponential, floor_of, holding_zero, is_often_zero, logged
+from ..support import before_launch, exponential, floors_at, holding_zero, is_often_zero, logged
 from .anchored import Anchored, fit_anchored, training_origins
+from .iterated import Iterated, plan_iterated
 from .lagged import FEWEST_ORIGINS, Lagged, fit_lagged, usable_origins
-from .panel import Panel, Prediction, Rows, Steps, Structure, as_panel, present_mean
+from .panel import Panel, Prediction, Rows, Steps, Structure, as_panel, marks_of, present_mean
+
+Member: TypeAlias = Anchored | Lagged | Iterated
+Ticks = Int[np.ndarray, "paths steps"]
 
 _MOST_ERRORS = 60_000  # origins × steps
 _ENOUGH_ORIGINS = 1000
 _LATE_SHARE = 0.25
 _FIRST_SPREAD = 0.2  # as a share of the value
-_SHORTEST_FOR_LAGGED = 200  # rows of a typical path
+_SHORTEST_FOR_LAGGED, _SHORTEST_FOR_ITERATED = 200, 300  # rows of a typical path
+# The iterated model is judged by fits to fewer and older rows than it will have, against several
+# models that are alike. Without this allowance the blend lost to it on hourly series.
+_STALE = 0.85
+_SKEWED = 0.25  # the gap between the logarithms of the arithmetic and the geometric mean
 
 # The normal scores at which quantiles are kept.
 _SCORES = np.linspace(-4, 4, 161)
@@ -42,23 +50,31 @@ class Blend(eqx.Module):
 
     Attributes:
         errors: From past origins to each step of the reach, over the anchors' spread.
+        shortfall: The share by which expectations of noisy series fell short, as the corrections
+            aim at the absolute error. It is None in a file of format 2, whose errors are taken
+            from the centre and not from the expectation, and grow past the reach by a power law.
     """
 
-    models: tuple[Anchored | Lagged, ...]
+    models: tuple[Member, ...]
     weights: Float[np.ndarray, " models"]
     errors: Float[np.ndarray, "origins reach"]
+    shortfall: float | None = 0.0
 
     def predict(
         self, structure: Structure, panel: Panel, origins: Rows, steps: Steps
     ) -> Prediction:
         """The weighted mean of the models' forecasts from observed rows of a filled panel."""
         results = [model.predict(structure, panel, origins, steps) for model in self.models]
-        spread = _spread(self.models, results, structure, panel.ages(origins))
-        return Prediction(_mean(results, self.weights), spread)
+        mixed = _mixed(self.models, results, self.weights, panel.ages(origins))
+        return (
+            mixed._replace(skew=0.0) if self.shortfall is None else _raised(mixed, self.shortfall)
+        )
 
     def kernel_weight(self) -> float:
         """The share of the models that have a Gaussian kernel."""
-        kernels = [m.context if isinstance(m, Anchored) else m.correction for m in self.models]
+        kernels = [
+            getattr(m, "context", None) or getattr(m, "correction", None) for m in self.models
+        ]
         return float(self.weights @ [kernel is not None for kernel in kernels])
 
     def updated(self, structure: Structure, panel: Panel, start: int, refit: bool) -> "Blend":
@@ -79,7 +95,7 @@ class Blend(eqx.Module):
         for k in np.flatnonzero(self.weights):
             if isinstance(model := models[k], Anchored):
                 models[k] = fit_anchored(structure, panel, model.is_logged)
-            else:
+            elif isinstance(model, Lagged):
                 models[k] = fit_lagged(structure, panel)
         return replace(self, models=tuple(models))
 
@@ -109,26 +125,30 @@ def try_blend(structure: Structure, panel: Panel, may_log: bool, hold_out: bool)
     """Fit the models that suit the panel, and weigh them.
 
     The anchored ones are too stiff to flatter themselves, so their own rows can judge them. Beside
-    a lagged model, or with `hold_out`, all are judged on the late rows of each path instead.
+    other models, or with `hold_out`, all are judged on the late rows of each path instead.
     """
     is_late = panel.late_rows(_LATE_SHARE)
     early, counts = panel.hiding(is_late), panel.counts()
-    is_long = (
-        bool(structure.seasons or structure.num_known)
-        and counts @ counts >= _SHORTEST_FOR_LAGGED * counts.sum()
+    length = counts @ counts / max(counts.sum(), 1)
+    has_lagged = (
+        bool(structure.seasons or panel.num_known)
+        and length >= _SHORTEST_FOR_LAGGED
         and len(usable_origins(structure, early)) >= FEWEST_ORIGINS
     )
+    has_iterated = structure.period > 1 and length >= _SHORTEST_FOR_ITERATED
     origins = training_origins(structure, panel)
-    if is_long or hold_out:
+    if has_lagged or has_iterated or hold_out:
         origins = origins[is_late[origins + 1]]
     else:
         early, is_late = panel, np.zeros_like(is_late)
     early = early.filled(structure.period)
-    models: list[Anchored | Lagged] = [fit_anchored(structure, early, False)]
+    models: list[Member] = [fit_anchored(structure, early, False)]
     if may_log and np.mean(panel.values[panel.is_seen, 0] > 0) > 0.8:
         models.append(fit_anchored(structure, early, True))
-    if is_long:
+    if has_lagged:
         models.append(fit_lagged(structure, early))
+    if has_iterated:
+        models.append(plan_iterated(structure, length))
     if (has_indices := panel.ages(origins) >= 2 * structure.period).any():
         origins = origins[has_indices]
     if len(origins) > _ENOUGH_ORIGINS:
@@ -144,39 +164,73 @@ def try_blend(structure: Structure, panel: Panel, may_log: bool, hold_out: bool)
     # A model that has no forecast from any of these origins cannot be judged.
     judged = [k for k, each in enumerate(results) if k == 0 or np.isfinite(each.center).any()]
     models, results = [models[k] for k in judged], [results[k] for k in judged]
-    spread = _spread(models, results, structure, panel.ages(origins))
-    weights = _weigh([_scaled(actual, Prediction(r.center, spread)) for r in results], len(origins))
-    mixed = Prediction(_mean(results, weights), spread)
+    even = _mixed(models, results, np.zeros(len(models)), panel.ages(origins))
+    errors = [_scaled(actual, even._replace(center=each.center)) for each in results]
+    if isinstance(models[-1], Iterated):
+        errors[-1] *= _STALE
+    weights = _weigh(errors, len(origins))
+    mixed = _mixed(models, results, weights, panel.ages(origins))
+    shortfall = _shortfall(actual, mixed, panel.path[origins])
     # The anchored models give the spread, even without a share in the mean.
     kept = [k for k, model in enumerate(models) if weights[k] > 0 or isinstance(model, Anchored)]
-    blend = Blend(tuple(models[k] for k in kept), weights[kept], _scaled(actual, mixed))
+    scaled = _scaled(actual, _raised(mixed, shortfall))
+    blend = Blend(tuple(models[k] for k in kept), weights[kept], scaled, shortfall)
     return TestedBlend(blend, structure, panel, is_late, origins, actual - mixed.center)
 
 
-def _mean(results: list[Prediction], weights: Float[np.ndarray, " models"]) -> Matrix:
-    """The weighted mean of forecasts. Where a model has none, the first one's stands in."""
-    centers = np.stack([result.center for result in results])
-    changes = np.where(np.isfinite(centers), centers - centers[0], 0)
-    return centers[0] + np.tensordot(weights, changes, 1)
+def _mixed(
+    models: Sequence[Member], results: list[Prediction], weights: np.ndarray, ages: Rows
+) -> Prediction:
+    """The weighted mean of forecasts. Where a model has none, the first one's stands in.
 
+    The spread is the geometric mean of the anchored models', which follows a level that has grown.
+    A series without noise gets the one anchor that it keeps to best.
 
-def _spread(
-    models: Sequence[Anchored | Lagged], results: list[Prediction], structure: Structure, ages: Rows
-) -> Matrix:
-    """The geometric mean of the anchored models' spreads, which follows a level that has grown."""
-    spread = results[0].spread
-    for model, result in zip(models[1:], results[1:], strict=True):
+    A model of the logarithm forecasts a geometric mean. For the expectation a small gap is added
+    back. A large one is ill estimated, so there the first model, which needs none, takes over.
+    """
+    first, centers = results[0], np.stack([result.center for result in results])
+    changes = np.where(np.isfinite(centers), centers - first.center, 0)
+    center = first.center + np.where(first.is_exact, 0, np.tensordot(weights, changes, 1))
+    spread, is_exact, skew = first.spread, first.is_exact, np.zeros_like(center)
+    for model, result, weight in zip(models[1:], results[1:], weights[1:], strict=True):
         if isinstance(model, Anchored):
-            is_usable = np.isfinite(result.center[:, :1] + result.spread)
-            spread = np.where(is_usable, np.sqrt(spread) * np.sqrt(result.spread), spread)
+            is_usable = np.isfinite(result.center[:, :1] + result.spread[:, :1])
+            is_best = is_usable & result.is_exact & (result.spread < spread)[:, :1]
+            center, is_exact = np.where(is_best, result.center, center), is_exact | is_best
+            between = np.where(is_exact, spread, np.sqrt(spread) * np.sqrt(result.spread))
+            spread = np.select([is_best, is_usable], [result.spread, between], spread)
+            gap, share = result.center * np.expm1(result.lift), np.minimum(result.lift / _SKEWED, 1)
+            gap += share * (first.center - result.center - gap)
+            skew += weight * np.where(is_usable & ~is_exact, gap, 0)
     # One value shows no spread, and an interval of no width would pass for certainty.
-    guess = np.abs(results[0].center[:, :1]) * _FIRST_SPREAD * np.sqrt(structure.steps)
-    return np.where(ages[:, None] == 1, guess, spread)
+    guess = np.abs(first.center[:, :1]) * _FIRST_SPREAD * np.arange(1, spread.shape[1] + 1) ** 0.5
+    spread = np.where(ages[:, None] == 1, guess, spread)
+    return Prediction(center, spread, first.lift, is_exact, skew)
+
+
+def _raised(prediction: Prediction, shortfall: float) -> Prediction:
+    """The prediction with a higher expectation, as far as its noise is as large as its level."""
+    mean = np.maximum(prediction.center + prediction.skew, 0)
+    share = np.minimum(prediction.spread[:, :1] / (mean + 1e-100), 1) ** 2
+    return prediction._replace(skew=prediction.skew + shortfall * share * mean)
+
+
+def _shortfall(actual: Matrix, prediction: Prediction, paths: Rows) -> float:
+    """What makes the errors of the noisy series sum to 0, each series in its own unit."""
+    room = np.where(np.isnan(actual), 0, _raised(prediction, 1).skew - prediction.skew)
+    parts = room, np.abs(actual), actual - prediction.center - prediction.skew
+    rooms, sizes, errors = (np.bincount(paths, np.nansum(part, axis=1)) for part in parts)
+    units = sizes + rooms + 1e-100
+    weights = rooms / units / units
+    share = weights @ errors / (weights @ rooms + 1e-100)
+    return float(np.clip(share, 0, _SKEWED)) if len(actual) >= _ENOUGH_ORIGINS else 0.0
 
 
 def _scaled(actual: Matrix, prediction: Prediction) -> Matrix:
-    """The errors in units of the spread, or NaN after a flat window, which has no spread."""
-    return (actual - prediction.center) / np.where(prediction.spread > 0, prediction.spread, np.nan)
+    """The errors in units of the spread, or NaN after a window without noise, which has none."""
+    spread = np.where((prediction.spread > 0) & ~prediction.is_exact, prediction.spread, np.nan)
+    return (actual - prediction.center - prediction.skew) / spread
 
 
 def _weigh(errors: list[Matrix], num_origins: int) -> Float[np.ndarray, " models"]:
@@ -201,12 +255,17 @@ class ErrorLaw(NamedTuple):
     quantiles: Float[np.ndarray, " scores"]
     root: Float[np.ndarray, "reach reach"]
 
-    def scales(self, spread: Float[np.ndarray, "k reach"], steps: Steps) -> Matrix:
-        """The size of an error at some steps. Past the reach it grows by the same power law."""
+    def scales(self, spread: Float[np.ndarray, "k reach"], steps: Steps, drifts: bool) -> Matrix:
+        """The size of an error at some steps. Past the reach it grows by the same power law.
+
+        If that outruns a random walk and `drifts` is set, the excess is an error in the drift.
+        """
         known, reach = spread * self.sizes, len(self.sizes)
         middle, last = known[:, reach // 2 - 1] + 1e-300, known[:, -1] + 1e-300
         power = np.clip(np.log(last / middle) / np.log(reach / (reach // 2)), 0, 1)
-        growth = np.maximum(steps / reach, 1) ** power[:, None]
+        ahead, excess = np.maximum(steps / reach, 1), drifts * (2 - 4 ** (1 - power[:, None]))
+        growth = ahead ** power[:, None]
+        growth = np.where(excess > 0, np.sqrt(ahead + excess.clip(0) * (ahead**2 - ahead)), growth)
         return known[:, np.minimum(steps, reach) - 1] * growth
 
     def ends(self, level: float) -> Float[np.ndarray, "2"]:
@@ -252,7 +311,7 @@ def _fit_error_law(errors: Float[np.ndarray, "k reach"]) -> ErrorLaw:
 class Outlook(NamedTuple):
     """The law of one column, h steps after each of k origins."""
 
-    center: Float[np.ndarray, "k h"]
+    prediction: Prediction
     scale: Float[np.ndarray, "k h"]
     law: ErrorLaw
     is_logged: bool
@@ -261,27 +320,48 @@ class Outlook(NamedTuple):
 
     def value(self, shocks: np.ndarray) -> np.ndarray:
         """The values that some shocks lead to, in the original units."""
-        values = self.center + self.scale * shocks
-        return exponential(values) if self.is_logged else np.maximum(values, self.floor)
+        return self._decoded(self.prediction.skew + self.scale * shocks)
 
-    def summary(self, level: float) -> Float[np.ndarray, "3 k h"]:
-        """The mean, and the lower and upper ends of the intervals.
+    def summary(self, level: float) -> Float[np.ndarray, "4 k h"]:
+        """The mean, the lower and upper ends of the intervals, and the median.
 
-        After a logarithm the mean lies above the centre, as that of a lognormal law does.
+        After a logarithm the mean is that of a lognormal law, as far as the window bears it out:
+        the doubt in a short series' level would raise it too far.
         """
-        mean = self.value(self.is_logged * self.scale * self.law.variance() / 2)
-        ends = self.value(self.law.ends(level)[:, None, None])
-        return np.stack([mean, *holding_zero(ends, self.is_often_zero)])
+        offset = self.prediction.skew
+        if self.is_logged:
+            offset = np.minimum(self.scale**2 * self.law.variance() / 2, self.prediction.lift)
+        ends = holding_zero(self.value(self.law.ends(level)[:, None, None]), self.is_often_zero)
+        return np.stack([self._decoded(offset), *ends, self._decoded(0.0)])
+
+    def _decoded(self, offsets: np.ndarray | float) -> np.ndarray:
+        values = self.prediction.center + offsets
+        return exponential(values) if self.is_logged else np.maximum(values, self.floor)
 
 
 def model_panel(
-    history: History, is_logged: bool, num_known: int, ahead: int = 0
+    history: History, is_logged: bool, structure: Structure, future: Ticks | None = None
 ) -> tuple[Panel, Rows]:
-    """`as_panel` in the model's units, without the zeros before a series was launched."""
-    values = logged(history, history.layout.num_series * is_logged)
+    """`as_panel` in the model's units, without the zeros before a series was launched.
+
+    Each path is followed by empty rows for its `future` times. The days of the month that have an
+    effect are further known inputs.
+    """
+    values, days = logged(history, history.layout.num_series * is_logged), structure.month_days
     for column in range(0 if is_logged else history.layout.num_series):
         values[before_launch(values[:, column], history.path_starts()), column] = np.nan
-    return as_panel(replace(history, values=values), num_known, ahead)
+    if days:
+        values = np.hstack([values, marks_of(history.layout.index(history.ticks), days)])
+    num_known, ahead = (
+        structure.num_known + len(days or ()),
+        0 if future is None else future.shape[1],
+    )
+    panel, rows = as_panel(replace(history, values=values), num_known, ahead)
+    if days and future is not None:
+        ends = rows[np.append(history.path_starts()[1:], 0) - 1, None] + np.arange(1, ahead + 1)
+        marks = marks_of(history.layout.index(future.ravel()), days)
+        panel.values[ends.ravel(), -len(days) :] = marks
+    return panel, rows
 
 
 class DirectModel(eqx.Module):
@@ -296,21 +376,18 @@ class DirectModel(eqx.Module):
         """The latest values in a state."""
         return self.structure.lags
 
-    def panel(self, history: History, ahead: int = 0) -> tuple[Panel, Rows]:
+    def panel(self, history: History, future: Ticks | None = None) -> tuple[Panel, Rows]:
         """A history's panel in this model's units, and its rows' places there."""
-        return model_panel(history, self.is_logged, self.structure.num_known, ahead)
+        return model_panel(history, self.is_logged, self.structure, future)
 
     def outlook(self, column: int, panel: Panel, origins: Rows, steps: Steps) -> Outlook:
         """The law of a column after observed rows of a panel that this column leads."""
         blend, filled = self.blends[column], panel.filled(self.structure.period)
-        center, spread = blend.predict(self.structure, filled, origins, steps)
-        law, floors = _fit_error_law(blend.errors), np.full(len(panel.edges), -np.inf)
-        for path, _, past in panel.pasts(origins):
-            if panel.is_seen[past].any():
-                floors[path] = floor_of(panel.values[past, :1])[0]
+        prediction = blend.predict(self.structure, filled, origins, steps)
+        law, floors = _fit_error_law(blend.errors), floors_at(panel, origins)[:, None]
         zeros = is_often_zero(panel, origins, steps, self.structure.period) & (not self.is_logged)
-        floor = floors[panel.path[origins, None]]
-        return Outlook(center, law.scales(spread, steps), law, self.is_logged, floor, zeros)
+        scale = law.scales(prediction.spread, steps, blend.shortfall is not None)
+        return Outlook(prediction, scale, law, self.is_logged, floors, zeros)
 
     def updated(self, history: History, start: int, refit: bool) -> "DirectModel":
         """The model after the rows from `start` on, with the same structure and weights."""

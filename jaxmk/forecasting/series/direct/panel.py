@@ -1,11 +1,12 @@
 """What the direct models share: paths on a regular grid of times, and their seasons."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import equinox as eqx
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Float, Int
 
 from ..history import NEW_PATH, History
@@ -18,6 +19,7 @@ _LONGEST_GAP = 1000  # absent times; after more, a new path starts
 Steps = Int[np.ndarray, " h"]
 
 _LONGEST_INDEXED = 340  # steps: a week of half hours, but not a year of days
+WORKING_DAY = 100
 
 
 @dataclass(frozen=True)
@@ -168,10 +170,20 @@ def carried_forward(windows: Float[np.ndarray, "k w"]) -> Float[np.ndarray, "k w
 
 
 class Prediction(NamedTuple):
-    """Forecasts from k origins, and the likely size of an error at each step of the reach."""
+    """Forecasts from k origins, and the likely size of an error at each step of the reach.
+
+    Attributes:
+        lift: For y the logarithm that is modelled, ln E[exp(y)] − E[y]. For a series that is
+            modelled as it comes, but may be a logarithm already, an upper limit of that.
+        is_exact: Where a series of a table keeps to its own rule, with next to no noise.
+        skew: How far the expectation lies above the centre.
+    """
 
     center: Float[np.ndarray, "k h"]
     spread: Float[np.ndarray, "k reach"]
+    lift: Float[np.ndarray, "k h"] | float = 0.0
+    is_exact: Bool[np.ndarray, "k 1"] | bool = False
+    skew: Float[np.ndarray, "k h"] | float = 0.0
 
 
 class Structure(eqx.Module):
@@ -181,6 +193,7 @@ class Structure(eqx.Module):
         period: The season that has an index for each of its steps, or 1.
         reach: How many steps ahead have a model of their own.
         num_known: How many of the last columns are known inputs.
+        month_days: The days of the month that have an effect of their own, as `marks_of` has them.
     """
 
     seasons: tuple[float, ...] = eqx.field(static=True)
@@ -188,6 +201,7 @@ class Structure(eqx.Module):
     lags: int = eqx.field(static=True)
     reach: int = eqx.field(static=True)
     num_known: int = eqx.field(static=True)
+    month_days: tuple[int, ...] | None = eqx.field(static=True, default=None)
 
     @property
     def smooth_seasons(self) -> list[float]:
@@ -210,6 +224,20 @@ def plan_structure(
     reach = int(np.clip(2 * shortest, 8, 48 if shortest <= 48 or shortest > 96 else shortest))
     usual_lags = int(np.clip(2 * shortest + 2, 12, 26)) if seasons else 8
     return Structure(seasons, period, lags or usual_lags, reach, num_known)
+
+
+def marks_of(dates: pd.Index, month_days: Sequence[int] | Rows) -> Matrix:
+    """For some dates, 1 where each is that day of the month, and else 0.
+
+    Negative days count from the month's end, and ±`WORKING_DAY` is its first or last weekday.
+    """
+    assert isinstance(dates, pd.DatetimeIndex | pd.PeriodIndex)
+    first, last = np.asarray(dates.day), np.asarray(dates.day - dates.days_in_month - 1)
+    weekday = np.asarray(dates.day_of_week)
+    opens = (weekday < 5) & (first <= np.where(weekday == 0, 3, 1))
+    closes = (weekday < 5) & (last >= np.where(weekday == 4, -3, -1))
+    codes = np.stack([first, last, WORKING_DAY * opens, -WORKING_DAY * closes])
+    return (codes[:, :, None] == np.array(month_days)).any(axis=0).astype(float)
 
 
 def harmonics(times: Float[np.ndarray, " n"], season: float, number: int) -> Matrix:
