@@ -1,5 +1,6 @@
 from . import bounds as bounds
 from . import chains as chains
+from . import control as control
 from . import dynamics as dynamics
 from . import forecasting as forecasting
 from . import identification as identification

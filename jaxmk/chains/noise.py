@@ -197,7 +197,9 @@ class Residuals(eqx.Module):
         drawn = means + spread * jnp.asarray(self.values, means.dtype)[starts[cells] + places]
         if (support := in_dtype(self.support, means.dtype)) is None:
             return drawn
-        return support.clip(jnp.where(support.is_whole[None], jnp.round(drawn), drawn))
+        # Rounding has a derivative of 0, but on average it moves with what is rounded.
+        whole = jnp.round(drawn) + (drawn - jax.lax.stop_gradient(drawn))
+        return support.clip(jnp.where(support.is_whole[None], whole, drawn))
 
     def variance(self, x: Data, means: Float[Data, "n m"]) -> Float[Array, "n m"]:
         cells, spread = self.locate(x, means)

@@ -114,7 +114,7 @@ class Law(eqx.Module):
     def __call__(self, x: Array, *action_and_noise: Array) -> Array:
         *action, u = (jnp.asarray(each, x.dtype).reshape(1, -1) for each in action_and_noise)
         states = jnp.asarray(x)[None]
-        return self.cast(states).step(states, jnp.hstack([u[:, :0], *action]), u[0])[0]
+        return self.cast(states).step(states, jnp.hstack([states[:, :0], *action]), u[0])[0]
 
 
 @compiled

@@ -256,7 +256,7 @@ class Search:
         problems = [plain]
         if any(dead_times := _dead_times(plain)):
             problems.append(_Problem(record, dead_times, settings))
-        self.start_lags = min(max(dead_times, default=0) + 4, settings.most_lags)
+        self.start_lags = min(max(dead_times, default=0) + 20, settings.most_lags)
         self.trials = self._trials(np.ones(len(record.ages), bool))
         found = [self._best_linear(problem) for problem in problems]
         # A dead time that is not there would cost the kernel more than it does the linear model.

@@ -148,6 +148,8 @@ def test_a_linear_system_with_feedthrough_stays_linear_and_names_the_delay():
     chain = mk.identify(y, u, delay=0, lags=1)
     assert "landmarks" not in repr(chain)
     assert chain.action_shape == (2,)
+    with pytest.raises(ValueError, match="delay=0"):
+        mk.control.Planner(chain, lambda y, a: y**2, (-1, 1))
     np.testing.assert_allclose(chain.free_run([1.0], [[0, 0], [1, 1]]), -0.4, atol=0.03)
 
 
