@@ -33,7 +33,9 @@ def dynamics(
     periodic: Annotated[
         str | None, typer.Option(help="The periods of angles: A=360,B=2pi.")
     ] = None,
-    lag: Annotated[int, typer.Option(help="The frames between the two states of a pair.")] = 1,
+    lag: Annotated[
+        int | None, typer.Option(help="The frames within a pair. By default the least Markov one.")
+    ] = None,
     modes: Annotated[int, typer.Option(help="How many timescales to find.")] = 3,
     by: Annotated[str | None, typer.Option(help="A column that tells paths apart.")] = None,
     biased: Annotated[
@@ -52,11 +54,8 @@ def dynamics(
     from ..dynamics import TransferOperator
     from ..tables import load_paths
 
-    lag, modes, seed = (
-        count(lag, "--lag"),
-        count(modes, "--modes"),
-        count(seed, "--seed", at_least=0),
-    )
+    lag = None if lag is None else count(lag, "--lag")
+    modes, seed = count(modes, "--modes"), count(seed, "--seed", at_least=0)
     level = confidence_level(level, "--level")
     check_outputs(files, chart)
     names, given = comma_separated(columns), given_periods(periodic)
@@ -68,7 +67,7 @@ def dynamics(
         progress.show(f"Learning from {sum(map(len, recording.paths)):,} frames")
         operator = TransferOperator(lag=lag, num_modes=modes, periods=periods, seed=seed)
         model = operator.fit(recording.paths)
-        summary = _summarize(model, recording, level)
+        summary = _summarize(model, recording, level, lag is None)
         if chart is not None:
             from ..plot import dynamics_chart
 
@@ -80,7 +79,10 @@ def dynamics(
         _print(summary, chart)
 
 
-def _summarize(model: "TransferModel", recording: "Recording", level: float) -> dict[str, Any]:
+def _summarize(
+    model: "TransferModel", recording: "Recording", level: float, is_chosen: bool
+) -> dict[str, Any]:
+    from ..dynamics import SURE_LEVEL
     from ..tables import angle_of
 
     rows = zip(*(part.tolist() for part in model.timescales(level)), strict=True)
@@ -93,6 +95,7 @@ def _summarize(model: "TransferModel", recording: "Recording", level: float) -> 
         "time_column": recording.time_name,
         "time_step": step and (angle_of(step) or step),
         "lag": model.lag,
+        "lag_is_chosen": is_chosen,
         "rank": int(model.rank),
         "level": level,
         "eigenvalues": [{"real": z.real, "imag": z.imag} for z in model.eigenvalues.tolist()],
@@ -100,7 +103,7 @@ def _summarize(model: "TransferModel", recording: "Recording", level: float) -> 
             {key: end if math.isfinite(end) else None for key, end in zip(_ENDS, row, strict=True)}
             for row in rows
         ],
-        "chapman_kolmogorov": _markov_test(model, level),
+        "chapman_kolmogorov": _markov_test(model, SURE_LEVEL if is_chosen else level),
         "read": recording.description(),
     }
 
@@ -114,7 +117,7 @@ def _markov_test(model: "TransferModel", level: float) -> dict[str, Any] | None:
         warn(
             f"The modes do not decay over longer lags as lag {model.lag:,} predicts, so the paths "
             "are not Markov at this lag and the timescales are in doubt. Add a coordinate that is "
-            "missing, or raise --lag: --chart shows where the timescales level off."
+            "missing, or leave out --lag to have one chosen."
         )
     parts = {"lags": test.lags, "predicted": test.predicted.real, "observed": test.observed.real}
     parts["margin"] = test.margin
@@ -144,6 +147,8 @@ def _print(summary: dict[str, Any], chart: Path | None) -> None:
         lags = ", ".join(map(str, test["lags"]))
         verdict = "passed" if test["agrees"] else "FAILED"
         say(f"Chapman-Kolmogorov test at lags {lags}: {verdict}.")
+        if summary["lag_is_chosen"]:
+            say(f"Lag {summary['lag']:,} is the least of 1, 2, 4, ... that is Markov.")
     else:
         say("The paths are too short for a Chapman-Kolmogorov test.")
     if chart is not None:

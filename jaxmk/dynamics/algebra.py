@@ -55,6 +55,15 @@ def whitening_of(gram: Matrix, dtype: np.dtype) -> Matrix:
     return scipy.linalg.lapack.dtrtri(np.linalg.cholesky(shifted), lower=True)[0]
 
 
+def whitening_of_rows(centred: Float[Data, "m r"]) -> Matrix:
+    """A W that gives the rows the covariance I, but for directions of hardly any variance."""
+    xp = namespace(centred)
+    rows = centred if xp is jnp else centred.astype(np.float64)
+    gram = xp.pad(product(rows.T, rows) / len(rows), (1, 0))
+    corner = np.arange(gram.size).reshape(gram.shape) == 0
+    return whitening_of(xp.where(corner, 1, gram), np.dtype(np.float32))[1:, 1:]
+
+
 def leading_subspace(matrix: Matrix, size: int) -> Float[Data, "r k"]:
     """A real basis of the leading right eigenvectors. A complex pair gives its two parts."""
     if is_traced(matrix):

@@ -38,8 +38,8 @@ from ..solvers import (
     select_landmarks,
     take,
 )
-from .algebra import product, whitening_of
-from .frames import Frames, Runs
+from .algebra import product, whitening_of_rows
+from .frames import NUM_BLOCKS, Frames, Runs
 
 Periods: TypeAlias = tuple[tuple[int, float], ...]
 
@@ -47,6 +47,7 @@ _SAMPLE_SIZE = 2**14
 _TAIL = 0.002
 
 _POOL_PER_LANDMARK = 16
+_RIDGE = 5
 
 
 class Projection(NamedTuple):
@@ -96,11 +97,13 @@ def standardized(frames: Frames, periods: Periods) -> Projection:
         low[column], high[column] = points[:, column].min(), points[:, column].max()
     lower, upper = low - 2 * (high - low), high + 2 * (high - low)
     sample = np.clip(sample, lower, upper)
-    variances = sample.var(axis=0) * (high > low)
-    variances = np.where(variances > 0, variances, (high - low) ** 2)
+    # Variances are taken in units of the range, in which they cannot overflow.
+    units = np.where(high > low, high - low, 1)
+    spreads = (sample / units).std(axis=0) * (high > low) * units
+    spreads = np.where(spreads > 0, spreads, high - low)
     for columns in columns_by_input(frames.states.shape[1], periods):
-        variances[columns] = variances[columns].sum()
-    scales = np.divide(1, np.sqrt(variances), np.zeros_like(variances), where=variances > 0)
+        spreads[columns] = np.hypot.reduce(spreads[columns])
+    scales = np.divide(1, spreads, np.zeros_like(spreads), where=spreads > 0)
     if not scales.any():
         raise ValueError("The paths never move, so they have no dynamics to learn.")
     parts = lower, upper, sample.mean(axis=0), np.diag(scales)
@@ -116,14 +119,8 @@ def slow_directions(frames: Frames) -> Float[np.ndarray, "e p"]:
     rows = np.flatnonzero(frames.remaining > 0)
     now, later = (np.asarray(frames.states[rows + shift], np.float64) for shift in (0, 1))
     now, later = now - now.mean(axis=0), later - later.mean(axis=0)
-
-    def whitening(centred: np.ndarray) -> np.ndarray:
-        gram = np.pad(centred.T @ centred / len(rows), (1, 0))
-        gram[0, 0] = 1
-        return np.asarray(whitening_of(gram, np.dtype(np.float32)))[1:, 1:]
-
-    left = whitening(now)
-    vectors = np.linalg.svd(left @ (now.T @ later / len(rows)) @ whitening(later).T)[0]
+    left = whitening_of_rows(now)
+    vectors = np.linalg.svd(left @ (now.T @ later / len(rows)) @ whitening_of_rows(later).T)[0]
     directions = left.T @ vectors
     return directions[:, (now[:: 1 + len(now) // 4096] @ directions).var(axis=0) > 0.01]
 
@@ -160,6 +157,23 @@ def _combined(operands: tuple[Features, Array], points: Array) -> Array:
         return weights[:1] + matmul(tile[:, size:], weights[1:-width]) + curved
 
     return map_rows(at, points, len(weights))
+
+
+def ridge_for(frames: Frames) -> Data | int:
+    """How many pairs' worth of ridge a Gaussian's features get, in the search for modes.
+
+    A short path can lie wholly in a tail, or end beyond every start. A function that singles out c
+    such pairs has a rate ρ with noise √(2ρ/c), and may pose as the slowest mode, or grow. A ridge
+    of κ adds κ/c, which outweighs √(2κ) standard errors at any c. Few paths have no such pairs.
+    """
+    return _RIDGE * ((frames.remaining == 0).sum() >= NUM_BLOCKS)
+
+
+def ridge_matrix(ridge: Data | int, features: Features, gram: Data) -> Float[Data, "r r"]:
+    """What a ridge on the kernel's features alone adds to a Gram matrix."""
+    size = gram.shape[-1]
+    is_curved = np.diag(np.arange(size) >= size - len(features.basis.centers))
+    return namespace(ridge).where(is_curved, ridge, 0).astype(gram.dtype)
 
 
 def landmark_pool(points: Float[Data, "n p"], frames: Frames, rank: int) -> Float[Data, "m p"]:

@@ -108,8 +108,15 @@ def steps_until(holds: Bool[Data, " n"]) -> Int[Data, " n"]:
 
 def checked_frames(paths: Paths, lag: int) -> Frames:
     """Users' paths as frames. A frame with a NaN is a gap."""
-    parts = read_paths(paths, "paths")
-    xp, lengths = namespace(parts), np.array([len(part) for part in parts])
+    shape: tuple[int, ...] = getattr(paths, "shape", ())
+    if len(shape) == 3 and all(shape):
+        # Taken one by one, many paths would be slow, and would each add to a traced program.
+        parts = read_paths(paths.reshape(-1, shape[2]), "paths, end to end,")  # type: ignore[union-attr]
+        lengths = np.full(shape[0], shape[1])
+    else:
+        parts = read_paths(paths, "paths")
+        lengths = np.array([len(part) for part in parts])
+    xp = namespace(parts)
     states = xp.concatenate(parts)
     if hasattr(paths, "shape") and states.shape[1] > len(states):
         raise ValueError(

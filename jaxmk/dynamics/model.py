@@ -21,12 +21,15 @@ from .._core import (
     require_concrete,
     require_finite,
     require_precision,
+    warn,
+    with_fields,
 )
 from ..kernels import Kernel, require_domain
 from . import equations
 from .algebra import product
-from .equations import OfStates
-from .features import Features, Periods, Projection, on_circles
+from .equations import OfStates, StateFunction
+from .extent import bumps_for, extent_of
+from .features import Features, Periods, Projection, on_circles, ridge_for
 from .frames import NUM_BLOCKS, Frames, require_pairs
 from .spectrum import (
     ChapmanKolmogorov,
@@ -39,9 +42,8 @@ from .spectrum import (
     timescales_of,
 )
 
-AtStates = Callable[[ArrayLike], Float[Data, " q"]]
-
 _SAMPLE_SIZE = 8192
+_CHECKED_ROWS = 1024
 
 
 class TransferModel(Module):
@@ -51,7 +53,8 @@ class TransferModel(Module):
     them. In those, a set is a function from states of shape (q, d) to q booleans, also for d = 1.
 
     Attributes:
-        lag: The frames between the two states of a pair.
+        lag: The frames between the two states of a pair: as given, or the least of 1, 2, 4, ... at
+            which the paths pass the Chapman–Kolmogorov test.
         periods: Pairs of a column and its period.
     """
 
@@ -61,6 +64,8 @@ class TransferModel(Module):
     _features: Features = eqx.field(repr=False)
     _modes: Modes = eqx.field(repr=False)
     _frames: Frames = eqx.field(repr=False)
+    # The modes' decay during the second lag, if the lag was chosen.
+    _later: Modes | None = eqx.field(repr=False, default=None)
 
     @property
     def kernel(self) -> Kernel:
@@ -99,18 +104,20 @@ class TransferModel(Module):
     def timescales(self, level: float = 0.95) -> Timescales:
         """−lag / ln|λ| in frames, slowest first, with intervals of that level.
 
-        The intervals come from a jackknife over 20 blocks of time. They cover the sampling
-        error, and not that of a lag too short for a coordinate that is hidden.
+        The intervals come from a jackknife over 20 blocks of time. At a lag that `fit` chose, they
+        also allow for the bias that a sensor's noise or a fast hidden coordinate leaves.
         """
-        return timescales_of(self._modes, self.lag, self._frames.states.shape[-2], level)
+        size = self._frames.states.shape[-2]
+        return timescales_of(self._modes, self._later, self.lag, size, level)
 
     def at_lag(self, lag: int) -> "TransferModel":
         """The model at another lag, from one pass over the same frames with the same features."""
         if count(lag, "lag") == self.lag:
-            return self
+            return with_fields(self, _later=None)
         frames, size = self._own_frames(), self._modes.right.shape[1]
         require_pairs(frames.num_pairs(lag), lag)
-        modes = slow_modes(self._features, self._points(frames.states), frames, lag, size)
+        ridge = 0 if self._projection is None else ridge_for(frames)
+        modes = slow_modes(self._features, self._points(frames.states), frames, lag, size, ridge)
         return TransferModel(
             int(lag), self.periods, self._projection, self._features, modes, frames
         )
@@ -138,7 +145,7 @@ class TransferModel(Module):
         shares = namespace(shares).maximum(shares, 0)
         return shares / shares.sum(axis=1, keepdims=True)
 
-    def committor(self, source: OfStates, target: OfStates) -> AtStates:
+    def committor(self, source: OfStates, target: OfStates) -> StateFunction:
         """The function x ↦ P(the chain from x is in `target` before it is in `source`)."""
         frames, dtype = self._own_frames(), self._frames.states.dtype
         sets = (
@@ -147,41 +154,33 @@ class TransferModel(Module):
         )
         equation = equations.first_hitting(*sets, self.lag, dtype)
         equations.require_reachable(~equation.is_free, frames, "source or target")
-        weights = self._solved(equation, self._points(frames.states))
 
-        def committor(x: ArrayLike) -> Data:
-            states = self._checked(x)
-            values = self._features.combined(weights, self._points(states))[:, 0]
-            lost = equations.members(source, states, "source")
-            won = equations.members(target, states, "target")
+        def bounded(states: Data, values: Data) -> Data:
+            lost = equations.members(source, states, "source")[:, None]
+            won = equations.members(target, states, "target")[:, None]
             xp = namespace(values, lost, won)
             return xp.where(won, 1, xp.where(lost, 0, xp.clip(values, 0, 1)))
 
-        return committor
+        return self._solved(equation, sets, bounded)
 
-    def passage_time(self, target: OfStates) -> AtStates:
+    def passage_time(self, target: OfStates) -> StateFunction:
         """The function x ↦ the mean number of frames until the chain from x is in `target`."""
         frames, dtype = self._own_frames(), self._frames.states.dtype
         stops = equations.visited(target, frames, "target")
         equations.require_reachable(stops, frames, "target")
-        points = self._points(frames.states)
-        weights = self._solved(equations.until_hitting(stops, self.lag, dtype), points)
-        if not is_traced(weights, stops) and not stops.all():
-            free = points[~stops]
-            sample = self._features.combined(weights, free[:: 1 + len(free) // _SAMPLE_SIZE])
-            equations.warn_of_few_passages(sample, len(points))
 
-        def passage_time(x: ArrayLike) -> Data:
-            states = self._checked(x)
-            values = self._features.combined(weights, self._points(states))[:, 0]
-            has_arrived = equations.members(target, states, "target")
+        def bounded(states: Data, values: Data) -> Data:
+            has_arrived = equations.members(target, states, "target")[:, None]
             xp = namespace(values, has_arrived)
             return xp.where(has_arrived, 0, xp.maximum(values, 1))
 
-        return passage_time
+        equation = equations.until_hitting(stops, self.lag, dtype)
+        return self._solved(equation, [stops], bounded, is_time=True)
 
-    def value(self, reward: OfStates, discount: ArrayLike) -> AtStates:
-        """The function x ↦ E Σ_{t≥0} discount^t reward(X_{t·lag}), for the chain from x.
+    def value(self, reward: OfStates, discount: ArrayLike) -> StateFunction:
+        """The function x ↦ E Σ_{t≥0} discount^t reward(X_t), for the chain from x.
+
+        If the lag was given, a step t is that many frames. If `fit` chose it, a step is one frame.
 
         Args:
             reward: A function from states of shape (q, d) to q numbers.
@@ -191,22 +190,19 @@ class TransferModel(Module):
         earned = equations.rewards(reward, frames.states)
         center, variance = earned.mean(), earned.var()
         spread = (variance + (variance == 0).astype(variance.dtype)) ** 0.5
+        factor = namespace(factor).asarray(factor, earned.dtype)
+        least, most = earned.min() / (1 - factor), earned.max() / (1 - factor)
 
-        def with_reward(states: Data, earned: Data) -> Data:
-            # The reward is a feature too, as the value resembles it.
-            columns = [self._points(states), (earned - center) / spread]
-            return namespace(columns).column_stack(columns)
+        def as_feature(states: Data) -> Data:  # as the value resembles the reward
+            return (equations.rewards(reward, states) - center) / spread
 
-        equation = equations.discounting(earned, factor, self.lag)
-        weights = self._solved(equation, with_reward(frames.states, earned))
+        def bounded(states: Data, later: Data) -> Data:
+            later = namespace(later, least).clip(later, least, most)
+            return equations.rewards(reward, states)[:, None] + factor * later
 
-        def value(x: ArrayLike) -> Data:
-            states = self._checked(x)
-            now = equations.rewards(reward, states)
-            later = self._features.combined(weights, with_reward(states, now))[:, 0]
-            return now + namespace(factor).asarray(factor, later.dtype) * later
-
-        return value
+        stride = self.lag if self._later is None else 1
+        equation = equations.discounting(earned, factor, self.lag, stride)
+        return self._solved(equation, [earned], bounded, further=[as_feature])
 
     def chapman_kolmogorov(
         self, multiples: Sequence[int] = (2, 4, 8), level: float = 0.95
@@ -221,11 +217,19 @@ class TransferModel(Module):
         if not given:
             raise ValueError("multiples is empty. Give some, such as [2, 4, 8].")
         frames, modes = self._own_frames(), jax.device_get(self._modes)
-        both = self._combined(np.concatenate([modes.left, modes.right], axis=1), frames.states)
-        duals, values = np.split(self._real_if_possible(both), 2, axis=1)
-        return compare_decays(
-            modes, duals, values, frames, self.lag, given, confidence_level(level)
-        )
+        level = confidence_level(level)
+        return compare_decays(modes, *self._on_frames(), frames, self.lag, given, level)
+
+    def _on_frames(self) -> tuple[Inexact[np.ndarray, "k n"], Inexact[np.ndarray, "k n"]]:
+        """The duals and the eigenfunctions at every frame."""
+        modes = jax.device_get(self._modes)
+        weights = np.concatenate([modes.left, modes.right], axis=1)
+        if modes.gaps.imag.any():
+            both = self._combined(weights, self.states)
+        else:
+            both = self._features.combined(weights[..., 0], self._points(self.states))
+        duals, values = np.split(np.array(both.T, np.result_type(both, float), order="C"), 2)
+        return duals, values
 
     def _real_if_possible(self, values: Complex[Data, "*shape"]) -> Data:
         is_real = not is_traced(self._modes) and not self._modes.gaps.imag.any()
@@ -261,5 +265,56 @@ class TransferModel(Module):
         values = self._features.combined(weights.reshape(len(weights), -1), self._points(states))
         return joined(values.reshape(len(states), *weights.shape[1:]))
 
-    def _solved(self, equation: equations.Equation, points: Float[Data, "n z"]) -> Data:
-        return equations.solved(equation, self._features, points, self._own_frames(), self.lag)
+    def _solved(
+        self,
+        equation: equations.Equation,
+        marks: Sequence[Data],
+        bounded: Callable[[Data, Data], Data],
+        further: Sequence[Callable[[Data], Data]] = (),
+        is_time: bool = False,
+    ) -> StateFunction:
+        """The solution of an equation, on features that also resolve its sets or its reward.
+
+        Args:
+            marks: The sets' indicators or the reward, at every frame.
+            bounded: From states and smooth values, a row for each, to the function's values.
+            further: More features, as functions of the states.
+        """
+        frames, features = self._own_frames(), self._features
+        size = min(_SAMPLE_SIZE, len(frames.states) - 1)
+        sample, dtype = frames.rows_of(frames.states, size), frames.states.dtype
+        extent = extent_of(*(on_circles(each, self.periods) for each in (frames.states, sample)))
+
+        def whitened(states: Data) -> Data:
+            return extent.whitened(on_circles(states, self.periods))
+
+        # Chosen features serve the slow modes alone. Few frames cannot afford more.
+        if self._projection is not None and size >= _CHECKED_ROWS:
+            marked = frames.rows_of(namespace(marks).stack(marks).T, size).astype(dtype)
+            identity = np.eye(len(self._modes.right), dtype=dtype)
+            known = features.combined(identity, self._points(sample[:_CHECKED_ROWS]))
+            if bumps := bumps_for(marked, whitened(sample), known):
+                further = [*further, lambda states: bumps(whitened(states))]
+
+        def points_at(states: Data) -> Data:
+            columns = [self._points(states), *(feature(states) for feature in further)]
+            return namespace(columns).column_stack(columns) if further else columns[0]
+
+        def at(x: ArrayLike, weights: Data, summarized: Callable[[Data], Data]) -> Data:
+            states = self._checked(x)
+            values = summarized(features.combined(weights, points_at(states)))
+            is_outside = extent.excludes(on_circles(states, self.periods))[:, None]
+            values = bounded(
+                states, namespace(values, is_outside).where(is_outside, np.nan, values)
+            )
+            if not is_traced(values) and (number := np.isnan(values[:, 0]).sum()):
+                warn(f"{number:,} state(s) lie outside the frames, where the answer is NaN.")
+            return values
+
+        points = points_at(frames.states)
+        system = equations.system_of(equation, features, points, frames, self.lag)
+        weights = system.solved(dtype)
+        if is_time and not is_traced(weights) and len(free := points[equation.is_free]):
+            times = features.combined(weights, free[:: 1 + len(free) // _SAMPLE_SIZE])
+            equations.require_passages(times, len(points))
+        return StateFunction(at, system, weights, is_time)

@@ -1,7 +1,7 @@
 """`TransferOperator`: from paths to a model, and the checks of how well the paths support it."""
 
 from collections.abc import Callable, Mapping
-from functools import cache, partial
+from functools import partial
 
 import equinox as eqx
 import numpy as np
@@ -31,9 +31,11 @@ from .features import (
     moments_for_scores,
     on_circles,
     random_basis,
+    ridge_for,
     sum_over_pairs,
 )
 from .frames import NUM_BLOCKS, Frames, block_edges, checked_frames, runs_of, thinned
+from .lag import with_markov_lag
 from .model import TransferModel
 from .selection import (
     MOST_PAIRS,
@@ -43,15 +45,13 @@ from .selection import (
     held_out_scores,
     ranks_for,
 )
-from .spectrum import Modes, rates_of, slow_modes
+from .spectrum import is_unresolved, rates_of, slow_modes
 
 _MAX_RANK = 4096
 _MAX_MODES = 100
+_MAX_COLUMNS = 4096
 _TUNING_RANK = 64
 _MOST_REFITS = 4
-
-# Each mode's eigenfunction at every frame, computed only if a check needs it.
-OnFrames = Callable[[], Data]
 
 _FEWEST_VISITS = 3
 _LARGEST_SHARE = 0.35  # of a mode in two blocks, where an even spread gives 0.1
@@ -66,7 +66,8 @@ class TransferOperator(FitsPaths):
     Args:
         kernel: By default a Gaussian, whose coordinates and lengthscales are chosen from the data.
             The coordinates themselves are then features too.
-        lag: The frames between the two states of a pair.
+        lag: The frames between the two states of a pair. By default it is the least of 1, 2, 4,
+            ... at which the paths pass the Chapman–Kolmogorov test, and 1 in a traced fit.
         num_modes: How many eigenvalues to find after the constant's 1.
         rank: The most landmarks. By default it is chosen from the data.
         periods: The period of each column that is an angle, such as {0: 360.0}. The kernel sees
@@ -82,7 +83,7 @@ class TransferOperator(FitsPaths):
     """
 
     kernel: Kernel | None
-    lag: int = eqx.field(static=True)
+    lag: int | None = eqx.field(static=True)
     num_modes: int = eqx.field(static=True)
     rank: int | None = eqx.field(static=True)
     periods: Periods = eqx.field(static=True)
@@ -91,7 +92,7 @@ class TransferOperator(FitsPaths):
     def __init__(
         self,
         kernel: Kernel | None = None,
-        lag: int = 1,
+        lag: int | None = None,
         *,
         num_modes: int = 3,
         rank: int | None = None,
@@ -99,7 +100,7 @@ class TransferOperator(FitsPaths):
         seed: int = 0,
     ) -> None:
         self.kernel = None if kernel is None else require_kernel(kernel)
-        self.lag = limited_count(lag, "lag", 10**9)
+        self.lag = None if lag is None else limited_count(lag, "lag", 10**9)
         self.num_modes = limited_count(num_modes, "num_modes", _MAX_MODES)
         self.rank = None if rank is None else limited_count(rank, "rank", _MAX_RANK)
         self.periods = checked_periods(periods)
@@ -115,36 +116,40 @@ class TransferOperator(FitsPaths):
                 several, of any lengths, and so does an array of shape (paths, T, d). A frame with
                 a NaN is a gap. No pair spans a gap or two paths.
 
+        Raises:
+            ValueError: If no lag is given, and the paths trend or are Markov at none.
+
         Warns:
             UserWarning: If the paths have gaps, never connect two regions, or are too short for
                 the slowest timescale, and if frames are left out as a glitch. A traced fit
                 makes none of these checks.
         """
-        frames = self._frames(paths)
+        frames, lag = self._frames(paths), self.lag or 1
         if results_are_traced(self, frames):
             if self.kernel is None or self.rank is None:
                 raise ValueError(
                     "Under jit, vmap or grad, TransferOperator cannot choose from the data. Give "
                     "it a kernel and a rank."
                 )
-            return self._fitted(frames)
+            return self._fitted(frames, lag)
         dropped = []
         for attempt in range(_MOST_REFITS + 1):
-            model = self._fitted(frames)
-            values = cache(partial(model.eigenfunctions, frames.states))
-            rare = _rarely_visited(model._modes, frames, self.lag, values)
-            rest = frames.keeping(~rare, self.lag) if rare.any() else None
-            if rest is None or attempt == _MOST_REFITS or rest.num_pairs(self.lag) < NUM_BLOCKS:
+            model = self._fitted(frames, lag)
+            rare = _rarely_visited(model)
+            rest = frames.keeping(~rare, lag) if rare.any() else None
+            if rest is None or attempt == _MOST_REFITS or rest.num_pairs(lag) < NUM_BLOCKS:
                 break
             dropped.append(frames.states[rare])
             frames = rest
         if dropped:
             _warn_of_dropped(np.concatenate(dropped))
-        _warn_of_sampling(model._modes, frames, self.lag, values, bool(rare.any()))
+        if self.lag is None:
+            model = with_markov_lag(model, partial(self._fitted, frames))
+        _warn_of_sampling(model, bool(rare.any()))
         return model
 
     def _frames(self, paths: Paths) -> Frames:
-        frames = checked_frames(paths, self.lag)
+        frames = checked_frames(paths, self.lag or 1)
         if self.periods and self.periods[-1][0] >= (dimension := frames.states.shape[1]):
             raise ValueError(
                 f"periods names column {self.periods[-1][0]}, but the paths have {dimension} "
@@ -152,32 +157,41 @@ class TransferOperator(FitsPaths):
             )
         return frames
 
-    def _fitted(self, frames: Frames) -> TransferModel:
+    def _fitted(self, frames: Frames, lag: int) -> TransferModel:
         size = self.rank or ranks_for(self.num_modes)[-1]
         require_memory(64 * NUM_BLOCKS * size**2, f"A rank of {size:,}", "Lower it.")
         points = on_circles(frames.states, self.periods)
+        if (width := points.shape[1]) > _MAX_COLUMNS and self.kernel is None:
+            raise ValueError(
+                f"The paths have {width:,} coordinates, but a kernel is chosen for at most "
+                f"{_MAX_COLUMNS:,}. Reduce them first, as by principal components."
+            )
         if self.kernel is None:
-            projection, features = self._chosen_gaussian(frames)
+            projection, features = self._chosen_gaussian(frames, lag)
             points = projection(points)
         else:
-            projection, features = None, self._features_of(self.kernel, frames, points)
-        modes = slow_modes(features, points, frames, self.lag, self.num_modes)
-        return TransferModel(self.lag, self.periods, projection, features, modes, frames)
+            projection, features = None, self._features_of(self.kernel, frames, lag, points)
+        ridge = 0 if projection is None else ridge_for(frames)
+        modes = slow_modes(features, points, frames, lag, self.num_modes, ridge)
+        return TransferModel(lag, self.periods, projection, features, modes, frames)
 
-    def _validation(self, frames: Frames) -> CrossValidation:
-        return CrossValidation(thinned(frames, self.lag, MOST_PAIRS), self.num_modes, self.seed)
+    def _validation(self, frames: Frames, lag: int) -> CrossValidation:
+        ridge = ridge_for(frames) if self.kernel is None else 0
+        return CrossValidation(thinned(frames, lag, MOST_PAIRS), self.num_modes, self.seed, ridge)
 
-    def _chosen_gaussian(self, frames: Frames) -> tuple[Projection, Features]:
-        validation = self._validation(frames)
+    def _chosen_gaussian(self, frames: Frames, lag: int) -> tuple[Projection, Features]:
+        validation = self._validation(frames, lag)
         ranks = ranks_for(self.num_modes) if self.rank is None else (self.rank,)
-        projection, widths = best_projection(validation, frames, self.lag, self.periods)
+        projection, widths = best_projection(validation, frames, lag, self.periods)
         points = projection(on_circles(validation.frames.states, self.periods))
         return projection, best_gaussian(validation, points, widths, ranks).chosen()
 
-    def _features_of(self, kernel: Kernel, frames: Frames, points: Float[Data, "n e"]) -> Features:
+    def _features_of(
+        self, kernel: Kernel, frames: Frames, lag: int, points: Float[Data, "n e"]
+    ) -> Features:
         require_domain(kernel, points)
         if self.rank is None:
-            validation = self._validation(frames)
+            validation = self._validation(frames, lag)
             points = on_circles(validation.frames.states, self.periods)
             return validation.scored(
                 kernel, points, points.shape[1], ranks_for(self.num_modes)
@@ -219,7 +233,7 @@ def held_out_loss(operator: TransferOperator, paths: Paths) -> Scalar:
     rough = Laplacian(spreads + (spreads == 0).astype(spreads.dtype))
     landmarks = random_basis(rough, pool, rank, operator.seed).centers
     features = Features(kernel, basis_on(kernel, landmarks))
-    runs = runs_of(frames, operator.lag, MOST_PAIRS)
+    runs = runs_of(frames, operator.lag or 1, MOST_PAIRS)
     sums = sum_over_pairs(moments_for_scores, features, points, runs)
     return -held_out_scores(sums, [1 + rank], operator.num_modes, points.dtype).mean()
 
@@ -256,13 +270,12 @@ def checked_periods(periods: Mapping[int, float] | None) -> Periods:
     )
 
 
-def _rarely_visited(
-    modes: Modes, frames: Frames, lag: int, values: OnFrames
-) -> Bool[np.ndarray, " n"]:
+def _rarely_visited(model: TransferModel) -> Bool[np.ndarray, " n"]:
     """The frames of regions that pose as slow modes on fewer than three visits.
 
     Dropping their landmarks is not enough: the constant less the other features marks them too.
     """
+    modes, frames, lag = model._modes, model._frames, model.lag
     rare = np.zeros(len(frames.states), bool)
     shares = np.sort(modes.masses[..., 0], axis=0)[1 - _FEWEST_VISITS :].sum(axis=0)
     # A region that a path ends in absorbs the chain, and that mode's mass lies everywhere else.
@@ -272,7 +285,7 @@ def _rarely_visited(
     if not suspects.size:
         return rare
     cuts = np.union1d(block_edges(len(rare))[:-1], frames.stretches())
-    for mode in values().T[suspects]:
+    for mode in model.eigenfunctions(frames.states).T[suspects]:
         heights = np.abs(mode - np.median(mode.real))
         region = heights > heights.max() / 5
         is_entered = ((region[:-1] != region[1:]) & (np.asarray(frames.remaining)[:-1] > 0)).any()
@@ -291,24 +304,27 @@ def _warn_of_dropped(states: Float[np.ndarray, "m d"]) -> None:
     )
 
 
-def _warn_of_sampling(
-    modes: Modes, frames: Frames, lag: int, values: OnFrames, has_rare_regions: bool
-) -> None:
+def _warn_of_sampling(model: TransferModel, has_rare_regions: bool) -> None:
     """Warn if regions are not connected, if the paths are too short, or if modes are missing."""
+    modes, frames, lag = model._modes, model._frames, model.lag
     size, rates = len(frames.states), rates_of(np.asarray(modes.gaps)) / lag
     stretches, doubts = frames.stretches(), []
     is_slow = np.asarray(modes.gaps).real < max(0.05, 1000 * lag / size)
-    if len(stretches) > 1 and is_slow.any() and _fall_apart(values().real[:, is_slow], stretches):
+    if (
+        len(stretches) > 1
+        and is_slow.any()
+        and _fall_apart(model.eigenfunctions(frames.states).real[:, is_slow], stretches)
+    ):
         doubts.append(
             "The paths never connect two regions: each stays in one of them. The slowest "
             "timescale is therefore unknown, and may be far longer than the one reported. Add "
             "paths that cross between them, or fit each region alone."
         )
-    elif rates[0] * size < NUM_BLOCKS:
+    elif is_unresolved(modes, lag, size)[0]:
         slowest = f"{1 / rates[0]:.3g}" if rates[0] > 0 else "an infinite number of"
         doubts.append(
             f"The paths are too short for the slowest timescale, of {slowest} frames: they have "
-            f"{size:,} frames, and its value and interval need {NUM_BLOCKS} times its length."
+            f"{size:,} frames, and an upper limit needs {NUM_BLOCKS} times its length."
         )
     elif has_rare_regions:
         doubts.append(
@@ -330,6 +346,8 @@ def _fall_apart(values: Float[Data, "n k"], stretches: np.ndarray) -> bool:
         lows, highs = np.minimum.reduceat(mode, stretches), np.maximum.reduceat(mode, stretches)
         order = np.argsort(lows)
         voids = lows[order][1:] - np.maximum.accumulate(highs[order])[:-1]
-        if voids.max() > 0.1 * mode.std():
+        # Among many short paths, a few in a tail are apart by chance.
+        tail = len(order) // 100
+        if voids[tail : len(voids) - tail].max() > 0.1 * mode.std():
             return True
     return False

@@ -33,6 +33,7 @@ from .features import (
     moments_for_scores,
     on_circles,
     random_basis,
+    ridge_matrix,
     slow_directions,
     standardized,
     sum_over_pairs,
@@ -76,6 +77,7 @@ class CrossValidation(NamedTuple):
     frames: Frames
     num_modes: int
     seed: int
+    ridge: Data | int
 
     def scored(
         self,
@@ -90,7 +92,8 @@ class CrossValidation(NamedTuple):
         sums = sum_over_pairs(moments_for_scores, features, points, runs_of(self.frames, 1))
         ranks = ranks[: 1 + sum(rank < int(features.basis.rank) for rank in ranks)]
         sizes = [1 + points.shape[1] - num_inputs + rank for rank in ranks]
-        scores = np.asarray(held_out_scores(sums, sizes, self.num_modes, points.dtype))
+        ridge = ridge_matrix(self.ridge, features, sums.gram)
+        scores = np.asarray(held_out_scores(sums, sizes, self.num_modes, points.dtype, ridge))
         means = scores.mean(axis=0)
         best = int((means >= means.max() - _NEGLIGIBLE).argmax())
         return ScoredFeatures(features, ranks[best], scores[:, best])
@@ -205,7 +208,7 @@ def _is_clearly_better(new: ScoredFeatures, old: ScoredFeatures) -> bool:
 
 
 def held_out_scores(
-    sums: Moments, sizes: Sequence[int], num_modes: int, dtype: np.dtype
+    sums: Moments, sizes: Sequence[int], num_modes: int, dtype: np.dtype, ridge: Matrix | int = 0
 ) -> Float[Data, "folds sizes"]:
     """−Σ ln(1 − s²) in each fold, for the leading features of each size. Higher is better.
 
@@ -223,7 +226,7 @@ def held_out_scores(
 
     def scores(fold: tuple[Data, Data]) -> Data:
         train, test = (_per_pair(part) for part in fold)
-        whitening = whitening_of(train[0], dtype)
+        whitening = whitening_of(train[0] + ridge / xp.maximum(fold[0][0, 0, 0], 1), dtype)
         operator = product(whitening, train[1], whitening.T)
         found = []
         for size in sizes:

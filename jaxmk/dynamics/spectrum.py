@@ -3,21 +3,26 @@
 Intervals come from a jackknife over blocks of time (Künsch, 1989).
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Complex, Float, Inexact, Int
+from jaxtyping import Array, Bool, Complex, Float, Inexact, Int
 from scipy.special import stdtrit
 
 from .._core import Data, compiled, confidence_level, matmul, namespace
 from .algebra import as_complex, leading_eigenpairs, product, whitening_of
-from .features import Features, moments, sum_over_pairs
+from .features import Features, moments, ridge_matrix, sum_over_pairs
 from .frames import NUM_BLOCKS, Frames, block_edges, require_pairs, runs_of
 
 # Features only approximate an eigenfunction, and enough data would reject any of them.
 _TOLERATED_ERROR = 0.05  # of a timescale
+
+_TOLERATED_CORRELATION = 0.05
+# A random walk, whose timescale is infinite, seems to relax under this many times in a path.
+_FEWEST_RELAXATIONS = 20
 
 _NUM_ROUNDS = 20
 
@@ -27,8 +32,8 @@ class Timescales(NamedTuple):
 
     Attributes:
         value: −lag / ln|λ| for each eigenvalue λ, and inf if |λ| ≥ 1.
-        lower: The lower ends.
-        upper: The upper ends. One is inf if its timescale is longer than all paths together.
+        lower: The lower ends. One is 0 if its eigenvalue is lost in the noise.
+        upper: The upper ends. One is inf if the paths are too short to show it.
     """
 
     value: Float[Data, " k"]
@@ -79,30 +84,36 @@ def _left_out(shares: Data) -> Data:
     return shares.sum(axis=-2, keepdims=True) - shares
 
 
-def _jackknife_error(estimates: Data) -> Data:
+def jackknife_error(estimates: Data) -> Data:
     """The standard error from the estimates that each leave one block out."""
     deviations = estimates - estimates.mean(axis=-2, keepdims=True)
     squares = (deviations * deviations.conj()).real.mean(axis=-2)
     return namespace(estimates).sqrt((NUM_BLOCKS - 1) * squares + 1e-30)
 
 
-def _two_sided_quantile(level: float) -> float:
+def two_sided_quantile(level: float) -> float:
     """Student's quantile for an interval from the blocks' jackknife."""
     return float(stdtrit(NUM_BLOCKS - 1, (1 + level) / 2))
 
 
 def slow_modes(
-    features: Features, points: Float[Data, "n z"], frames: Frames, lag: int, num_modes: int
+    features: Features,
+    points: Float[Data, "n z"],
+    frames: Frames,
+    lag: int,
+    num_modes: int,
+    ridge: Data | int,
 ) -> Modes:
     """The leading eigenpairs of Gram⁻¹ · Σ ψ(x)ψ(y)ᵀ after the constant's.
 
-    There is no ridge, which would shorten the timescales, and no symmetrising, which is right
-    only for a reversible chain in equilibrium. A mode that the features have no room for is 0.
+    A ridge shapes the eigenfunctions alone: in the eigenvalues it would shorten the timescales.
+    There is no symmetrising, which is right only for a reversible chain in equilibrium. A mode
+    that the features have no room for is 0.
     """
     sums, dtype = sum_over_pairs(moments, features, points, runs_of(frames, lag)), points.dtype
     xp, count = namespace(sums), sums.gram[:, 0, 0].sum()
     gram, drift = sums.gram / count, sums.drift / count
-    whitening = whitening_of(gram.sum(axis=0), dtype)
+    whitening = whitening_of(gram.sum(axis=0) + ridge_matrix(ridge, features, gram) / count, dtype)
     operator = product(whitening, (gram + drift).sum(axis=0), whitening.T)
     values, left, right = leading_eigenpairs(operator[1:, 1:], num_modes)
     centring = as_complex(whitening[1:].T)
@@ -132,16 +143,50 @@ def rates_of(gaps: Complex[Data, "*shape"]) -> Float[Data, "*shape"]:
     return -xp.log1p(xp.maximum(change, np.finfo(change.dtype).eps - 1)) / 2
 
 
-def timescales_of(modes: Modes, lag: int, num_frames: int, level: float) -> Timescales:
+def is_unresolved(modes: Modes, lag: int, num_frames: int) -> Bool[Data, " k"]:
+    """Which modes are too slow for the paths. A random walk's k-th decays k² times as fast."""
+    relaxations = rates_of(modes.gaps) * (num_frames / lag)
+    fewest = _FEWEST_RELAXATIONS * np.arange(1, len(relaxations) + 1, dtype=relaxations.dtype) ** 2
+    return (relaxations < fewest) & (relaxations[0] < _FEWEST_RELAXATIONS)
+
+
+def timescales_of(
+    modes: Modes, later: Modes | None, lag: int, num_frames: int, level: float
+) -> Timescales:
+    """The timescales, with intervals that also hold the decay during the second lag, if given.
+
+    A sensor's noise or a fast hidden coordinate takes its toll during the first lag alone, and a
+    bias too small for the Chapman–Kolmogorov test can still be as large as the interval. At lag 1
+    the second lag counts only if it clearly differs, as it is the noisier.
+    """
+    xp, quantile = namespace(modes), two_sided_quantile(confidence_level(level))
+    value, lower, upper = _interval(modes, lag, num_frames, quantile)
+    upper = xp.where(is_unresolved(modes, lag, num_frames), np.inf, upper)
+    if later is not None:
+        _, least, most = _interval(later, lag, num_frames, quantile)
+        noise = jackknife_error(later.jackknife_gaps - modes.jackknife_gaps)
+        differs = (xp.abs(later.gaps - modes.gaps) > two_sided_quantile(0.99) * noise) | (lag > 1)
+        widest = xp.where(differs, xp.maximum(upper, most), upper)
+        # No mode outlasts the slowest.
+        upper = xp.maximum(upper, xp.minimum(widest, widest[0]))
+        lower = xp.where(differs, xp.minimum(lower, least), lower)
+    # On r features and n frames, noise alone gives eigenvalues of √(r/n) (the circular law),
+    # or of some standard errors where it lies in a few slow features.
+    size = (modes.right != 0).any(axis=-1).sum(axis=0).astype(value.dtype)
+    errors = size.clip(max=25) ** 0.5 * jackknife_error(modes.jackknife_gaps)
+    floor = xp.maximum(1.5 * (size / num_frames) ** 0.5, errors)
+    is_noise = xp.abs(1 - modes.gaps) < floor
+    return Timescales(value, xp.where(is_noise, 0, lower), upper)
+
+
+def _interval(modes: Modes, lag: int, num_frames: int, quantile: float) -> Timescales:
     """Intervals that are symmetric in the logarithm, from a jackknife over the blocks.
 
     With g and f held fixed, E g(x)f(y) / E g(x)f(x) is the eigenvalue without a block up to
     second order. So no eigenproblem is solved again, and no two modes can change places.
     """
     xp, gaps = namespace(modes), modes.gaps
-    rates = rates_of(gaps)
-    others = rates_of(modes.jackknife_gaps)
-    margins = _two_sided_quantile(confidence_level(level)) * _jackknife_error(others)
+    rates, margins = rates_of(gaps), quantile * jackknife_error(rates_of(modes.jackknife_gaps))
     decays = rates > 0
     rates = xp.where(decays, rates, 1)
     value, factors = xp.where(gaps == 1, 0, lag / rates), xp.exp(xp.minimum(margins / rates, 50))
@@ -172,32 +217,52 @@ class ChapmanKolmogorov(NamedTuple):
     agrees: bool
 
 
+def decays_between(
+    duals: Inexact[np.ndarray, "k n"],
+    values: Inexact[np.ndarray, "k n"],
+    frames: Frames,
+    start: int,
+    end: int,
+) -> Complex[np.ndarray, "2 blocks k"]:
+    """Each block's Σ g(X_t)(f(X_{t+start}) − f(X_{t+end})), and its Σ g(X_t) f(X_{t+start})."""
+    require_pairs(frames.num_pairs(end), end)
+    edges, sums = block_edges(values.shape[1]).clip(max=values.shape[1] - end), []
+    for first, last in pairwise(edges):
+        weights = duals[:, first:last] * (frames.remaining[None, first:last] >= end)
+        before, after = (values[:, first + shift : last + shift] for shift in (start, end))
+        sums.append([np.einsum("kn,kn->k", weights, part) for part in (before - after, before)])
+    return np.array(sums, complex).swapaxes(0, 1)
+
+
+def has_correlation(pairs: Frames, level: float) -> bool:
+    """Whether some column is clearly correlated with itself in the next frame."""
+    columns = np.array(pairs.states.T, float, order="C")
+    columns -= columns[:, pairs.remaining > 0].mean(axis=1, keepdims=True)
+    decay, mass = decays_between(columns, columns, pairs, 0, 1)
+    errors = jackknife_error(_ratio(_left_out(decay), _left_out(mass)))
+    margins = two_sided_quantile(1 - (1 - level) / len(errors)) * errors + _TOLERATED_CORRELATION
+    return bool((np.abs(1 - _ratio(decay.sum(axis=0), mass.sum(axis=0))) > margins).any())
+
+
 def compare_decays(
     modes: Modes,
-    duals: Inexact[np.ndarray, "n k"],
-    values: Inexact[np.ndarray, "n k"],
+    duals: Inexact[np.ndarray, "k n"],
+    values: Inexact[np.ndarray, "k n"],
     frames: Frames,
     lag: int,
     multiples: list[int],
     level: float,
 ) -> ChapmanKolmogorov:
     """The Chapman–Kolmogorov test (Prinz et al., 2011), from g and f at every frame."""
-    decays, masses = [], []
-    for multiple in multiples:
-        require_pairs(frames.num_pairs(multiple * lag), multiple * lag)
-        weights = duals * (np.asarray(frames.remaining) >= multiple * lag)[:, None]
-        changes = values - np.roll(values, -multiple * lag, axis=0)
-        starts = block_edges(len(values))[:-1]
-        decays.append(np.add.reduceat(weights * changes, starts, dtype=complex))
-        masses.append(np.add.reduceat(weights * values, starts, dtype=complex))
-    powers, decay, mass = np.array(multiples)[:, None], np.array(decays), np.array(masses)
+    parts = [decays_between(duals, values, frames, 0, multiple * lag) for multiple in multiples]
+    powers, (decay, mass) = np.array(multiples)[:, None], np.stack(parts, axis=1)
     predicted = np.asarray(1 - modes.gaps) ** powers
     observed = 1 - np.asarray(_ratio(decay.sum(axis=1), mass.sum(axis=1)))
     others = 1 - modes.jackknife_gaps
-    errors = _jackknife_error(
+    errors = jackknife_error(
         1 - _ratio(_left_out(decay), _left_out(mass)) - others ** powers[:, None]
     )
-    margin = _two_sided_quantile(1 - (1 - level) / errors.size) * np.asarray(errors)
+    margin = two_sided_quantile(1 - (1 - level) / errors.size) * np.asarray(errors)
     margin += _TOLERATED_ERROR * np.abs(predicted * powers * rates_of(modes.gaps)) + 1e-6
     agrees = bool((np.abs(observed - predicted) <= margin).all())
     if not modes.gaps.imag.any():

@@ -30,8 +30,8 @@ def dynamics_chart(
 
     Args:
         model: From `TransferOperator.fit`.
-        lags: In frames. By default the model's lag doubles, up to about the slowest timescale.
-            Each takes a pass over the frames.
+        lags: In frames. By default they double, through the model's own and up to about the
+            slowest timescale. Each takes a pass over the frames.
         names: One for each column of the paths.
         level: Of the intervals.
     """
@@ -66,9 +66,10 @@ def dynamics_chart(
 def _at_lags(model: TransferModel, lags: Sequence[int] | None) -> list[TransferModel]:
     if lags is None:
         longest = min(max(model.timescales().value[0], 8 * model.lag), model.longest_lag)
-        doublings = max(int(np.log2(max(longest / model.lag, 1))), 0)
+        first = model.lag // (model.lag & -model.lag)  # halved as often as it can be
+        doublings = int(np.log2(max(longest / first, 1)))
         powers = np.unique(np.linspace(0, doublings, min(doublings + 1, 8)).round())
-        lags = [model.lag * 2 ** int(power) for power in powers]
+        lags = [model.lag, *(first * 2 ** int(power) for power in powers)]
     given = sorted({count(lag, "Each lag") for lag in np.ravel(lags).tolist()})
     if not given:
         raise ValueError("lags is empty. Give some, such as [1, 2, 4, 8].")

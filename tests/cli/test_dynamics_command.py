@@ -77,9 +77,11 @@ def test_a_period_joins_the_turns_of_an_angle(tmp_path, summary):
     np.testing.assert_allclose(result["values"], counted([STEPS]), rtol=1e-4)
 
 
-def test_a_hidden_coordinate_fails_the_test_with_a_warning(tmp_path, summary):
+def test_a_hidden_coordinate_needs_a_longer_lag(tmp_path, summary):
     np.save(tmp_path / "x.npy", np.array([0, 1, 2, 0, 1, 3])[STEPS.astype(int)])
-    result = summary(tmp_path / "x.npy")
+    chosen, result = summary(tmp_path / "x.npy"), summary(tmp_path / "x.npy", "--lag", 1)
+    assert chosen["lag"] > 1
+    assert (chosen["lag_is_chosen"], chosen["chapman_kolmogorov"]["agrees"]) == (True, True)
     assert not result["chapman_kolmogorov"]["agrees"]
     assert "not Markov" in result["warnings"][-1]
 

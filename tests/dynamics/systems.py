@@ -1,7 +1,7 @@
 """Paths in plain NumPy, from chains whose answers are known exactly."""
 
 import numpy as np
-from scipy import signal
+from scipy import signal, special
 
 
 def autoregression(factor, length, seed=0):
@@ -54,3 +54,12 @@ def ladder(size=6, barrier=0.02):
 def blurred(path, seed=0):
     """Continuous states that still tell the finite ones apart, and so keep their eigenvalues."""
     return path + np.random.default_rng([seed, 1]).uniform(-0.2, 0.2, np.shape(path))
+
+
+def passage_times(factor, level, starts):
+    """The mean steps until `autoregression(factor)` exceeds a level, on a fine grid."""
+    edges = np.linspace(-6, level, 401)
+    centres = (edges[1:] + edges[:-1]) / 2
+    below = special.ndtr((edges[None] - factor * centres[:, None]) / np.sqrt(1 - factor**2))
+    times = np.linalg.solve(np.eye(400) - np.diff(below, axis=1), np.ones(400))
+    return np.interp(starts, centres, times)

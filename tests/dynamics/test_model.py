@@ -82,6 +82,15 @@ def test_the_passage_time_solves_the_counted_chain(model):
     np.testing.assert_allclose(model.passage_time(last)(STATES), [*times, 0], rtol=1e-5)
 
 
+def test_an_answer_has_the_jackknife_of_the_counted_chain(model):
+    blocks = [PATH[start : start + 1001] for start in range(0, 20_000, 1000)]
+    matrices = [systems.counted_matrix(blocks[:k] + blocks[k + 1 :], 6) for k in range(20)]
+    others = [np.linalg.solve(np.eye(4) - each[1:5, 1:5], each[1:5, 5]) for each in matrices]
+    value, lower, upper = model.committor(first, last).interval(STATES)
+    margins = np.r_[0, 2.093 * np.sqrt(19) * np.std(others, axis=0), 0]
+    np.testing.assert_allclose([value - lower, upper - value], [margins, margins], rtol=1e-3)
+
+
 def test_a_longer_lag_counts_visits_between_the_frames_of_a_pair(model):
     at_one, at_ten = (model.at_lag(lag).passage_time(last)(STATES) for lag in (1, 10))
     np.testing.assert_allclose(at_ten, at_one, rtol=0.1)

@@ -42,7 +42,7 @@ def answers(model, x=AT):
         "eigenfunctions": model.eigenfunctions(x).real,
         "timescales": jnp.stack(model.timescales()),
         "sets": model.metastable_sets(x, 2),
-        "committor": model.committor(low, high)(x),
+        "committor": jnp.stack(model.committor(low, high).interval(x)),
         "passage time": model.passage_time(high)(x),
         "value": model.value(square, 0.9)(x),
     }
@@ -68,6 +68,11 @@ def test_traced_paths_may_be_several_with_gaps_and_angles():
     with pytest.warns(UserWarning, match="missing value"):
         expected = eigenvalues(paths)
     np.testing.assert_allclose(jax.jit(eigenvalues)(paths), expected, rtol=0.02)
+
+
+def test_the_program_does_not_grow_with_the_number_of_paths():
+    trace = jax.make_jaxpr(lambda paths: fit(paths).eigenvalues)
+    assert len({len(trace(PATHS.reshape(number, -1, 1)).eqns) for number in (2, 200)}) == 1
 
 
 def test_a_model_comes_out_of_jit():

@@ -103,10 +103,51 @@ def test_the_committor_is_a_probability_everywhere():
 def test_chapman_kolmogorov_finds_a_hidden_coordinate():
     slow, fast = systems.autoregression(0.98, LENGTH), systems.autoregression(0.5, LENGTH, 1)
     assert fit(np.c_[slow + fast, fast]).chapman_kolmogorov().agrees
-    test = fit(slow + fast).chapman_kolmogorov([2, 4])
+    test = fit(slow + fast, lag=1).chapman_kolmogorov([2, 4])
     assert not test.agrees
     np.testing.assert_allclose(test.predicted[:, 0], 0.74**test.lags, atol=0.05)
     np.testing.assert_allclose(test.observed[:, 0], (0.98**test.lags + 0.5**test.lags) / 2, 0.1)
+
+
+def test_many_paths_of_two_frames_give_no_false_mode():
+    for seed in range(6):
+        starts = np.random.default_rng([seed, 1]).normal(0, 0.19**-0.5, (1000, 1))
+        model = fit(systems.linear_paths([[0.9]], starts, 2, seed), 3)
+        assert model.eigenvalues[0] == pytest.approx(0.9, abs=0.05)
+
+
+def test_a_set_on_a_fast_direction_is_resolved():
+    turn = special_ortho_group.rvs(4, random_state=1)
+    slow = [
+        systems.autoregression(factor, LENGTH, k) for k, factor in enumerate([0.99, 0.98, 0.97])
+    ]
+    model = fit(np.column_stack([*slow, systems.autoregression(0.7, LENGTH, 3)]) @ turn, 3)
+    x = np.linspace(-1, 1, 3)
+    times = model.passage_time(lambda s: s @ turn[3] > 1.2).interval(x[:, None] * turn[3], 0.99)
+    exact = systems.passage_times(0.7, 1.2, x)
+    np.testing.assert_allclose(times.value, exact, rtol=0.06)
+    assert ((times.lower < exact) & (exact < times.upper) & (times.upper < 1.2 * exact)).all()
+    value = model.value(lambda s: np.cos(2 * s @ turn[3]), 0.8)(x[:, None] * turn[3])
+    decays = 0.7 ** np.arange(100)[:, None]
+    terms = np.cos(2 * decays * x) * np.exp(2 * decays**2 - 2)
+    np.testing.assert_allclose(value, 0.8 ** np.arange(100) @ terms, atol=0.06)
+
+
+def test_states_outside_the_frames_get_no_answer():
+    angles = np.cumsum(np.random.default_rng(0).normal(0, 0.3, LENGTH))
+    ring = np.c_[np.cos(angles), np.sin(angles)]
+    time = fit(ring, 2).passage_time(lambda x: x[:, 0] > 0.9)
+    assert np.isfinite(time(ring)).all()
+    with pytest.warns(UserWarning, match="2 state.* outside the frames"):
+        found = time([[0, 0], [-2, 0], [5, 0]])
+    np.testing.assert_array_equal(found, [np.nan, np.nan, 0])
+
+
+def test_a_region_that_never_reaches_the_target_is_refused():
+    with pytest.warns(UserWarning, match="never connect two regions"):
+        model = fit([PATH[:15_000], PATH[15_000:] + 10])
+    with pytest.raises(ValueError, match="never reach target"):
+        model.passage_time(lambda x: x[:, 0] < 0.5)
 
 
 def test_an_angle_has_no_seam():
@@ -120,6 +161,7 @@ def test_units_and_constant_columns_do_not_matter():
     other = systems.autoregression(0.5, LENGTH)
     scaled = np.c_[1e7 + 1e-3 * PATH, np.full(LENGTH, 3.0), 1e9 * other]
     assert slowest(scaled) == pytest.approx(slowest(np.c_[PATH, other]), rel=1e-3)
+    assert slowest(1e-170 * PATH) == pytest.approx(slowest(1e200 * PATH), rel=1e-3)
 
 
 def test_paths_that_never_connect_are_named():
@@ -130,7 +172,12 @@ def test_paths_that_never_connect_are_named():
 
 def test_paths_that_are_too_short_are_named():
     with pytest.warns(UserWarning, match="too short for the slowest timescale"):
-        fit(systems.autoregression(0.999, 3000))
+        timescales = fit(systems.autoregression(0.99999, 3000), 3).timescales()
+    assert np.isinf(timescales.upper).all()
+
+
+def test_independent_draws_may_have_no_timescale():
+    assert not fit(systems.autoregression(0, LENGTH), 3).timescales().lower.any()
 
 
 def test_modes_that_do_not_exist_are_named():

@@ -18,6 +18,7 @@ KINDS: dict[str, Kind] = {
         features="_features",
         modes="_modes",
         frames="_frames",
+        later=Entry("_later", is_optional=True),
     ),
     "projection": kind(
         "dynamics.features.Projection",
