@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from .._core import Data, Scalar, compiled, matmul, safe_sqrt
-from ..bounds import Guarantee, all_hold
+from ..bounds import Guarantee, all_hold, check
 from ..learners import PenalizedModel
 from ..solvers import (
     Samples,
@@ -40,6 +40,8 @@ from .sandwich import (
 _LARGEST_LEVERAGE = 0.25
 # The same samples choose the penalty. Without this factor, a 95% band covers about 92%.
 _SELECTION = 1.04
+# Past this, a bias that no residual shows spoils a band. `error_estimate` has room for it.
+_MOST_STRAIN = 1e4
 
 
 class Band(Guarantee):
@@ -167,7 +169,9 @@ def _band(
     findings: Findings,
 ) -> Band:
     center, errors, leverage, multipliers = parts
-    is_finite = ~jnp.isnan(leverage) & all_hold(findings.hypotheses)
+    is_easy = check("the lengthscale is short enough for a band", findings.strain <= _MOST_STRAIN)
+    hypotheses = is_easy, *findings.hypotheses
+    is_finite = ~jnp.isnan(leverage) & all_hold(hypotheses)
     # With z the multiplier, Student's quantile for ν samples is about √(ν (exp(z²/ν) − 1)).
     shares = jnp.clip(leverage, jnp.finfo(errors.dtype).eps, 0.5)
     squares = multipliers[None] ** 2 * shares
@@ -182,7 +186,7 @@ def _band(
     upper = jnp.where(is_finite, center + jnp.where(shift > 0, longer, radius), jnp.inf)
     columns = jax.tree.map(partial(per_output, model), (center, lower, upper, errors, multipliers))
     fields: Any = points, *columns, failure, simultaneous
-    return Band(*fields, hypotheses=findings.hypotheses, asymptotic=True)
+    return Band(*fields, hypotheses=hypotheses, asymptotic=True)
 
 
 def _is_inside(

@@ -29,7 +29,7 @@ _UNDERSMOOTHING, _GAUSSIAN_UNDERSMOOTHING = 30, 300
 _LEAST_NOISE = 1e-3  # as a share of the targets' range
 # The strain is the fit's squared RKHS norm over the targets' variance. Where it is large, the
 # target needs directions that the kernel hardly has, and less penalty adds too few of them.
-_EASY_STRAIN, _DOUBTFUL_STRAIN, _MOST_STRAIN = 30, 300, 1e4
+_EASY_STRAIN, _DOUBTFUL_STRAIN = 30, 300
 _NEEDED_SCORE = 2.5
 _DOUBTFUL_MISFIT = -1.5  # A false alarm here only costs time and some width.
 _HALVINGS, _TOLERANCE = 7, 1e-7
@@ -146,7 +146,7 @@ def _findings(
     strain = jnp.where(is_bias, 0, strains).max()
     misfit = jnp.where(is_bias, -np.inf, seen.in_inputs).max()
     hypotheses = (
-        check(_FOLLOWS, (misfit <= 0) & (strain <= _MOST_STRAIN)),
+        check(_FOLLOWS, misfit <= 0),
         check(_UNCORRELATED, is_bias | ~seen.in_time),
         dominance(jnp.where(is_bias, 1, kurtoses), size),
     )
