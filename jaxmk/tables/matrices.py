@@ -73,11 +73,11 @@ def _trimmed(table: Table) -> Table:
 def _labelled(table: Table) -> tuple[pd.DataFrame, list[str] | None]:
     """The matrix's own cells, with the columns in the order of the rows, and their labels."""
     cells = table.cells
-    starts, ends = list(cells.iloc[1:, 0]), list(cells.iloc[0, 1:])
-    is_labelled = len(set(ends)) == len(ends) and len(set(starts)) == len(starts) > 0
-    if is_labelled and set(starts) < set(ends) and not _is_value(cells.iloc[0, 0]):
-        body = cells.iloc[1:, 1:].set_axis(ends, axis=1)
-        if all(map(_is_value, body.iloc[0])):  # agencies leave out the rows of absorbing states
+    starts, spelling = list(cells.iloc[1:, 0]), {name_key(k): k for k in cells.iloc[1:, 0]}
+    ends = [spelling.get(name_key(label), label) for label in cells.iloc[0, 1:]]
+    if len(set(ends)) == len(ends) > len(starts) == len(set(starts) & set(ends)) > 0:
+        body = cells.iloc[1:, 1:].set_axis(ends, axis=1)  # agencies leave out the absorbing rows
+        if not _is_value(cells.iloc[0, 0]) and any(map(_is_value, body[ends[-1]])):
             order = list(map(str, starts + [label for label in ends if label not in starts]))
             return body[order], order
     size = len(cells) - _has_header(cells)

@@ -211,12 +211,14 @@ def _numbers_paths(table: Table, label: str) -> bool:
 
 
 def _is_counter(table: Table, label: str, codes: Codes) -> bool:
-    """Whether a column tells the time, moves in equal steps, or is a count that only rises."""
+    """Whether a column tells the time, moves in equal steps, or only rises as a clock does."""
     if (values := numbers_in(table, label)) is None:
         return False
     steps = steps_within(values, codes)
-    is_count = bool(steps.any() and (steps >= 0).all() and not (values % 1).any())
-    return is_count or counts(steps) or counts(-steps) or tells_time(label, values, codes)
+    never_falls = steps.any() and (steps >= 0).all()
+    if never_falls and (label == "1" or not (values % 1).any() or is_even(np.unique(values))):
+        return True
+    return counts(steps) or counts(-steps) or tells_time(label, values, codes)
 
 
 def _runs(times: pd.Index, codes: Codes, lines: pd.Index) -> Codes:

@@ -246,7 +246,7 @@ def _parse_times(
         date_format = "%Y%m%d"
     if date_format is None and _are_dotted_months(list(cells.head(_HEAD))):
         date_format = "%m.%Y"
-    if date_format is None and is_number(cells.iloc[0] or cells.iloc[-1]):
+    if date_format is None and any(map(is_number, cells.head(2))):
         return _numeric_times(table, label).rename(label)
     if date_format is None and (periods := parse_periods(cells)) is not None:
         return periods.rename(label)

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import poisson
 
 import jaxmk as mk
 from jaxmk.forecasting.series.history import as_history
@@ -35,6 +36,15 @@ def test_after_a_shift_the_new_level_has_its_own_swings(start, factor, offset):
 )
 def test_outliers_leave_no_trace(rows, value):
     assert_foresees(np.where(np.isin(ROWS, rows), value, WEEK + 2 * NOISE), WEEK, 2)
+
+
+@pytest.mark.filterwarnings("ignore:.*outliers")
+def test_counts_that_have_fallen_keep_the_noise_of_their_new_level():
+    means = np.where(ROWS < 125, 4, 0.8) * WEEK
+    counts = np.random.default_rng(0).poisson(means, (12, 147)).T
+    result = mk.Forecaster().forecast_many(pd.DataFrame(counts, DAYS)[:-7], 7)
+    law = poisson(np.tile(means[-7:], 12))
+    assert 0.85 < np.mean(law.cdf(result["upper"]) - law.cdf(result["lower"])) < 0.96
 
 
 def test_a_series_that_has_ceased_stays_at_zero():

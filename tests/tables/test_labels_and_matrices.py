@@ -148,7 +148,7 @@ def test_further_marks_for_a_missing_label(saved):
 
 def test_states_without_a_row_are_absorbing(saved):
     with pytest.warns(UserWarning, match="no row for 'D', 'NR'"):
-        matrix, labels = read_matrix(saved("from,D,A,B,NR\nB,10%,10%,80%,0\nA,0,90%,5%,5%\n"))
+        matrix, labels = read_matrix(saved("from,D,a,b,NR\nB,10%,10%,80%,0\nA,0,90%,5%,5%\n"))
     assert labels == ["B", "A", "D", "NR"]
     assert matrix.tolist() == [[0.8, 0.1, 0.1, 0], [0.05, 0.9, 0, 0.05], [0, 0, 1, 0], [0, 0, 0, 1]]
 

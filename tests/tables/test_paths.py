@@ -112,9 +112,10 @@ def test_a_column_of_any_name_that_numbers_the_paths_is_no_coordinate(read):
 
 
 @pytest.mark.parametrize(("rate", "digits"), [(60, 2), (30, 2), (7, 1), (0.06, 0)])
-def test_rounded_times_give_the_true_step(read, rate, digits):
+@pytest.mark.parametrize("header", ["Time(s) x y\n", ""])
+def test_rounded_times_give_the_true_step(read, header, rate, digits):
     times = (np.arange(400) / rate).round(digits)
-    recording = read("Time(s) x y\n" + rows(times, np.tile(VALUES, (10, 1))))
+    recording = read(header + rows(times, np.tile(VALUES, (10, 1))))
     assert_paths(recording, np.tile(VALUES, (10, 1)))
     assert float(recording.time_step) == pytest.approx(1 / rate, rel=2e-3)
 

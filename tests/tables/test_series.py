@@ -148,6 +148,7 @@ def test_a_faulty_or_ambiguous_file_gets_its_cause(read, text, column, message):
     ("text", "message"),
     [
         ("t,x\ns,kg\n1,3\n2,1\n3,4\n", "Line 2 .* units"),
+        ("t,x\n-,-\n1,3\n2,1\n3,4\n", "Line 2 .* units"),
         ("t,x\n,-\n1,3\n2,1\n3,4\n", "Line 2 .* units"),
         ("t,x\n1,3\n2,1\n3,4\nSource: a survey\n", "Line 5 .* note"),
         ("t,x\n1,3\nt,x\n2,1\n3,4\n", "Line 3 .* header again"),

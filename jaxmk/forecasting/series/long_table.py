@@ -119,6 +119,7 @@ def read_long_table(table: pd.DataFrame, columns: Columns, log: bool, steps: int
 def _stacked(table: pd.DataFrame, columns: Columns) -> tuple[pd.DataFrame, Columns]:
     """A wide table as a long one. Each series starts at its first value."""
     shared = [*columns.inputs, *columns.known]
+    table = table.set_axis(table.columns.to_flat_index(), axis=1)
     if columns.column is not None or not {*shared, columns.time} <= {*table.columns, None}:
         raise ValueError(
             "Without by=, each column is a series: give no column=, and for time, inputs and known "
@@ -131,9 +132,8 @@ def _stacked(table: pd.DataFrame, columns: Columns) -> tuple[pd.DataFrame, Colum
     series = table.drop(columns=[time, *shared], errors="ignore")
     as_columns(series, "a table without by=")
     parts = [table[shared].assign(value=v).iloc[v.notna().argmax() :] for _, v in series.items()]
-    long = pd.concat(
-        parts, keys=series.columns.to_flat_index(), names=["series", time]
-    ).reset_index()
+    long = pd.concat(parts).reset_index()
+    long["series"] = series.columns.repeat(list(map(len, parts)))
     return long, columns._replace(by="series", time=time, column="value")
 
 

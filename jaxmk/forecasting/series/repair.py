@@ -146,6 +146,11 @@ def _spliced(path: Column, place: int, cycle: int, drift: float) -> tuple[float,
     swings = [present_mean(np.abs(np.diff(part))) + 1e-300 for part in (after, before)]
     slope, moved = np.clip(swings[0] / swings[1], min(ratio, 1), max(ratio, 1)), path.copy()
     moved[:place] = new + slope * (path[:place] - old - drift)
+    if slope < 1 and not (path % 1 > 0).any():
+        # Fewer counts are relatively noisier. This is the variance that binomial thinning adds.
+        noise = present_mean((path[cycle:place] - path[: place - cycle]) ** 2) / 2
+        variance = slope * (1 - slope) * np.minimum(path[:place], noise)
+        moved[:place] += np.sqrt(variance) * np.random.default_rng(0).normal(size=place)
     if ratio != 1:  # what is positive stays so
         moved[:place] = np.maximum(moved[:place], min(ratio, 1) * path[:place] / 2)
     near = slice(max(place - cycle - cycle // 2, 0), place + cycle // 2)

@@ -141,7 +141,7 @@ def without_subheaders(table: Table, wanted: Sequence[str]) -> Table:
     cells, names = table.cells, list(table.cells.columns)
     lines: list[int] = []
     for line, row in zip(cells.index, cells.head(_MOST_NOTES).to_numpy().tolist(), strict=False):
-        has_no_units = not row[0] and set(row) == {"", "-"}
+        has_no_units = set(row) <= {"", "-"}
         if len(row) == 1 or any(map(is_date, row)) or not (is_words(row) or has_no_units):
             break
         if lines and not any(row[1:]):

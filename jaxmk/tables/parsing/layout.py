@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from .dates import is_period
 from .numbers import MISSING, is_number
-from .table import has_time_name, mentions_time, name_key
+from .table import mentions_time, name_key
 
 SPACES = r"\s+"
 _NO_SEPARATOR = "\x1f"  # the ASCII unit separator: the reader needs one even for a single column
@@ -142,7 +142,7 @@ def _top_of_header(rows: Sequence[list[str]], position: int) -> int:
 
 def _are_units(row: Sequence[str], above: Sequence[str], data: Sequence[str]) -> bool:
     """Whether a row of words holds the units of the row above, and not names under a title."""
-    is_timed = any(map(has_time_name, above)) and max(map(len, row)) <= len("yyyy-mm-dd")
+    is_timed = any(map(mentions_time, above)) and max(map(len, row)) <= len("yyyy-mm-dd")
     has_units = is_timed or 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in row) >= len(row)
     return has_units and _width(above) == _width(data) > 1 and not any(map(mentions_time, row))
 

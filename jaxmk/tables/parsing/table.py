@@ -26,7 +26,7 @@ _UNITS = {
     "month": "monat mois mes mês mese maand",
     "week": "woche semaine semana settimana kw",
     "day": "jour día dia giorno dag",
-    "hour": "hr stunde heure hora uur",
+    "hour": "hr he stunde heure hora uur",
     "minute": "minuto",
 }
 _UNIT_OF = {name: unit for unit, names in _UNITS.items() for name in (unit, *names.split())}
