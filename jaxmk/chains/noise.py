@@ -159,7 +159,7 @@ class Support(eqx.Module):
         return cls(lower, np.where(sit_on(most), most, np.inf), is_whole)
 
     def clip(self, values: Float[Data, "n m"]) -> Float[Data, "n m"]:
-        xp = namespace(values, self)
+        xp = np if isinstance(values, np.ndarray) else jnp
         return xp.minimum(xp.maximum(values, self.lower[None]), self.upper[None])
 
 

@@ -1,6 +1,7 @@
 """`identify`: fit a window and a hidden state, each linear and not, and choose on held-out rows."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import equinox as eqx
@@ -216,12 +217,22 @@ def _laws(record: Record, labels: Labels, lags: int | None, seed: int) -> list[L
     require_rows((record.depths() >= most).sum(), sum(part.shape[1] for part in record[:2]), most)
     folds, horizon = _folds(record, most), _horizon(record)
     short = lags or linear_lags(record, most)
-    search = Search(record, folds, Settings(horizon, most, has_inputs and labels.delay == 0))
+    window_rng = rng.spawn(1)[0]
+
+    @np.errstate(all="ignore")
+    def fit_with_kernels() -> WindowFit:
+        chosen = lags or kernel_lags(record, most, short, window_rng)
+        return fit_window(record, chosen, folds, window_rng)
+
+    # The window's fit is mostly BLAS, which needs no lock, so it can take a second core.
+    with ThreadPoolExecutor(1) as pool:
+        window = pool.submit(fit_with_kernels)
+        search = Search(record, folds, Settings(horizon, most, has_inputs and labels.delay == 0))
+        hidden = search.linear(), search.nonlinear(rng)
     fits: list[WindowFit | FreeRunFit] = [
         fit_window(record, short, folds, None),
-        fit_window(record, lags or kernel_lags(record, most, short, rng), folds, rng),
-        search.linear(),
-        search.nonlinear(rng),
+        window.result(),
+        *hidden,
     ]
     lead = max(model.lags for fit in fits for model in fit.by_fold)
     trials = [

@@ -1,11 +1,18 @@
 """The function that every identified model is made of: a linear map plus Gaussian bumps."""
 
+from types import ModuleType
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from .._core import Data, matmul, namespace
+from .._core import Data, matmul
+
+
+def library_of(array: Data) -> ModuleType:
+    """NumPy for its own arrays, as in a fit, and `jax.numpy` for any other, as in a chain."""
+    return np if isinstance(array, np.ndarray) else jnp
 
 
 def product(left: Data, right: Data) -> Data:
@@ -43,7 +50,7 @@ class Pursuit(NamedTuple):
     def bumps(self, points: Float[Data, "n d+1"]) -> tuple[Float[Data, "n k"], Float[Data, "n k"]]:
         """Each Gaussian, and its derivative along its projection, at points that end in a 1."""
         distances = product(points, self.projections)
-        values = namespace(distances).exp(-0.5 * distances**2)
+        values = library_of(distances).exp(-0.5 * distances**2)
         return values, -distances * values
 
     def __call__(self, points: Float[Data, "n d+1"]) -> Float[Data, "n o"]:
@@ -59,7 +66,7 @@ class Pursuit(NamedTuple):
 
 def with_ones(points: Float[Data, "n d"]) -> Float[Data, "n d+1"]:
     """The points with a last coordinate of 1, for the intercept."""
-    xp = namespace(points)
+    xp = library_of(points)
     return xp.concatenate([points, xp.ones((len(points), 1), points.dtype)], axis=1)
 
 
@@ -97,7 +104,7 @@ class Extended(NamedTuple):
         return cls(expansion, lower - room, upper + room, (expansion.linear + bent)[:-1])
 
     def _inside(self, points: Float[Data, "n d"]) -> Float[Data, "n d"]:
-        xp = namespace(points, self.lower)
+        xp = library_of(points)
         return xp.minimum(xp.maximum(points, self.lower[None]), self.upper[None])
 
     def __call__(self, points: Float[Data, "n d"]) -> Float[Data, "n o"]:
@@ -109,4 +116,4 @@ class Extended(NamedTuple):
         inside = self._inside(points)
         within = self.expansion.jacobian(self.expansion.bumps(with_ones(inside))[1], size)
         is_inside = (inside == points)[:, None, :size]
-        return namespace(within).where(is_inside, within, self.slope[:size].T[None])
+        return library_of(within).where(is_inside, within, self.slope[:size].T[None])

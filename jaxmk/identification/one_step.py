@@ -7,13 +7,21 @@ import numpy as np
 import scipy.linalg
 from jaxtyping import Float
 
-from .._core import Data, each_step, namespace, spread_rows
-from .expansion import Extended, Pursuit, least_squares, product, stabilizing_factor, with_ones
+from .._core import Data, spread_rows
+from .expansion import (
+    Extended,
+    Pursuit,
+    least_squares,
+    library_of,
+    product,
+    stabilizing_factor,
+    with_ones,
+)
 from .records import Mask, Record, Rows, Units
 from .shooting import Fit, Model, Segments, leave_one_out, minimize
 
 _LAG_LADDER = (1, 2, 3, 4, 6, 8, 12, 16, 24)
-_MOST_PARAMETERS = 600  # of the kernel's part
+_MOST_PARAMETERS = 450  # of the kernel's part
 _SEARCH_VALUES = 3000  # rows times outputs, in the choice of lags
 _FIT_VALUES = 20_000
 _MOST_CUES = 12
@@ -49,10 +57,10 @@ class Window(eqx.Module):
     def cues(self, states: Float[Data, "n s"], actions: Float[Data, "n k"]) -> Data:
         """What the noise may depend on: the newest features, as they are and whitened."""
         parts = _features(self.units, states, actions, self.lags), self.points(states, actions)
-        return namespace(parts).concatenate([part[:, :_MOST_CUES] for part in parts], axis=1)
+        return library_of(states).concatenate([part[:, :_MOST_CUES] for part in parts], axis=1)
 
     def advance(self, states: Float[Data, "n s"], actions: Float[Data, "n k"]) -> Data:
-        xp, units, width = namespace(states, actions), self.units, len(self.units.output_scale)
+        xp, units, width = library_of(states), self.units, len(self.units.output_scale)
         change = self.function(self.points(states, actions)) * units.output_scale[None]
         outputs = units.possible(_origin(units, states) + change)
         split = self.lags * width
@@ -63,14 +71,14 @@ class Window(eqx.Module):
 def _window(past: Float[Data, "t n m"], actions: Float[Data, "t n k"], lags: int) -> Data:
     parts = past[::-1][:lags], actions[::-1][: lags - 1]
     rows = [part.swapaxes(0, 1).reshape(part.shape[1], len(part) * part.shape[2]) for part in parts]
-    return namespace(past, actions).concatenate(rows, axis=1)
+    return library_of(past).concatenate(rows, axis=1)
 
 
 def _origin(units: Units, states: Float[Data, "n s"]) -> Float[Data, "n m"]:
     """What the next outputs are measured from: the centre, or an angle's latest value."""
     width = len(units.output_scale)
     is_angle = np.isin(np.arange(width), [column for column, *_ in units.angles])
-    return namespace(states).where(is_angle[None], states[:, :width], units.output_center[None])
+    return library_of(states).where(is_angle[None], states[:, :width], units.output_center[None])
 
 
 def _features(units: Units, states: Data, actions: Data, lags: int) -> Float[Data, "n d"]:
@@ -78,7 +86,7 @@ def _features(units: Units, states: Data, actions: Data, lags: int) -> Float[Dat
 
     In an angle's place stand its cosine at the first lag, and its change at the others.
     """
-    xp, count = namespace(states, actions), len(states)
+    xp, count = library_of(states), len(states)
     width, size = len(units.output_scale), len(units.input_scale)
     outputs = states[:, : lags * width].reshape(count, lags, width)
     earlier = xp.concatenate([actions, states[:, lags * width :]], axis=1).reshape(
@@ -212,9 +220,7 @@ def kernel_lags(record: Record, most: int, linear: int, rng: np.random.Generator
     """
     rows = usable_rows(record, most, _SEARCH_VALUES // record.outputs.shape[1])
     best, least, misses = 1, np.inf, 0
-    for lags in each_step(
-        "choosing lags", sorted({n for n in _LAG_LADDER if n <= most} | {linear})
-    ):
+    for lags in sorted({n for n in _LAG_LADDER if n <= most} | {linear}):
         if misses < 2 or lags == linear:
             problem = _Problem(record, rows, lags)
             fit = problem.improved(problem.first_fit(slice(None), rng), slice(None), 24)
@@ -234,7 +240,7 @@ def fit_window(
     problem = _Problem(record, usable_rows(record, lags, most), lags)
     by_fold: list[Window] = []
     members: list[tuple[Pursuit, np.ndarray]] = []
-    for fold in each_step("fitting one step", folds):
+    for fold in folds:
         kept = ~fold[problem.rows]
         fit = problem.improved(problem.first_fit(kept, rng), kept, 48)
         by_fold.append(problem.window(fit.model.readout))

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from .._core import Data, is_traced, limited_count, namespace, safe_sqrt, spread_rows
+from .._core import Data, limited_count, safe_sqrt, spread_rows
 from ..chains import Support
 from ..dynamics import checked_periods
 from ..sampling import Paths, read_paths
+from .expansion import library_of
 
 Rows: TypeAlias = Int[np.ndarray, " n"]
 Mask: TypeAlias = Bool[np.ndarray, " rows"]
@@ -54,7 +55,7 @@ class Units(eqx.Module):
 
     def embedded(self, outputs: Float[Data, "n m"]) -> Float[Data, "n m+angles"]:
         """Standardised outputs, with each angle's sine in its place and the cosines last."""
-        xp, columns = namespace(outputs, self), list(self.standard_outputs(outputs).T)
+        xp, columns = library_of(outputs), list(self.standard_outputs(outputs).T)
         for column, period, _ in self.angles:
             turn = outputs[:, column] * (2 * np.pi / period)
             columns[column] = xp.sin(turn)
@@ -75,19 +76,19 @@ def _reduced(values: Data, ranges: dict[int, tuple[float, float]]) -> Data:
     columns = [values[..., column] for column in range(values.shape[-1])]
     for column, (period, lowest) in ranges.items():
         columns[column] = (columns[column] - lowest) % period + lowest
-    return namespace(values).stack(columns, axis=-1)
+    return library_of(values).stack(columns, axis=-1)
 
 
 def delayed(values: Float[Data, "t ..."], steps: int, size: int | None = None) -> Data:
     """The rows so many steps later, cut or padded to a size, with NaN where there are none."""
     widths = [(steps, size or 0)] + [(0, 0)] * (values.ndim - 1)
-    padded = namespace(values).pad(values, widths, constant_values=np.nan)
+    padded = library_of(values).pad(values, widths, constant_values=np.nan)
     return padded[: len(values) if size is None else size]
 
 
 def scan(step: Callable[[Carry, Any], tuple[Carry, Data]], carry: Carry, rows: Any) -> Data:
     """What the steps of `lax.scan` give. Concrete rows take a loop, which needs no compilation."""
-    if is_traced(carry, rows) or isinstance(jax.tree.leaves(rows)[0], jax.Array):
+    if library_of(rows[0]) is not np:
         return jax.lax.scan(step, carry, rows)[1]
     results = []
     for row in zip(*rows, strict=True):
@@ -205,7 +206,7 @@ class Region(NamedTuple):
     def points(units: Units, outputs: Float[Data, "n m"], actions: Float[Data, "n k"]) -> Data:
         """Each row of outputs beside the action that follows it."""
         parts = [units.embedded(outputs), units.standard_actions(actions)]
-        return namespace(parts).concatenate(parts, axis=1)
+        return library_of(outputs).concatenate(parts, axis=1)
 
     @classmethod
     def of(cls, record: Record) -> "Region":

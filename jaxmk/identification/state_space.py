@@ -8,8 +8,8 @@ import numpy as np
 from jax.scipy.linalg import block_diag
 from jaxtyping import Array, Float
 
-from .._core import Data, namespace
-from .expansion import Extended, product
+from .._core import Data
+from .expansion import Extended, library_of, product
 from .records import Units, delayed, scan
 
 Belief = tuple[Float[Data, "n order"], Float[Data, "n order order"]]
@@ -40,13 +40,13 @@ class Member(NamedTuple):
 
     def advance(self, hidden: Data, actions: Data) -> tuple[Data, Data]:
         """The next hidden states, and the outputs."""
-        points = namespace(hidden, actions).concatenate([hidden, actions], axis=1)
+        points = library_of(hidden).concatenate([hidden, actions], axis=1)
         following = self.transition(points)
         return following, self.readout(points if self._has_feedthrough else following)
 
     def _moved(self, belief: Belief, actions: Data) -> Belief:
         """The belief after a step. An unknown action makes it the prior again."""
-        (hidden, spread), xp = belief, namespace(belief, actions)
+        (hidden, spread), xp = belief, library_of(actions)
         is_known = ~xp.isnan(actions).any(axis=1, keepdims=True)
         points = xp.concatenate([hidden, xp.where(is_known, actions, 0)], axis=1)
         slopes = self.transition.jacobian(points, len(self.mean))
@@ -61,7 +61,7 @@ class Member(NamedTuple):
 
     def _corrected(self, belief: Belief, outputs: Data, actions: Data) -> tuple[Belief, Data]:
         """The belief given a row of outputs, one at a time in Joseph's form, and their estimate."""
-        (hidden, spread), xp = belief, namespace(belief, outputs, actions)
+        (hidden, spread), xp = belief, library_of(outputs)
         direct = xp.nan_to_num(actions) if self._has_feedthrough else actions[:, :0]
         points, order = xp.concatenate([hidden, direct], axis=1), len(self.mean)
         errors, slopes = outputs - self.readout(points), self.readout.jacobian(points, order)
@@ -80,7 +80,7 @@ class Member(NamedTuple):
 
     def filtered(self, past: Float[Data, "t n m"], actions: Float[Data, "t n k"]) -> Data:
         """The outputs and the hidden state after the last row, by the extended Kalman filter."""
-        xp, count = namespace(past, actions), past.shape[1]
+        xp, count = library_of(past), past.shape[1]
 
         def step(belief: Belief, row: tuple[Data, Data]) -> tuple[Belief, Data]:
             if self._has_feedthrough:
@@ -126,7 +126,7 @@ class StateSpace(eqx.Module):
         return block_diag(outputs, *(member.drift * member.covariance for member in self.members))
 
     def _joined(self, outputs: list[Data], hidden: list[Data], pending: Data) -> Data:
-        xp, units = namespace(outputs), self.units
+        xp, units = library_of(pending), self.units
         each = xp.stack(outputs)
         total, count = each.sum(axis=0), len(outputs)
         if count > 2:
@@ -135,7 +135,7 @@ class StateSpace(eqx.Module):
         return xp.concatenate([units.possible(latest), *hidden, pending], axis=1)
 
     def start(self, past: Float[Data, "t n m"], actions: Float[Data, "t n k"]) -> Data:
-        xp, units, (length, count, width) = namespace(past, actions), self.units, past.shape
+        xp, units, (length, count, width) = library_of(past), self.units, past.shape
         outputs = units.standard_outputs(past.reshape(-1, width)).reshape(past.shape)
         columns = [delayed(actions[:, :, j, None], dead) for j, dead in enumerate(self.dead_times)]
         acting = xp.concatenate([actions[:, :, :0], *columns], axis=2)
@@ -147,7 +147,7 @@ class StateSpace(eqx.Module):
 
     def advance(self, states: Float[Data, "n s"], actions: Float[Data, "n k"]) -> Data:
         size, ends = actions.shape[1], np.cumsum([len(self.units.output_scale), *self.orders])
-        queue = namespace(states, actions).concatenate([actions, states[:, ends[-1] :]], axis=1)
+        queue = library_of(states).concatenate([actions, states[:, ends[-1] :]], axis=1)
         places = np.array(self.dead_times, int) * size + np.arange(size)
         acting = self.units.standard_actions(queue[:, places])
         moved = [
