@@ -31,6 +31,7 @@ nav:
   - index.md
   - Identify and control:
       - identification.md
+      - control.md
   - Learn a chain:
       - chains.md
       - finite-chains.md
@@ -64,6 +65,7 @@ nav:
       - architecture.md
   - Reference:
       - reference/identification.md
+      - reference/control.md
       - reference/chains.md
       - reference/kernels.md
       - reference/learners.md

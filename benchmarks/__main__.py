@@ -20,12 +20,12 @@ SIMULATED = (
         "peaks",
         "simulation",
     ),
-    *("gradients", "tuning", "study", "tightness", "gpu"),
+    *("control", "gradients", "tuning", "study", "tightness", "gpu"),
     *("dynamics", "finite_chains", "inference", "awkward", "competitions"),
 )
 # These time the baseline themselves. Any other is run a second time, on the baseline.
 COMPARING = ("large", "traced", "small")
-ON_REAL_DATA = ("lorenz", "forecasts")
+ON_REAL_DATA = ("identification", "lorenz", "forecasts")
 
 
 def main():
@@ -33,7 +33,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(known)}; by default all")
     parser.add_argument(
-        "--data", metavar="FOLDER", help=f"real series, for {' and '.join(ON_REAL_DATA)}"
+        "--data", metavar="FOLDER", help=f"real series, for {', '.join(ON_REAL_DATA)}"
     )
     parser.add_argument("--baseline", metavar="FOLDER", help="a checkout of jaxmk to compare with")
     options = parser.parse_args()

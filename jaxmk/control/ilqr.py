@@ -174,4 +174,6 @@ def polish(problem: Problem, paths: Paths, horizons: Float[Data, " iterations"])
         return (paths, jnp.minimum(damping * jnp.where(helps, 0.4 / lengths[best], 10), 30)), None
 
     blurs = jnp.geomspace(0.1, 0.002, len(horizons), dtype=dtype)
-    return jax.lax.scan(iterate, (paths, jnp.asarray(0.3, dtype)), (horizons, blurs))[0][0]
+    return jax.lax.scan(iterate, (paths, jnp.asarray(0.3, dtype)), (jnp.asarray(horizons), blurs))[
+        0
+    ][0]
