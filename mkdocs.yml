@@ -32,13 +32,12 @@ nav:
   - Identify and control:
       - identification.md
       - control.md
-  - Learn a chain:
+  - Build a chain or a learner:
       - chains.md
       - finite-chains.md
       - sampling.md
       - kernels.md
       - learners.md
-      - solvers.md
       - streams.md
       - moments.md
       - extending.md
@@ -46,8 +45,6 @@ nav:
       - inference.md
       - bounds.md
       - theory.md
-      - papers.md
-      - corrections.md
   - Tune over many seeds:
       - tuning.md
       - studies.md
@@ -55,15 +52,18 @@ nav:
       - dynamics.md
   - Forecast series:
       - forecasting.md
-  - Read and save:
+  - Read files, and move from other libraries:
       - files.md
-      - format.md
-  - About:
       - migrating.md
+  - Reference:
+      - solvers.md
+      - format.md
+      - papers.md
+      - corrections.md
       - benchmarks.md
       - limits.md
       - architecture.md
-  - Reference:
+  - API:
       - reference/identification.md
       - reference/control.md
       - reference/chains.md
