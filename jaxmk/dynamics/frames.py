@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from .._core import Data, is_traced, namespace, spread_rows, warn
+from .._core import Data, as_float, default_float, is_traced, namespace, spread_rows, warn
 from ..sampling import Paths, read_paths
 
 NUM_BLOCKS = 20
@@ -114,10 +114,12 @@ def checked_frames(paths: Paths, lag: int) -> Frames:
         parts = read_paths(paths.reshape(-1, shape[2]), "paths, end to end,")  # type: ignore[union-attr]
         lengths = np.full(shape[0], shape[1])
     else:
-        parts = read_paths(paths, "paths")
+        # Rounding to float32 is judged on all paths together, as a short one may hardly move.
+        is_rounded = default_float() == np.float32 and not is_traced(paths)
+        parts = read_paths(paths, "paths", np.float64 if is_rounded else None)
         lengths = np.array([len(part) for part in parts])
     xp = namespace(parts)
-    states = xp.concatenate(parts)
+    states = as_float(xp.concatenate(parts), "paths")
     if hasattr(paths, "shape") and states.shape[1] > len(states):
         raise ValueError(
             f"The path has {lengths[0]:,} frames of {states.shape[1]:,} coordinates. A frame is a "
@@ -133,12 +135,12 @@ def checked_frames(paths: Paths, lag: int) -> Frames:
     frames = Frames(states, _remaining(np.ones(len(states), bool), is_last))
     if np.isfinite(states).all() and lengths.min() > lag:
         return frames
-    is_present = ~np.isnan(states).any(axis=1)
-    frames = frames.keeping(is_present, lag)
+    is_whole = np.asarray(~np.isnan(states).any(axis=1))
+    frames = frames.keeping(is_whole, lag)
     require_pairs(int(frames.num_pairs(lag)), lag)
-    if missing := int((~is_present).sum()):
+    if missing := int((~is_whole).sum()):
         warn(f"{missing:,} frame(s) have a missing value, and no pair spans such a gap.")
-    if stranded := int(is_present.sum()) - len(frames.states):
+    if stranded := int(is_whole.sum()) - len(frames.states):
         warn(f"{stranded:,} frame(s) are left out, in stretches too short for a lag of {lag:,}.")
     return frames
 

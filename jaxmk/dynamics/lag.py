@@ -7,10 +7,10 @@ that is weak but outlasts the slowest mode.
 from collections.abc import Callable
 
 import numpy as np
-from jaxtyping import Inexact, Int
+from jaxtyping import Float, Inexact, Int
 
-from .._core import warn, with_fields
-from .frames import Frames, thinned
+from .._core import Data, warn, with_fields
+from .frames import NUM_BLOCKS, Frames, thinned
 from .model import TransferModel
 from .spectrum import compare_decays, decays_between, has_correlation, is_unresolved
 
@@ -20,6 +20,7 @@ _TREND_ERRORS, _MEMORY_ERRORS = 4.2, 3.3  # standard errors
 _TOLERATED_CHANGE = 0.02  # of a timescale
 _LAGS_IN_PATHS = 100
 _NUM_RUNS = 4096
+_MOST_FRAMES = 2**18
 _WAY_ON = "Give lag= or --lag to fit them as they are."
 
 OnFrames = Inexact[np.ndarray, "k n"]
@@ -79,8 +80,20 @@ def _next_lag(model: TransferModel, duals: OnFrames, values: OnFrames, longest: 
         has_memory |= has_correlation(
             pairs._replace(states=model._points(pairs.states)), SURE_LEVEL
         )
+    if model._projection is not None and lag == 1 and len(frames.stretches()) < NUM_BLOCKS:
+        has_memory |= _has_slow_means(model._points(frames.states[:_MOST_FRAMES]), slowest)
     # What is slower shows alone only once the mode that was found has died out.
     return 2 ** int(np.ceil(np.log2(max(3 * slowest, 2 * lag)))) if has_memory else lag
+
+
+def _has_slow_means(points: Float[Data, "n z"], slowest: float) -> bool:
+    """Whether a column's means over blocks of time vary far more than the slowest mode allows."""
+    size = len(points) // NUM_BLOCKS
+    columns = np.array(points[: size * NUM_BLOCKS].T, order="C")
+    means = columns.reshape(len(columns), NUM_BLOCKS, size).mean(axis=2)
+    autocorrelation_time = 1 / np.tanh(0.5 / max(slowest, 0.01))
+    allowed = 4 * autocorrelation_time * columns.var(axis=1) / size
+    return bool((means.var(axis=1, ddof=1) > allowed).any())
 
 
 def _trends(model: TransferModel, values: OnFrames, rows: Rows) -> bool:

@@ -152,7 +152,7 @@ class TransferModel(Module):
             equations.visited(source, frames, "source"),
             equations.visited(target, frames, "target"),
         )
-        equation = equations.first_hitting(*sets, self.lag, dtype)
+        equation = equations.first_hitting(*sets, self._span, dtype)
         equations.require_reachable(~equation.is_free, frames, "source or target")
 
         def bounded(states: Data, values: Data) -> Data:
@@ -174,7 +174,7 @@ class TransferModel(Module):
             xp = namespace(values, has_arrived)
             return xp.where(has_arrived, 0, xp.maximum(values, 1))
 
-        equation = equations.until_hitting(stops, self.lag, dtype)
+        equation = equations.until_hitting(stops, self._span, dtype)
         return self._solved(equation, [stops], bounded, is_time=True)
 
     def value(self, reward: OfStates, discount: ArrayLike) -> StateFunction:
@@ -201,7 +201,7 @@ class TransferModel(Module):
             return equations.rewards(reward, states)[:, None] + factor * later
 
         stride = self.lag if self._later is None else 1
-        equation = equations.discounting(earned, factor, self.lag, stride)
+        equation = equations.discounting(earned, factor, self._span, stride)
         return self._solved(equation, [earned], bounded, further=[as_feature])
 
     def chapman_kolmogorov(
@@ -219,6 +219,11 @@ class TransferModel(Module):
         frames, modes = self._own_frames(), jax.device_get(self._modes)
         level = confidence_level(level)
         return compare_decays(modes, *self._on_frames(), frames, self.lag, given, level)
+
+    @property
+    def _span(self) -> int:
+        """The frames that a pair spans in an equation. What is hidden biases a longer one less."""
+        return self.lag if self._later is None or self.lag == 1 else 2 * self.lag
 
     def _on_frames(self) -> tuple[Inexact[np.ndarray, "k n"], Inexact[np.ndarray, "k n"]]:
         """The duals and the eigenfunctions at every frame."""
@@ -312,7 +317,7 @@ class TransferModel(Module):
             return values
 
         points = points_at(frames.states)
-        system = equations.system_of(equation, features, points, frames, self.lag)
+        system = equations.system_of(equation, features, points, frames, self._span)
         weights = system.solved(dtype)
         if is_time and not is_traced(weights) and len(free := points[equation.is_free]):
             times = features.combined(weights, free[:: 1 + len(free) // _SAMPLE_SIZE])

@@ -331,6 +331,8 @@ def _warn_of_sampling(model: TransferModel, has_rare_regions: bool) -> None:
             "A slow mode rests on a region that the paths visit only once or twice, and there are "
             "too many such regions to leave out. The paths are too short, or have many glitches."
         )
+        if model._later is not None:
+            raise ValueError(f"{doubts[0]} Mark glitches with NaN, or give lag= to fit them too.")
     if (found := int(modes.masses.any(axis=(0, 2)).sum())) < len(rates):
         doubts.append(
             f"The features tell apart only {found} mode(s) on these paths, so the other "

@@ -176,6 +176,8 @@ def timescales_of(
     errors = size.clip(max=25) ** 0.5 * jackknife_error(modes.jackknife_gaps)
     floor = xp.maximum(1.5 * (size / num_frames) ** 0.5, errors)
     is_noise = xp.abs(1 - modes.gaps) < floor
+    if later is not None and lag > 1:  # then no decay is seen that could bound what is hidden
+        upper = xp.where(is_noise[0], np.inf, upper)
     return Timescales(value, xp.where(is_noise, 0, lower), upper)
 
 

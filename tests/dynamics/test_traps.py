@@ -116,6 +116,12 @@ def test_many_paths_of_two_frames_give_no_false_mode():
         assert model.eigenvalues[0] == pytest.approx(0.9, abs=0.05)
 
 
+def test_a_short_path_that_hardly_moves_fits_float32():
+    paths = [*PATH.reshape(-1, 10), np.array([3.1, 3.1 + 1e-6])]
+    with jax.enable_x64(False):
+        assert slowest(paths) == pytest.approx(counted(STEPS.reshape(-1, 10)), rel=0.03)
+
+
 def test_a_set_on_a_fast_direction_is_resolved():
     turn = special_ortho_group.rvs(4, random_state=1)
     slow = [
