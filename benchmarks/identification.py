@@ -5,6 +5,7 @@ contender chooses its lags on the last quarter of the training record.
 """
 
 import sys
+import time
 import warnings
 from pathlib import Path
 
@@ -34,6 +35,11 @@ RECORDS = [
 
 def rms(errors):
     return float(np.nan_to_num(np.sqrt(np.mean(np.square(errors))), nan=np.inf, posinf=np.inf))
+
+
+def processor_time(call):
+    start, result = time.process_time(), call()
+    return time.process_time() - start, result
 
 
 def windows(y, u, rows, lags):
@@ -131,14 +137,14 @@ def real_records(folder):
             "Gaussian process": lambda y=y, u=u: chosen(narx(gaussian_process), (3, 6), y, u),
             "jaxmk": lambda y=y, u=u: mk.identify(y, u, delay=0).free_run,
         }
-        fits = {who: time_once(fit) for who, fit in contenders.items()}
+        fits = {who: processor_time(fit) for who, fit in contenders.items()}
         for test, target in tests.items():
             y, u = read(test)
             errors = {who: unit * rms(f[1](y[:start], u) - y[start:]) for who, f in fits.items()}
             cells = {who: f"{errors[who]:.3g} ({fits[who][0]:.1f} s)" for who in fits}
             rows.append({"record": test} | cells)
             print_target(f"{test} at most {target}", cells["jaxmk"], errors["jaxmk"] <= target)
-    print_table("Free-run error, and the time to fit", rows)
+    print_table("Free-run error, and the processor time to fit", rows)
 
 
 def simulated_plants():
@@ -147,11 +153,11 @@ def simulated_plants():
         random = np.random.default_rng(2)
         (y, u), (truth, pushes) = (map(np.c_.__getitem__, plant(random, n)) for n in (size, 1500))
         seen, later = (c + noise * y.std(axis=0) * random.normal(size=c.shape) for c in (y, truth))
-        seconds, chain = time_once(lambda seen=seen, u=u: mk.identify(seen, u))
+        seconds, chain = processor_time(lambda seen=seen, u=u: mk.identify(seen, u))
         runs = linear(seen, u, size // 10)(later[:50], pushes), chain.free_run(later[:50], pushes)
         peer, own = (rms((run - later[50:]) / y.std(axis=0)) for run in runs)
         errors = {"linear": peer, "jaxmk": own, "noise": noise, "ratio": own / peer}
-        rows.append({"plant": plant.__name__, "rows": size, **errors, "seconds": seconds})
+        rows.append({"plant": plant.__name__, "rows": size, **errors, "CPU seconds": seconds})
     print_table("Simulated plants: free-run error over the outputs' spread", rows)
     ratios = np.array([row["ratio"] for row in rows])
     mean = np.exp(np.log(ratios).mean())

@@ -1,4 +1,7 @@
-"""Draw the README's picture, and its panels for the guides, from its examples: `python docs/overview.py`."""
+"""Draw the README's picture from its examples, and the panels that the guides show.
+
+Run it as `python docs/overview.py`.
+"""
 
 import re
 from pathlib import Path

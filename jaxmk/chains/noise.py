@@ -143,7 +143,8 @@ class Support(eqx.Module):
         """Bounds where the values sit, and 0 for counts and for amounts that come close to it.
 
         They sit on their least value if a hundredth of them lie within `closeness` standard
-        deviations of it, and keep coming back. Two values alone are both bounds.
+        deviations of it, and keep coming back. Two values alone are both bounds. With a
+        `closeness` of 0, only counts and exact ties make a bound.
         """
         is_whole = (values == np.round(values)).all(axis=0) & (np.abs(values).max(axis=0) < 2**23)
         least, most, size = values.min(axis=0), values.max(axis=0), values.std(axis=0)
@@ -154,7 +155,8 @@ class Support(eqx.Module):
             arrivals = (is_there[1:] & ~is_there[:-1]).sum(axis=0)
             return is_binary | (arrivals >= 3) & (is_there.sum(axis=0) >= max(len(values) / 100, 5))
 
-        zero = np.where((least >= 0) & (least <= np.where(is_whole, 3, 0.5) * size), 0, -np.inf)
+        is_near_zero = least <= np.where(is_whole, 3, 10 * closeness) * size
+        zero = np.where((least >= 0) & is_near_zero & (is_whole | (closeness > 0)), 0, -np.inf)
         lower = np.where(sit_on(least), least, zero)
         return cls(lower, np.where(sit_on(most), most, np.inf), is_whole)
 

@@ -49,6 +49,11 @@ def require_plant(chain: object) -> AbstractControlledChain:
             "This chain was learned with delay=0, so its input may be a reaction to the output "
             "that it seems to cause. Identify it with delay=1."
         )
+    if isinstance(chain, IdentifiedPlant) and chain.function.labels.delay > 1:
+        raise ValueError(
+            "This chain was learned with a delay above 1, so its action is an input that has "
+            "already been applied. Identify it with delay=1, which finds dead times by itself."
+        )
     if isinstance(chain, IdentifiedPlant) and not chain.function.labels.inputs_vary_freely:
         raise ValueError(
             "The logged inputs were a function of the state and never varied on their own, so "

@@ -120,7 +120,8 @@ class Law(eqx.Module):
 @compiled
 def _state(law: Law, past: Float[Array, "t m"], actions: Float[Array, "t k"]) -> Array:
     law = law.cast(jnp.zeros((1, len(law.start)), past.dtype))
-    return jnp.asarray(law.dynamics.start(past[:, None], actions[:, None]))[0]
+    state = jnp.asarray(law.dynamics.start(past[:, None], actions[:, None]))[0]
+    return jnp.where(jnp.isnan(past).all(), jnp.nan, state)
 
 
 @compiled
@@ -257,7 +258,7 @@ class Identified(eqx.Module):
             raise ValueError(f"This chain was learned {'with' if size else 'without'} inputs.")
         require_even_times(past, inputs)
         outputs = _columns(past, labels.outputs, self._num_outputs, "past")
-        needed = self.lags + max(labels.delay - 1, 0) * (self.lags > 1)
+        needed = self.lags + max(labels.delay - 1, 0)
         if len(outputs) < needed:
             raise ValueError(f"past is too short: it has {len(outputs)} rows, and needs {needed}.")
         if inputs is None:
@@ -355,7 +356,7 @@ def shortcomings(law: Law) -> list[str]:
 def _columns(table: ArrayLike, names: tuple[str, ...], size: int, what: str) -> Float[Data, "t c"]:
     """A record as a matrix with the columns that the chain was learned from."""
     values = checked_path(in_order(table, names, what), what, default_float())
-    if (values.shape[1:] or (1,)) != (size,):
+    if (values.shape[1:] or (1,)) != (size,) and values.size:
         raise ValueError(f"{what} must have {size} column(s), but has shape {values.shape}.")
     return values.reshape(len(values), size)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import equinox as eqx
 import jax
@@ -40,13 +40,14 @@ _MOST_GIVEN_LAGS = 200
 _NUM_BLOCKS = 8
 _MANY_VALUES = 8000  # rows times outputs, from which one fold tells enough
 _NUM_PATHS = 8
+_MOST_LEVELS = 30
 
 
 def _most_lags(record: Record) -> int:
     """A tenth of the records' usual length, or less if gaps leave too few windows that long."""
     depths, columns = record.depths(), record.outputs.shape[1] + record.actions.shape[1]
     lengths = np.diff(np.append(np.flatnonzero(record.ages == 0), len(depths)))
-    most = min(MOST_LAGS, int(np.median(lengths)) // 10)
+    most = min(MOST_LAGS, int(np.median(np.repeat(lengths, lengths))) // 10)
     enough = 0.3 * (depths >= 1).sum()
     fits = [
         n
@@ -73,6 +74,9 @@ def _horizon(record: Record) -> int:
         if lag > len(values) // 16 or (values[lag:] * values[:-lag]).mean(axis=0).max() < 0.5:
             return 4 * lag
     return 2048
+
+
+Fit: TypeAlias = WindowFit | FreeRunFit
 
 
 class _Scores(NamedTuple):
@@ -107,7 +111,7 @@ def _crps(misses: Float[Data, "steps paths n m"]) -> Float[np.ndarray, "steps n 
     return np.abs(misses).mean(axis=1) - np.einsum("p,spnm->snm", weights, np.sort(misses, axis=1))
 
 
-def _scores(fit: WindowFit | FreeRunFit, record: Record, trials: list[list[Trials]]) -> _Scores:
+def _scores(fit: Fit, record: Record, trials: list[list[Trials]]) -> _Scores:
     """Of the folds' models, on trials of one step and of many, for each fold."""
     units, width = record.units, record.outputs.shape[1]
 
@@ -180,19 +184,29 @@ def _inputs_vary_freely(record: Record, most: int, rng: np.random.Generator) -> 
     own = record.units.standard_actions(actions[:, 1:].reshape(-1, size)).reshape(len(rows), -1)
     targets = record.units.standard_actions(record.actions[rows])
     alone, helped, reacting = (unexplained(x, targets, rng) for x in (own, np.c_[own, seen], seen))
-    is_reaction = np.abs(helped).mean(axis=0) < 0.08 * np.abs(alone).mean(axis=0)
+    for column, wanted in enumerate(targets.T):
+        # No smooth fit follows a relay, but it can tell which of a few levels comes next.
+        if len(levels := np.unique(wanted)) <= _MOST_LEVELS:
+            for errors in alone[:, column], helped[:, column]:
+                errors[:] = wanted - levels[np.abs((wanted - errors)[:, None] - levels).argmin(1)]
+    is_reaction = np.abs(helped).mean(axis=0) < 0.12 * np.abs(alone).mean(axis=0)
     return not (is_reaction | (reacting.std(axis=0) < 0.01)).any()
 
 
-def _warn_of_feedthrough(record: Record, latest: Record, lags: int) -> None:
-    """Say so if the inputs of a row itself, which `latest` has, tell far more of its outputs."""
+def _halves_errors(x: Data, further: Data, y: Data) -> bool:
+    """Whether further regressors halve the linear model's error in some output."""
+    designs = with_ones(x), with_ones(np.c_[x, further])
+    before, after = ((y - each @ least_squares(each, y)).std(axis=0) for each in designs)
+    return len(y) > 3 * designs[1].shape[1] and bool(((after < before / 2) & (before > 1e-6)).any())
+
+
+def _warn_of_feedthrough(record: Record, lags: int) -> None:
+    """Say so if the inputs of a row itself, which act on the next, tell far more of its outputs."""
     rows = usable_rows(record, lags, 20_000)
-    rows = rows[np.isfinite(latest.actions[rows]).all(axis=1)]
+    own = np.roll(record.actions, -1, axis=0)
+    rows = rows[np.isfinite(own[rows]).all(axis=1)]
     features, targets = regression(record, rows, lags)
-    own = record.units.standard_actions(latest.actions[rows])
-    designs = with_ones(features), with_ones(np.c_[features, own])
-    before, after = ((targets - x @ least_squares(x, targets)).std(axis=0) for x in designs)
-    if ((after < 0.5 * before) & (before > 1e-6)).any():
+    if _halves_errors(features, record.units.standard_actions(own[rows]), targets):
         warn(
             "The inputs of a row predict its own outputs far better than earlier rows do. If they "
             "act at once, pass delay=0. If a controller computed them from those outputs, keep "
@@ -200,14 +214,30 @@ def _warn_of_feedthrough(record: Record, latest: Record, lags: int) -> None:
         )
 
 
-def _ranked(scores: list[_Scores], record: Record) -> Float[np.ndarray, " fits"]:
+def _warn_of_few_lags(record: Record, most: int) -> None:
+    """Say so if short records allow fewer lags than the system clearly has."""
+    if most < 4 and len(rows := usable_rows(record, most + 2, 20_000)) >= 20:
+        features, targets = regression(record, rows, most)
+        if _halves_errors(features, regression(record, rows, most + 2)[0], targets):
+            warn(
+                f"Records this short allow {most} chosen lag(s), but more predict far better. "
+                f"Pass lags={most + 2}."
+            )
+
+
+def _ranked(fits: list[Fit], scores: list[_Scores], record: Record) -> Float[np.ndarray, " fits"]:
     """The fits' log scores over a run and at its first step, with a handicap for the flexible."""
     logs = np.log([each.crps / record.units.output_scale + 1e-7 for each in scores]).mean(axis=2)
     has_inputs, luck = record.actions.shape[1] > 0, 0.5 / np.sqrt((record.depths() >= 1).sum())
     # With inputs the run is what counts. Without them all runs soon forget, and the step decides.
-    first = (logs[:, 0] - np.nanmin(logs[:, 0])).clip(max=0.1 if has_inputs else 1)
-    handicaps = luck * np.array([0, 1, 0, 1]) + (0 if has_inputs else 0.03) * np.array([0, 0, 1, 1])
-    return np.nan_to_num(logs[:, 1] + first + handicaps, nan=np.inf)
+    totals = logs[:, 1] + (logs[:, 0] - np.nanmin(logs[:, 0])).clip(max=0.1 if has_inputs else 1)
+    if has_inputs and isinstance(fits[0], WindowFit) and fits[0].is_unstable:
+        totals = logs[:, 0]  # only feedback kept this plant near the record, so true runs leave it
+    has_kernels = np.array([fit.dynamics.num_landmarks > 0 for fit in fits])
+    is_hidden = np.array([isinstance(fit, FreeRunFit) for fit in fits])
+    return np.nan_to_num(
+        totals + luck * has_kernels + 0.03 * is_hidden * (not has_inputs), nan=np.inf
+    )
 
 
 def _laws(record: Record, labels: Labels, lags: int | None, seed: int) -> list[Law]:
@@ -227,20 +257,18 @@ def _laws(record: Record, labels: Labels, lags: int | None, seed: int) -> list[L
     # The window's fit is mostly BLAS, which needs no lock, so it can take a second core.
     with ThreadPoolExecutor(1) as pool:
         window = pool.submit(fit_with_kernels)
-        search = Search(record, folds, Settings(horizon, most, has_inputs and labels.delay == 0))
-        hidden = search.linear(), search.nonlinear(rng)
-    fits: list[WindowFit | FreeRunFit] = [
-        fit_window(record, short, folds, None),
-        window.result(),
-        *hidden,
-    ]
+        hidden: list[Fit] = []
+        if (record.depths() >= 5).sum() >= 30:  # a hidden state shows only in runs of some length
+            search = Search(record, folds, Settings(horizon, most, has_inputs and not labels.delay))
+            hidden = [search.linear(), search.nonlinear(rng)]
+    fits = [fit_window(record, short, folds, None), window.result(), *hidden]
     lead = max(model.lags for fit in fits for model in fit.by_fold)
     trials = [
         [record.trials(fold, lead, steps, number // len(folds)) for fold in folds]
         for steps, number in ((1, 1000), (2 * horizon, max(12_000 // horizon, 32)))
     ]
     scores = [_scores(fit, record, trials) for fit in fits]
-    totals, last = _ranked(scores, record), np.flatnonzero(record.depths() >= lead)[-1:]
+    totals, last = _ranked(fits, scores, record), np.flatnonzero(record.depths() >= lead)[-1:]
     best, linear = int(totals.argmin()), 2 * int(totals[::2].argmin())
     labels = labels._replace(
         inputs_vary_freely=has_inputs and _inputs_vary_freely(record, most, rng)
@@ -256,8 +284,8 @@ def _laws(record: Record, labels: Labels, lags: int | None, seed: int) -> list[L
         )
         start = fit.dynamics.start(*record.before(last, max(lead, MOST_LAGS), 1))[0]
         report = Report(score.errors, scores[linear].errors, record.units.output_scale, steps)
-        is_fine = _needs_float64(fit.dynamics, trials[int(has_inputs)][0])
-        return Law(fit.dynamics, noise, region, start, report, labels, is_fine)
+        is_delicate = _needs_float64(fit.dynamics, trials[int(has_inputs)][0])
+        return Law(fit.dynamics, noise, region, start, report, labels, is_delicate)
 
     return [law(best), law(linear)]
 
@@ -281,9 +309,10 @@ def identify_with_linear(
     # Trial steps may overflow, and are then rejected.
     with one_blas_thread(), np.errstate(all="ignore"):
         laws = _laws(record, labels, lags, seed)
+        if lags is None:
+            _warn_of_few_lags(record, _most_lags(record))
         if inputs is not None and delay == 1:
-            latest = read_record(pairs, 0, periods)[0]
-            _warn_of_feedthrough(record, latest, lags or linear_lags(record, _most_lags(record)))
+            _warn_of_feedthrough(record, lags or linear_lags(record, _most_lags(record)))
     for sentence in shortcomings(laws[0]):
         warn(sentence)
     return [IdentifiedChain(law) if inputs is None else IdentifiedPlant(law) for law in laws]

@@ -137,12 +137,14 @@ class WindowFit(NamedTuple):
 
     Attributes:
         errors: Of the first model at `rows`, each left out in turn, in the user's units.
+        is_unstable: Whether the model's best linear map clearly grows.
     """
 
     dynamics: Window
     by_fold: list[Window]
     rows: Rows
     errors: Float[np.ndarray, "n m"]
+    is_unstable: bool
 
 
 class _Problem:
@@ -181,8 +183,8 @@ class _Problem:
         """At each row, if it had been left out."""
         return leave_one_out(fit, self._segments(slice(None)))
 
-    def window(self, expansion: Pursuit) -> Window:
-        """The model, with a continuation beyond the data that is stable."""
+    def window(self, expansion: Pursuit) -> tuple[Window, bool]:
+        """The model with a stable continuation beyond the data, and whether it clearly grew."""
         function = Extended.around(expansion, self.points, _MARGIN)
         root, width = self.whitening[:-1], self.targets.shape[1]
         slope = root @ function.slope
@@ -192,9 +194,10 @@ class _Problem:
         block = np.ix_(np.arange(self.lags), plain, plain)
         companion = np.eye(self.lags * len(plain), k=len(plain))
         companion[:, : len(plain)] = by_lag[block].reshape(len(companion), len(plain))
-        by_lag[block] *= stabilizing_factor(companion) ** (1 + block[0])
+        factor = stabilizing_factor(companion)
+        by_lag[block] *= factor ** (1 + block[0])
         function = function._replace(slope=scipy.linalg.solve_triangular(root, slope))
-        return Window(self.units, self.whitening, function, self.lags)
+        return Window(self.units, self.whitening, function, self.lags), factor < 0.96
 
 
 def unexplained(x: Data, y: Data, rng: np.random.Generator) -> Float[np.ndarray, "n m"]:
@@ -243,7 +246,7 @@ def fit_window(
     for fold in folds:
         kept = ~fold[problem.rows]
         fit = problem.improved(problem.first_fit(kept, rng), kept, 48)
-        by_fold.append(problem.window(fit.model.readout))
+        by_fold.append(problem.window(fit.model.readout)[0])
         if rng is not None or not members:
             fit = problem.improved(fit, slice(None), 24)
             members.append((fit.model.readout, problem.errors(fit)))
@@ -254,4 +257,5 @@ def fit_window(
         np.mean(linear, axis=0), np.vstack(weights) / len(linear), np.hstack(projections)
     )
     left_out = np.mean(errors, axis=0) * record.units.output_scale
-    return WindowFit(problem.window(mean), by_fold, problem.rows, left_out)
+    window, is_unstable = problem.window(mean)
+    return WindowFit(window, by_fold, problem.rows, left_out, is_unstable)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from .._core import Data, limited_count, safe_sqrt, spread_rows
+from .._core import Data, limited_count, safe_sqrt, spread_rows, warn
 from ..chains import Support
 from ..dynamics import checked_periods
 from ..sampling import Paths, read_paths
@@ -284,6 +284,24 @@ def _require_movement(values: np.ndarray, names: tuple[str, ...], kind: str) -> 
             )
 
 
+def _without_glitches(outputs: Float[np.ndarray, "rows m"]) -> Float[np.ndarray, "rows m"]:
+    """With a gap for each lone value that is far outside the range of all others.
+
+    A system that truly went so far would not be back one row later, nor come from nowhere.
+    """
+    share = max(0.01, 3 / np.isfinite(outputs).sum(axis=0).min())
+    low, high = np.nanquantile(outputs, [min(share, 0.5), max(1 - share, 0.5)], axis=0)
+    beyond = np.maximum(outputs - high, low - outputs) / np.where(high > low, high - low, np.inf)
+    is_calm = np.pad(~(beyond > 0.25), ((1, 1), (0, 0)), constant_values=True)
+    is_glitch = (beyond > 3) & is_calm[:-2] & is_calm[2:]
+    if len(rows := np.flatnonzero(is_glitch.any(axis=1))):
+        warn(
+            f"{len(rows)} row(s) have a lone output far outside all others, and are taken as gaps: "
+            f"row(s) {', '.join(map(str, rows[:10]))}, counted from 0 through all the records."
+        )
+    return np.where(is_glitch, np.nan, outputs)
+
+
 def _spread(deviations: Float[Data, "rows c"]) -> Float[np.ndarray, " c"]:
     """The root mean square of each column, with no overflow or underflow in any units."""
     largest = np.nanmax(np.abs(deviations), axis=0)
@@ -300,8 +318,11 @@ def _units(outputs: np.ndarray, actions: np.ndarray, periods: Mapping[int, float
             raise ValueError(f"periods names column {column}, but there are {len(center)} outputs.")
         values = outputs[~np.isnan(outputs[:, column]), column]
         center[column] = np.angle(np.exp(2j * np.pi * values / period).mean()) * period / 2 / np.pi
-        # Rounding to float32 may put a value just past the end of its range.
-        middles = [mid for mid in (0, 0.5) if (np.abs(values / period - mid) < 0.500001).all()]
+        # A record that wraps may stray past its range, by noise or by rounding.
+        turns = values / period
+        middles = [mid for mid in (0, 0.5) if (np.abs(turns - mid) < 0.500001).all()]
+        if (np.abs(np.diff(turns)) > 0.5).any() and np.ptp(turns) < 1.5:
+            middles.append(round(turns.min() + turns.max()) / 2)
         support.lower[column], support.upper[column] = -np.inf, np.inf
         angles.append((column, period, (middles[0] - 0.5) * period if middles else None))
     level = np.nanmean(actions, axis=0)
@@ -336,12 +357,15 @@ def read_record(
     limited_count(len(values), "The number of rows", _MOST_ROWS, at_least=0)
     require_rows(len(values), values.shape[1] + actions.shape[1], 1)
     _require_movement(values, output_names, "output")
+    values = _without_glitches(values)
     if has_inputs and delay >= max(map(len, ys)):
         raise ValueError(
             f"delay is {delay:,}, but the longest record has {max(map(len, ys)):,} rows."
         )
     _require_movement(actions, input_names, "input")
     if isinstance(periods, Mapping):
+        for name in {c for c in periods if isinstance(c, str)} - set(output_names):
+            raise ValueError(f"periods names {name!r}, but the outputs are {list(output_names)}.")
         periods = {output_names.index(c) if c in output_names else c: p for c, p in periods.items()}
     ages = np.concatenate([np.arange(len(y)) for y in ys])
     return (

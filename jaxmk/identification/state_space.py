@@ -1,5 +1,6 @@
 """Models with a hidden state, for noise in the sensor, and the filter that finds that state."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import equinox as eqx
@@ -94,6 +95,12 @@ class Member(NamedTuple):
         return scan(step, prior, (past, actions))[-1]
 
 
+def _keeping_gaps(function: Callable[[Data], Data], values: Data) -> Data:
+    """`function(values)` entry by entry, with no NaN from a gap in the derivatives."""
+    xp = library_of(values)
+    return xp.where(xp.isnan(values), np.nan, function(xp.nan_to_num(values)))
+
+
 class StateSpace(eqx.Module):
     """Members that run side by side. Of three or more, the highest and lowest are not averaged.
 
@@ -136,10 +143,10 @@ class StateSpace(eqx.Module):
 
     def start(self, past: Float[Data, "t n m"], actions: Float[Data, "t n k"]) -> Data:
         xp, units, (length, count, width) = library_of(past), self.units, past.shape
-        outputs = units.standard_outputs(past.reshape(-1, width)).reshape(past.shape)
+        outputs = _keeping_gaps(units.standard_outputs, past.reshape(-1, width)).reshape(past.shape)
         columns = [delayed(actions[:, :, j, None], dead) for j, dead in enumerate(self.dead_times)]
         acting = xp.concatenate([actions[:, :, :0], *columns], axis=2)
-        acting = units.standard_actions(acting.reshape(length * count, len(columns)))
+        acting = _keeping_gaps(units.standard_actions, acting.reshape(length * count, len(columns)))
         found = [member.filtered(outputs, acting.reshape(actions.shape)) for member in self.members]
         pending = actions[::-1][: max(self.dead_times, default=0)].swapaxes(0, 1)
         pending = pending.reshape(count, pending.shape[1] * len(columns))

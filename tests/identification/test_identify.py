@@ -1,5 +1,6 @@
 """Fits are the slow part, so each of a few records is identified once, and asked many things."""
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -9,6 +10,8 @@ from scipy.signal import lfilter
 from scipy.stats import gamma
 
 import jaxmk as mk
+from jaxmk.identification import choice
+from jaxmk.identification.records import read_record
 
 KEY = jax.random.key(0)
 
@@ -77,7 +80,8 @@ def test_runs_are_traced_batched_and_differentiated(plant):
     slopes, nudge = jax.jit(jax.grad(last))(u), 1e-6 * (np.arange(30) == 27)
     assert slopes[27] == pytest.approx((last(u + nudge) - last(u - nudge)) / 2e-6, rel=1e-4)
     assert slopes[29] == 0  # the last input comes too late
-    assert np.isfinite(slopes).all()
+    by_chain = eqx.filter_jit(eqx.filter_grad(lambda c: c.free_run(y[:20], u)[-1]))(plant)
+    assert all(np.isfinite(each).all() for each in jax.tree.leaves((slopes, by_chain)))
     np.testing.assert_allclose(jax.vmap(last)(np.stack([u, -u])), [last(u), last(-u)])
     with jax.enable_x64(False):
         assert last(u).dtype == np.float64
@@ -192,6 +196,7 @@ def test_a_bad_record_is_refused_with_its_cause(arguments, options, message):
         (lambda c: c.free_run(Y[:20], steps=3), "with inputs"),
         (lambda c: c.free_run(Y[:20], U[:20]), "one for each step"),
         (lambda c: c.free_run(Y[:20], np.r_[U[:25], np.nan, 1]), "NaN"),
+        (lambda c: c.free_run(np.nan * Y[:20], U), "NaN"),
         (lambda c: c.free_run(np.c_[Y, Y][:20], U), "1 column"),
         (lambda c: c.free_run(pd.DataFrame({"cold": Y[:20]}), U), "'heat'"),
         (lambda c: c.state(Y[:20], U), "needs the 20 of past"),
@@ -201,3 +206,45 @@ def test_a_bad_record_is_refused_with_its_cause(arguments, options, message):
 def test_a_bad_run_is_refused_with_its_cause(plant, call, message):
     with pytest.raises(ValueError, match=message):
         call(plant)
+
+
+def test_an_unstable_plant_is_learned_from_a_closed_loop():
+    y, u = [0.0], []
+    for noise, dither in np.random.default_rng(0).normal(size=(150, 2)):
+        u.append(-0.8 * y[-1] + 0.5 * dither)
+        y.append(1.2 * y[-1] + u[-1] + 0.05 * noise)
+    with pytest.warns(UserWarning, match="no better than its mean"):
+        chain = mk.identify(np.array(y[:-1]), np.array(u), lags=1)
+    assert chain.free_run([0.5], [-0.2, 0.0])[0] == pytest.approx(0.4, abs=0.02)
+
+
+def test_records_of_two_rows_with_a_glitch_and_a_true_0_that_is_no_bound():
+    x, u = np.random.default_rng(0).uniform(size=(2, 80))
+    y = np.c_[x, 0.8 * x + u]
+    y[30, 1] = 9999
+    with pytest.warns(UserWarning, match=r"taken as gaps: row\(s\) 61,"):
+        chain = mk.identify(list(y), list(np.c_[u, u]))
+    np.testing.assert_allclose(chain.free_run([0.1], [-0.5, 0.0]), -0.42, atol=1e-4)
+
+
+def test_records_too_short_for_the_system_say_so_and_scraps_do_not_count():
+    u = np.random.default_rng(0).normal(size=(40, 4))
+    y = lfilter([0, 1], [1, -1.5, 0.7], u.ravel()).reshape(u.shape)
+    with pytest.warns(UserWarning, match="Pass lags=3"):
+        mk.identify(list(y), list(u))
+    record = read_record([(part, None) for part in np.split(Y, [90, 95])], 1, None)[0]
+    assert choice._most_lags(record) == 9
+
+
+def test_an_angle_that_noise_carries_past_its_range_still_wraps():
+    angles = np.arange(100) * 17.0 % 360 + np.random.default_rng(0).normal(0, 5, 100)
+    assert np.ptp(angles) > 360
+    assert read_record([(angles, None)], 1, {0: 360})[0].units.angles == ((0, 360, 0),)
+
+
+def test_a_relay_is_no_free_input():
+    y = [0.0]
+    for noise in np.random.default_rng(0).normal(size=300):
+        y.append(0.9 * y[-1] - 0.3 * np.sign(y[-1]) + 0.3 * noise)
+    record = read_record([(np.array(y[1:]), -np.sign(y[1:]))], 1, None)[0]
+    assert not choice._inputs_vary_freely(record, 3, np.random.default_rng(0))
