@@ -74,3 +74,12 @@ def test_nystrom_in_one_pass():
 def test_an_unrolled_path():
     path = mk.simulate(jax.random.key(0), mk.Chain(lambda x, u: x + 1), 0.0, 70)
     assert_allclose(path, np.arange(71))
+
+
+@pytest.mark.parametrize(("solver", "size"), [(LowRank(16), 300), (Exact(), 40)], ids=repr)
+def test_errors_under_forgetting_in_blocks(solver, size):
+    x, y = noisy_path(size)
+    errors = mk.KernelRLS(KERNEL, 0.1, forgetting=0.97, solver=solver).prequential_errors(x, y)
+    for t in 1, 17, size - 1:
+        fitted = ridge_solve(x[:t], y[:t], 0.1, x[t : t + 1], 0.5, 0.97 ** np.arange(t)[::-1])
+        assert_allclose(errors[t], y[t] - fitted[0], atol=1e-7)

@@ -47,6 +47,13 @@ from .parameters import sample_count as sample_count
 from .platforms import map_over_cores as map_over_cores
 from .platforms import one_blas_thread as one_blas_thread
 from .platforms import platform as platform
+from .sharding import from_parts as from_parts
+from .sharding import gathered as gathered
+from .sharding import has_explicit_mesh as has_explicit_mesh
+from .sharding import in_parts as in_parts
+from .sharding import is_sharded as is_sharded
+from .sharding import num_parts as num_parts
+from .sharding import one_member_at_a_time as one_member_at_a_time
 from .status import FitError as FitError
 from .status import Status as Status
 from .status import flag as flag
@@ -59,7 +66,6 @@ from .tracing import Tree as Tree
 from .tracing import compiled as compiled
 from .tracing import first_success as first_success
 from .tracing import is_traced as is_traced
-from .tracing import one_member_at_a_time as one_member_at_a_time
 from .tracing import only_if as only_if
 from .tracing import require_concrete as require_concrete
 from .tracing import results_are_traced as results_are_traced

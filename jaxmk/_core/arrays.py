@@ -95,6 +95,14 @@ def as_float_beside(values: Any, name: str, known: Float[Data, "n d"], size: Any
 
 
 def _as_numbers(values: Any, name: str) -> np.ndarray:
+    if isinstance(values, jax.Array) and not (
+        values.is_fully_addressable or values.is_fully_replicated
+    ):
+        raise ValueError(
+            f"{name} is sharded over several hosts, and this call needs all of it on one. Rows "
+            "stay sharded in a fit of KernelRidge or KernelRLS with solver=mk.solvers.LowRank(...) "
+            "or Nystrom(...), and in predict under jax.jit."
+        )
     try:
         array = np.ma.filled(values.astype(float), np.nan) if np.ma.isMA(values) else values
         array = np.asarray(array)

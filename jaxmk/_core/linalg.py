@@ -13,12 +13,12 @@ from typing import ParamSpec, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.custom_batching import sequential_vmap
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float
 
 from .arrays import Data
 from .platforms import platform
+from .sharding import sequential_vmap
 from .tracing import only_if
 
 Operands = ParamSpec("Operands")

@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array, Int32
 
 from .arrays import namespace
-from .tracing import Tree
+from .tracing import Tree, compiled
 
 
 class Status(enum.IntEnum):
@@ -67,6 +67,7 @@ def has_failed(status: ArrayLike) -> ArrayLike:
     return namespace(status).asarray(status) > int(Status.RANK_EXHAUSTED)
 
 
+@compiled
 def raise_if(tree: Tree, index: Int32[Array, ""], messages: list[str | None]) -> Tree:
     """Raise `messages[index]` from compiled code, unless it is None. The tree waits for that check.
 

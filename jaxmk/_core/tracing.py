@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from equinox.internal import unvmap_any
-from jax.custom_batching import sequential_vmap
+from jax.sharding import AxisType, PartitionSpec
 from jax.tree_util import PyTreeDef
 from jax.typing import ArrayLike
 
@@ -53,15 +53,46 @@ def _join(skeleton: _Skeleton, arrays: _Arrays) -> Any:
     return structure.unflatten(leaves)
 
 
+def _on_current_mesh(array: Any) -> Any:
+    """The array on the mesh. JAX cannot batch the gradient of resharding one from outside."""
+    is_outside = eqx.is_inexact_array(array) and jax.typeof(array).sharding.mesh.empty
+    return jax.lax.mul(array, jnp.ones((), array.dtype)) if is_outside else array
+
+
+def _on_automatic_mesh(
+    function: Callable[[_Arrays], tuple[_Skeleton, _Arrays]], arrays: _Arrays
+) -> tuple[_Skeleton, _Arrays]:
+    """The function with XLA choosing the shardings, where JAX would ask for one at each gather.
+
+    Unlike `jax.sharding.auto_axes` it needs no shapes beforehand: a result with as many rows as a
+    sharded argument is sharded like it, and the others are whole on each device.
+    """
+    shardings = [jax.typeof(array).sharding for array in arrays]
+    meshes = [*(each.mesh for each in shardings), jax.sharding.get_abstract_mesh()]
+    if (mesh := next((mesh for mesh in meshes if mesh.explicit_axes), None)) is None:
+        return function(arrays)
+    by_rows = {
+        a.shape[:1]: s.spec[:1] for a, s in zip(arrays, shardings, strict=True) if any(s.spec)
+    }
+    automatic = mesh.update_axis_types(dict.fromkeys(mesh.explicit_axes, AxisType.Auto))
+    with jax.sharding.use_abstract_mesh(mesh):
+        arrays = [_on_current_mesh(array) for array in arrays]
+    with jax.sharding.use_abstract_mesh(automatic):
+        skeleton, results = function(jax.sharding.reshard(arrays, PartitionSpec()))
+    with jax.sharding.use_abstract_mesh(mesh):
+        specs = [PartitionSpec(*by_rows.get(result.shape[:1], ())) for result in results]
+        return skeleton, jax.sharding.reshard(results, specs)
+
+
 def compiled(function: Callable[..., Tree]) -> Callable[..., Tree]:
     """`jax.jit` in which every leaf but an array is static.
 
     `eqx.filter_jit` does the same, but walks the pytrees several times, which for a few samples
-    takes longer than the computation.
+    takes longer than the computation. On an explicit mesh, the function runs on an automatic one.
     """
 
     def run(skeleton: _Skeleton, arrays: _Arrays) -> tuple[_Skeleton, _Arrays]:
-        return _split(function(*_join(skeleton, arrays)))
+        return _on_automatic_mesh(lambda arrays: _split(function(*_join(skeleton, arrays))), arrays)
 
     run.__name__ = run.__qualname__ = function.__name__
     jitted = jax.jit(run)
@@ -138,16 +169,6 @@ def first_success(
             failed, jax.checkpoint(retry) if is_traced(failed) else retry, (result, failed)
         )
     return result
-
-
-def one_member_at_a_time(compute: Callable[[], Tree]) -> Tree:
-    """`compute()`, which under `vmap` loops over the batch and so needs one member's memory.
-
-    That suits a costly branch: XLA reserves a branch's memory even if it never runs.
-    """
-    closed = eqx.filter_closure_convert(lambda: jax.tree.map(jnp.asarray, compute()))
-    arrays, program = eqx.partition(closed, eqx.is_array)
-    return sequential_vmap(lambda arrays: eqx.combine(arrays, program)())(arrays)
 
 
 def without_gradient(tree: Tree) -> Tree:

@@ -16,6 +16,9 @@ from .._core import (
     as_float,
     as_rows,
     common_float,
+    compiled,
+    gathered,
+    is_sharded,
     is_traced,
     namespace,
     require_finite,
@@ -180,9 +183,28 @@ def checked_inputs(kernel: PairFunction | None, x: ArrayLike) -> Samples:
 
 
 def training_samples(
-    kernel: PairFunction | None, x: ArrayLike, y: ArrayLike, weights: ArrayLike | None = None
+    kernel: PairFunction | None,
+    x: ArrayLike,
+    y: ArrayLike,
+    weights: ArrayLike | None = None,
+    in_place: bool = False,
 ) -> tuple[Samples, Shapes]:
-    """At least one sample, checked as far as it is concrete."""
+    """At least one sample, checked as far as it is concrete.
+
+    Rows that are sharded over devices are gathered, unless they are to stay `in_place`. They are
+    then checked like traced ones, by the fit.
+    """
+    if not in_place:
+        x, y, weights = gathered((x, y, weights))
+    elif kernel is not None and is_sharded(x):
+        y = y if is_sharded(y) else as_float(y, "y")
+        weights = (
+            weights if weights is None or is_sharded(weights) else as_float(weights, "weights")
+        )
+        samples, shapes = _sharded_samples(kernel, x, y, weights, True)
+        for shard in [] if is_traced(samples) else jnp.asarray(samples.x).addressable_shards:
+            require_domain(kernel, np.asarray(shard.data))
+        return samples, shapes
     samples, shapes = read_samples(x, y)
     if not samples.size:
         raise ValueError("x and y are empty: fitting needs at least one sample.")
@@ -190,6 +212,9 @@ def training_samples(
     if weights is not None:
         samples = samples._replace(given_weights=_checked_weights(weights, samples))
     return samples, shapes
+
+
+_sharded_samples = compiled(training_samples)
 
 
 def _checked_weights(values: ArrayLike, samples: Samples) -> Data:

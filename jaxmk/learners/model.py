@@ -4,7 +4,7 @@ import abc
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Self
+from typing import Self, TypeVar
 
 import equinox as eqx
 import jax
@@ -21,6 +21,10 @@ from .._core import (
     Scalar,
     Status,
     compiled,
+    first_success,
+    has_explicit_mesh,
+    has_missed,
+    is_sharded,
     is_traced,
     namespace,
     raise_if,
@@ -41,13 +45,15 @@ from ..solvers import (
     Solver,
     checked_points,
     exact_tolerance,
+    fixed_ranks,
     is_exact,
     landmark_room,
     map_pieces,
     map_rows,
     solver_in_use,
+    take,
 )
-from .base import KernelLearner, centered, quoted
+from .base import KernelLearner, Shapes, centered, quoted
 
 # A fit is checked for harm from its targets' level if that is so many standard deviations from 0.
 _FAR_FROM_ZERO = 3
@@ -216,8 +222,8 @@ class Model(Module):
         if status is not None:
             if throw and status >= least:
                 raise FitError(explain(status))
-            has_missed = throw and status == Status.RANK_EXHAUSTED
-            if message := self._approximation_warning(has_missed, before):
+            falls_short = throw and status == Status.RANK_EXHAUSTED
+            if message := self._approximation_warning(falls_short, before):
                 warn(message)
         return self
 
@@ -231,8 +237,15 @@ class Model(Module):
         if self.learner.center is not None or samples.size < _LEAST_CHECKED or is_traced(self):
             return
         rows = spread_rows(len(samples.x), min(len(samples.x), _MOST_CHECKED))
-        x, y, weights, _ = jax.tree.map(np.asarray, samples)
-        x, y, weights = x[rows], y[rows], np.ones(len(rows)) if weights is None else weights[rows]
+        if is_sharded(samples.x):
+            x, y, weights, *_ = jax.device_get(_take(samples, rows))
+        else:
+            x, y, weights, _ = jax.tree.map(np.asarray, samples)
+            x, y, weights = (
+                x[rows],
+                y[rows],
+                np.ones(len(rows)) if weights is None else weights[rows],
+            )
         shares = weights / (weights.sum() or 1)
         level = y[0] + shares @ (y - y[0])
         variance = shares @ (y - level) ** 2
@@ -254,11 +267,11 @@ class Model(Module):
                 "learner center=True to fit an intercept, or center=False to keep this fit."
             )
 
-    def _approximation_warning(self, has_missed: bool, before: "Model | None") -> str | None:
+    def _approximation_warning(self, falls_short: bool, before: "Model | None") -> str | None:
         """The warning, if any, of an approximation that `Auto` chose or that has newly missed."""
         solver, estimates = self.learner.solver, self._state.space.estimates
         is_unasked = before is None and estimates is not None and is_exact(solver)
-        is_news = has_missed and (before is None or read_status(before.status) == Status.OK)
+        is_news = falls_short and (before is None or read_status(before.status) == Status.OK)
         if not (is_unasked or is_news):
             return None
         if estimates is None:
@@ -284,6 +297,45 @@ class Model(Module):
             f"No exact solver is practical on {int(self.num_samples):,} samples, so this fit is "
             f"approximate: {errors}.{advice} To accept that, pass solver=mk.solvers.Nystrom()."
         )
+
+
+Fitted = TypeVar("Fitted", bound=Model)
+# A learner's algorithm: from the learner, checked samples and their shapes to a model.
+Algorithm = Callable[..., Fitted]
+
+_take = compiled(take)
+
+
+def fit_and_report(
+    fit: Algorithm[Fitted], learner: KernelLearner, samples: Samples, shapes: Shapes, throw: bool
+) -> Fitted:
+    """The model of checked samples, with its status raised as an error or given as a warning."""
+    if is_sharded(samples.x):
+        fit = partial(_fit_on_devices, fit)
+    elif has_explicit_mesh(samples.x):
+        fit = partial(_traced_fit, fit)
+    model = fit(learner, samples, shapes)._raise_or_warn(throw)
+    if throw:
+        model._require_harmless_level(samples, lambda others: fit(learner, others, shapes))
+    return model
+
+
+def _fit_on_devices(
+    fit: Algorithm[Fitted], learner: KernelLearner, samples: Samples, shapes: Shapes
+) -> Fitted:
+    """An eager fit to sharded rows. It runs as a traced one, since the host cannot look at them."""
+
+    def attempt(solver: Solver) -> tuple[Fitted, ArrayLike]:
+        model = _traced_fit(fit, with_fields(learner, solver=solver), samples, shapes)
+        return with_fields(model, learner=learner), has_missed(model.status)
+
+    return first_success(fixed_ranks(learner.solver, len(samples.x)), attempt)
+
+
+@compiled
+def _traced_fit(fit: Algorithm[Fitted], *arguments: object) -> Fitted:
+    """The fit as one compiled program."""
+    return fit(*arguments)
 
 
 @compiled

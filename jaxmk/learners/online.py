@@ -30,6 +30,7 @@ from .._core import (
     count,
     first_success,
     flag,
+    gathered,
     has_failed,
     has_missed,
     is_traced,
@@ -79,7 +80,7 @@ from .base import (
     read_samples,
     training_samples,
 )
-from .model import Model
+from .model import Model, fit_and_report
 
 Errors = Float[Data, "n m"]  # prequential errors, which have no rows unless they are wanted
 
@@ -107,6 +108,8 @@ class OnlineLearner(KernelLearner):
 
     _default_capacity: ClassVar[int]
     _model_type: ClassVar[type["OnlineModel"]]
+    # Whether a fit on landmarks is a sum over the samples, which devices can share.
+    _sums_its_samples: ClassVar[bool] = False
 
     def fit(self, x: ArrayLike, y: ArrayLike, *, throw: bool = True) -> "OnlineModel":
         """Learn from the samples, in order.
@@ -116,15 +119,13 @@ class OnlineLearner(KernelLearner):
             y: Targets, of shape (n,) or (n, m).
             throw: Whether a failure is an error. Otherwise read `model.status`.
         """
-        samples, shapes = training_samples(self.kernel, x, y)
+        in_place = self._sums_its_samples and isinstance(self.solver, LowRank | Nystrom)
+        samples, shapes = training_samples(self.kernel, x, y, in_place=in_place)
+        return fit_and_report(type(self)._fitted, self, samples, shapes, throw)
 
-        def fitted(samples: Samples) -> OnlineModel:
-            (model,), _ = self._models_at(samples, shapes, [len(samples.x)], with_errors=False)
-            return model
-
-        model = fitted(samples)._raise_or_warn(throw)
-        if throw:
-            model._require_harmless_level(samples, fitted)
+    def _fitted(self, samples: Samples, shapes: Shapes) -> "OnlineModel":
+        """The model of checked samples, whose status nobody has read yet."""
+        (model,), _ = self._models_at(samples, shapes, [len(samples.x)], with_errors=False)
         return model
 
     def prequential_errors(
@@ -302,7 +303,7 @@ class OnlineModel(Model):
         dtype = self._centers.dtype
         inputs = as_float_beside(x, "x", self._centers, self.rank)
         targets = as_float_beside(y, "y", np.zeros((1, math.prod(self.target_shape)), dtype))
-        samples, shapes = read_samples(inputs, targets, dtype)
+        samples, shapes = read_samples(*gathered((inputs, targets)), dtype)
         expected = Shapes(self.input_shape, self.target_shape)
         for name, got, wanted in zip("xy", shapes, expected, strict=True):
             if math.prod(got) != math.prod(wanted):

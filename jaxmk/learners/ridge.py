@@ -10,7 +10,6 @@ plan's factor in `solvers/ridge/`: `DenseFactor.coefficients` for the whole Gram
 """
 
 import math
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -51,6 +50,7 @@ from ..solvers import (
     Fit,
     IterativeSolution,
     LowRank,
+    Nystrom,
     PenalizedSolution,
     Plan,
     Samples,
@@ -76,7 +76,7 @@ from .base import (
     require_solver,
     training_samples,
 )
-from .model import Model, PenalizedModel, explain_ill_conditioned
+from .model import Model, PenalizedModel, explain_ill_conditioned, fit_and_report
 
 _MOST_ROWS = 256
 
@@ -131,14 +131,12 @@ class KernelRidge(KernelLearner):
             weights: Shape (n,), not negative. A weight of 2 is the same as repeating the row.
             throw: Whether a failure is an error. Otherwise read `model.status`.
         """
-        samples, shapes = training_samples(self.kernel, x, y, weights)
+        in_place = isinstance(self.solver, LowRank | Nystrom) and not couples_outputs(self)
+        samples, shapes = training_samples(self.kernel, x, y, weights, in_place)
         require_one_for_each_output(jnp.shape(self.regularization), samples.y.shape[1])
         if is_traced(samples.given_weights):
             samples = samples._replace(given_weights=differentiable_at_zero(samples.given_weights))
-        model = self._fitted(samples, shapes)._raise_or_warn(throw)
-        if throw:
-            model._require_harmless_level(samples, partial(self._fitted, shapes=shapes))
-        return model
+        return fit_and_report(type(self)._fitted, self, samples, shapes, throw)
 
     def _fitted(self, samples: Samples, shapes: Shapes) -> Model:
         """The model of checked samples, whose status nobody has read yet."""

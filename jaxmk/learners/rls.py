@@ -28,6 +28,7 @@ from .._core import (
     matmul,
     namespace,
     parameter,
+    platform,
     results_are_traced,
 )
 from ..kernels import Kernel, kernel_table, require_kernel
@@ -41,6 +42,7 @@ from ..solvers import (
     Solution,
     Solver,
     Space,
+    Sums,
     Task,
     Tile,
     apply_kernel,
@@ -52,7 +54,6 @@ from ..solvers import (
     pieces,
     require_dense_memory,
     ridge_matrix,
-    rows_per_tile,
     scan_tiles,
     take,
     warn_of_small_regularization,
@@ -61,10 +62,6 @@ from ..solvers import (
 from .base import require_center, require_solver
 from .model import PenalizedModel, explain_ill_conditioned
 from .online import Errors, OnlineLearner, OnlineModel
-
-# The moments, their rounding and the basis's peaks. A loop carries only these, which change, since
-# a gradient stores the carry of every tile.
-_Sums = tuple[Array, Array, Array]
 
 _BLOCK = 256
 _FEW = 8
@@ -155,6 +152,7 @@ class KernelRLS(OnlineLearner):
 
     _default_capacity: ClassVar[int] = 1024
     _model_type: ClassVar[type[OnlineModel]] = RLSModel
+    _sums_its_samples: ClassVar[bool] = True
 
     def __init__(
         self,
@@ -205,6 +203,19 @@ def _age_weights(
     return jnp.where(ages >= 0, jnp.exp(rate * jnp.maximum(ages, 0).astype(dtype)), 0)
 
 
+def _fading(forgetting: Parameter, num_steps: ArrayLike, sums: Array) -> Array:
+    """The change in some sums over so many steps: (forgetting^num_steps − 1) · sums."""
+    rate = jnp.log(forgetting).astype(sums.dtype)
+    return jnp.expm1(rate * jnp.asarray(num_steps).astype(sums.dtype)) * sums
+
+
+def _systems_at_once(number: int, order: int) -> int:
+    """How many systems of this order to solve together: a tile's worth on a GPU, and else one."""
+    tile = platform()
+    room = tile.tile_rows * tile.tile_columns // order**2
+    return max(min(number, tile.block_length, room), 1)
+
+
 class InformationState(NormalEquations):
     """The normal equations of the samples so far, each weighted by its age."""
 
@@ -214,27 +225,31 @@ class InformationState(NormalEquations):
         """The state after further samples, their prequential errors, and whether it failed."""
         kernel, penalty, forgetting = criterion
 
-        def learn(carry: _Sums, tile: Tile) -> tuple[_Sums, Array]:
-            now, errors = self._with_sums(*carry), tile.y
+        def learn(carry: Sums, tile: Tile) -> tuple[Sums, Array]:
+            now, size = self.with_sums(*carry), tile.valid.sum(dtype=jnp.int32)
             basis, features = now.space.observe(kernel, tile.x)
-            if with_errors and forgetting is None:
+            if forgetting is None:
                 errors = now.one_step(penalty, features * tile.weights[:, None], tile.y)[0]
-            elif with_errors:
-                errors = now._stepwise_errors(penalty, forgetting, features, tile.y)
-            now = now._added(forgetting, features, tile.y, tile.valid.sum(dtype=jnp.int32))
+            else:
+                errors = now._fading_errors(penalty, forgetting, features, tile.y)
+            now = now._added(forgetting, features, tile.y, size)
             return (now.moments, now.rounding, basis.peaks), errors
 
-        width, num_rows = self.space.width, len(samples.x)
-        length = min(num_rows, max(64, width)) if with_errors else rows_per_tile(num_rows, width)
-        carry, errors = scan_tiles(
-            learn, (self.moments, self.rounding, self.space.peaks), samples, length
-        )
-        state = self._with_sums(*carry).solved(penalty)
+        if with_errors:
+            length = min(len(samples.x), max(64, self.space.width, platform().block_length))
+            start = self.moments, self.rounding, self.space.peaks
+            carry, errors = scan_tiles(learn, start, samples, length)
+            state = self.with_sums(*carry)
+        else:
+            # Without the errors, order matters only through the weights.
+            state, errors = self, jnp.asarray(samples.y)
+            if forgetting is not None:
+                weights = _age_weights(forgetting, len(samples.x), samples.size, samples.x.dtype)
+                state = self.changed_by(_fading(forgetting, samples.size, self.moments))
+                samples = samples._replace(given_weights=weights)
+            state = state.with_samples(kernel, samples)
+        state = state.solved(penalty)
         return state, errors, ~jnp.isfinite(state.coordinates).all()
-
-    def _with_sums(self, moments: Array, rounding: Array, peaks: Array) -> Self:
-        """The state with the parts that a loop over tiles carries."""
-        return type(self)(self.space._replace(peaks=peaks), self.coordinates, moments, rounding)
 
     def moved_to(self, criterion: Criterion, space: Space) -> Self:
         """The system in another basis, which spans this one's landmarks."""
@@ -251,24 +266,30 @@ class InformationState(NormalEquations):
         """The system after the first `size` of some samples."""
         change = moments_of(features, y, _age_weights(forgetting, len(y), size, y.dtype))
         if forgetting is not None:
-            fading = jnp.expm1(jnp.log(forgetting).astype(y.dtype) * size.astype(y.dtype))
-            change = change + fading * self.moments
+            change = change + _fading(forgetting, size, self.moments)
         return self.changed_by(change)
 
-    def _stepwise_errors(
-        self, penalty: Scalar, forgetting: Parameter | None, features: Array, y: Array
+    def _fading_errors(
+        self, penalty: Scalar, forgetting: Parameter, features: Array, y: Array
     ) -> Array:
-        """Each sample's error, from a solve of its own.
+        """Each sample's error under forgetting, from a system of its own.
 
-        The penalty does not fade with the data, so under forgetting no factor can be updated.
+        The penalty does not fade with the data, so no factor can be updated. But one product gives
+        the systems of a whole block of samples, and a GPU solves them together.
         """
 
-        def step(now: Self, row: tuple[Array, Array]) -> tuple[Self, Array]:
-            feature, target = row
-            error = target - matmul(feature, now.solved(penalty).coordinates)
-            return now._added(forgetting, feature[None], target[None], jnp.int32(1)), error
+        def step(now: Self, block: Tile) -> tuple[Self, Array]:
+            def error(row: Array) -> Array:
+                weights = _age_weights(forgetting, len(block.y), row, y.dtype)
+                added = matmul(block.x.T * weights[None], jnp.hstack([block.x, block.y]))
+                own = now.changed_by(added + _fading(forgetting, row, now.moments))
+                return block.y[row] - matmul(block.x[row], own.solved(penalty).coordinates)
 
-        return jax.lax.scan(jax.checkpoint(step, prevent_cse=False), self, (features, y))[1]
+            errors = jax.vmap(error)(jnp.arange(len(block.y), dtype=jnp.int32))
+            return now._added(forgetting, block.x, block.y, jnp.int32(len(block.y))), errors
+
+        rows = Samples(features, y, None, len(y))
+        return scan_tiles(step, self, rows, _systems_at_once(len(y), self.space.width))[1]
 
 
 class CholeskyState(DenseSolution):
@@ -305,13 +326,15 @@ class CholeskyState(DenseSolution):
             seen = Samples(centers, targets, _age_weights(forgetting, capacity, size, dtype), size)
             return DenseFactor(kernel, seen, penalty).coefficients()
 
-        def error_of(_: None, row: Tile) -> tuple[None, Array]:
-            coefficients = coefficients_after(old_size + row.rows[0])
-            return None, row.y - apply_kernel(kernel, row.x, centers, coefficients)
+        def error_of(row: Tile) -> Array:
+            coefficients = coefficients_after(old_size + row.rows)
+            return row.y - apply_kernel(kernel, row.x[None], centers, coefficients)[0]
 
         if forgetting is not None:
             coefficients = coefficients_after(size)
-            errors = scan_tiles(error_of, None, samples, 1)[1] if with_errors else errors
+            if with_errors:
+                block, errors_of = _systems_at_once(len(samples.x), capacity), jax.vmap(error_of)
+                _, errors = scan_tiles(lambda _, rows: (_, errors_of(rows)), None, samples, block)
         else:
             if self.whitening is None or len(samples.x) > max(_FEW, capacity - _BLOCK):
                 whitening = _whitening(kernel, centers, weights, penalty)

@@ -40,6 +40,7 @@ from .ridge.factor import Posterior as Posterior
 from .ridge.iterative import IterativeSolution as IterativeSolution
 from .ridge.normal_equations import BasisFactor as BasisFactor
 from .ridge.normal_equations import NormalEquations as NormalEquations
+from .ridge.normal_equations import Sums as Sums
 from .ridge.normal_equations import innovations as innovations
 from .ridge.normal_equations import moments_of as moments_of
 from .samples import Samples
@@ -63,6 +64,7 @@ from .samples import zero_padded as zero_padded
 from .settings import Auto, ConjugateGradient, Exact, LowRank, Nystrom
 from .settings import SharedLandmarks as SharedLandmarks
 from .settings import Sketch as Sketch
+from .settings import fixed_ranks as fixed_ranks
 from .settings import freeze as freeze
 from .settings import grow as grow
 from .settings import is_exact as is_exact

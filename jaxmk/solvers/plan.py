@@ -30,7 +30,7 @@ from .landmarks.input_derivatives import guarded_inputs, misses_input_derivative
 from .landmarks.spanning import select_spanning
 from .nystrom.errors import with_estimates
 from .nystrom.search import nystrom_fit, random_basis
-from .ridge.dense import DenseFactor, DenseSolution, dense_fit, require_dense_memory
+from .ridge.dense import DenseFactor, DenseSolution, FallbackFactor, dense_fit, require_dense_memory
 from .ridge.extrapolation import exact_coefficients, keeping_samples
 from .ridge.factor import Factor, Fit, Solver
 from .ridge.interpolation import interpolated_system
@@ -118,7 +118,7 @@ def factor(plan: Plan, kernel: Kernel, samples: Samples, penalty: Scalar) -> Fac
             )
         return own
     if plan.route == "dense":
-        return DenseFactor(kernel, samples, penalty)
+        return (FallbackFactor if plan.is_conditional else DenseFactor)(kernel, samples, penalty)
     if plan.route == "iterative":
         return IterativeFactor(kernel, samples, penalty, plan.width, plan.tolerance, plan.max_steps)
 

@@ -9,9 +9,20 @@ import numpy as np
 from equinox.internal import unvmap_all
 from jaxtyping import Array, Float, Int
 
-from .._core import Data, Tree, matmul, only_if, platform, results_are_traced, row_sums
+from .._core import (
+    Data,
+    Tree,
+    from_parts,
+    in_parts,
+    matmul,
+    num_parts,
+    only_if,
+    platform,
+    results_are_traced,
+    row_sums,
+)
 from ..kernels import Gaussian, MatrixKernel, PairFunction, Separable, kernel_table
-from .samples import even_tile, pad_rows, piece_bounds, round_up, rows_per_tile
+from .samples import TILE_MULTIPLE, even_tile, pad_rows, piece_bounds, round_up, rows_per_tile
 
 _LEAST_DIMENSION_FOR_PRODUCTS = 4
 _LARGEST_SQUARED_RADIUS = 100  # in lengthscales; an exponent is then off by about 1e-14 at most
@@ -25,13 +36,24 @@ def _stack_tiles(array: Array, length: int, padding: str) -> Array:
 
 
 def map_rows(function: Callable[[Array], Tree], points: Float[Array, "q d"], width: int) -> Tree:
-    """A function of many points, applied in tiles small enough to meet `width` columns."""
-    length = rows_per_tile(len(points), width)
-    if len(points) <= length:
-        return function(points)
-    remembering = jax.checkpoint(function, prevent_cse=False)
-    values = jax.lax.map(remembering, _stack_tiles(points, length, "edge"))
-    return jax.tree.map(lambda part: jax.lax.collapse(part, 0, 2)[: len(points)], values)
+    """A function of many points, applied in tiles small enough to meet `width` columns.
+
+    Sharded points stay on their devices, and so do the results.
+    """
+
+    def in_tiles(points: Array, width: int) -> Tree:
+        length = rows_per_tile(len(points), width)
+        if len(points) <= length:
+            return function(points)
+        remembering = jax.checkpoint(function, prevent_cse=False)
+        return from_parts(
+            jax.lax.map(remembering, _stack_tiles(points, length, "edge")), len(points)
+        )
+
+    if (parts := num_parts(points, TILE_MULTIPLE)) == 1:
+        return in_tiles(points, width)
+    values = jax.vmap(partial(in_tiles, width=parts * width))(in_parts(points, points))
+    return from_parts(values, len(points))
 
 
 def map_pieces(

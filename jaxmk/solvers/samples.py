@@ -2,7 +2,8 @@
 
 XLA compiles a program for each shape. So concrete samples are padded to one of a few lengths, or
 cut into *pieces* of a few lengths, and carry their true size as an operand. Inside a program they
-are visited in *tiles*, which are small enough to stay in a CPU's cache.
+are visited in *tiles*, which are small enough to stay in a CPU's cache. On a mesh of devices, a sum
+over tiles is taken in each device's *part* of the rows.
 """
 
 from collections.abc import Callable, Iterator
@@ -15,10 +16,20 @@ from jax.ad_checkpoint import checkpoint_name
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int
 
-from .._core import Count, Data, namespace, only_if, platform
+from .._core import (
+    Count,
+    Data,
+    in_parts,
+    namespace,
+    num_parts,
+    only_if,
+    platform,
+)
 from ..kernels import PairFunction, kernel_peaks
 
 Carry = TypeVar("Carry")
+
+TILE_MULTIPLE = 256  # of a tile's rows, and the fewest that make a device's part worth its while
 
 _PIECE_LENGTHS = (8, 1024, 65536)
 _KEPT = "kept_for_gradient"
@@ -87,7 +98,7 @@ def rows_per_tile(num_rows: int, width: int) -> int:
     """How many rows to take at once against `width` columns: a multiple of 256, or all."""
     rows, columns = platform().tile_rows, platform().tile_columns
     longest = min(max(rows * columns // width, rows), 64 * rows)
-    return even_tile(num_rows, longest, 256)
+    return even_tile(num_rows, longest, TILE_MULTIPLE)
 
 
 def inputs_only(x: Float[Data, "n d"]) -> Samples:
@@ -227,6 +238,41 @@ def fold_tiles(
     return scan_tiles(lambda c, tile: (step(c, tile), tile.y), carry, samples, tile_size)[0]
 
 
+def reduce_tiles(
+    step: Callable[[Carry, Tile], Carry],
+    start: Carry,
+    samples: Samples,
+    tile_size: int,
+    merge: Callable[[Carry], Carry],
+) -> Carry:
+    """`fold_tiles` where order does not matter, so that sharded rows stay on their devices.
+
+    Each device folds its own part from `start`, and `merge` reduces the leading axis of their
+    results: the one collective of the pass. Tiles begin at multiples of 256 rows, as on one device.
+    """
+    parts = num_parts(samples.x, TILE_MULTIPLE)
+    if parts == 1:
+        return fold_tiles(step, start, samples, tile_size)
+    arrays = jax.tree.map(lambda array: in_parts(array, samples.x), samples[:3])
+    length = arrays[0].shape[1]
+    reach = length + TILE_MULTIPLE - 1
+    tile_size = even_tile(reach, max(tile_size // parts, TILE_MULTIPLE), TILE_MULTIPLE)
+    offsets = jnp.arange(0, round_up(reach, tile_size), dtype=jnp.int32).reshape(-1, tile_size)
+
+    def fold_part(first: Array, x: Array, y: Array, weights: Array | None) -> Carry:
+        part = Samples(x, y, weights, jnp.clip(jnp.int32(samples.size) - first, 0, length))
+
+        def visit(carry: Carry, offsets: Array) -> tuple[Carry, None]:
+            rows = first - first % TILE_MULTIPLE + offsets
+            tile = take(part, rows - first)._replace(rows=rows)
+            return only_if(samples.size > 0, lambda: step(carry, tile), carry), None
+
+        return jax.lax.scan(jax.checkpoint(visit, prevent_cse=False), start, offsets)[0]
+
+    firsts = length * jnp.arange(parts, dtype=jnp.int32)
+    return merge(jax.vmap(fold_part)(firsts, *arrays))
+
+
 def sum_over_samples(
     term: Callable[[Array, Array], Array], samples: Samples, width: int, shape: tuple[int, ...] = ()
 ) -> Array:
@@ -248,7 +294,8 @@ def is_invalid(kernel: PairFunction, samples: Samples) -> Bool[Array, ""]:
             valid &= jnp.isfinite(values).all()
         return valid & (tile.weights >= 0).all()
 
-    return ~fold_tiles(check, jnp.bool(True), samples, rows_per_tile(len(samples.x), 1))
+    length = rows_per_tile(len(samples.x), 1)
+    return ~reduce_tiles(check, jnp.bool(True), samples, length, jnp.all)
 
 
 @jax.custom_jvp

@@ -16,7 +16,7 @@ from .._core import Data, Scalar, count, limited_count, parameter, warn
 from ..kernels import Kernel
 from . import auto
 from .landmarks.spanning import candidate_bases
-from .nystrom.search import search_rank
+from .nystrom.search import LEAST_RANK, search_rank
 from .plan import LEAST_CAPACITY, Plan, factor, require_room, warn_if_slow
 from .ridge.factor import Factor, Solver
 from .ridge.iterative import IterativeSolution, default_residual
@@ -292,6 +292,17 @@ def freeze(
             rank = next(plans(solver, task)).width * (1 if task.samples.y.shape[1] else 2)
             return Nystrom(solver.max_rank, min(rank, solver.max_rank), solver.seed)
     return solver
+
+
+def fixed_ranks(solver: Solver, num_samples: int) -> Iterator[Solver]:
+    """Solvers that need no look at the samples, to try in turn: `Nystrom` doubles its rank."""
+    if isinstance(solver, Nystrom) and solver.rank is None:
+        rank, most = LEAST_RANK, min(solver.max_rank, num_samples)
+        while rank < most:
+            yield Nystrom(solver.max_rank, rank, solver.seed)
+            rank *= 2
+        solver = Nystrom(solver.max_rank, most, solver.seed)
+    yield solver
 
 
 def grow(solver: Solver, space: Space, task: Task) -> Space | None:

@@ -89,3 +89,11 @@ def test_a_score_is_exact_with_landmarks_and_without(thresholds):
 
     scales = np.array([0.5, 0.01])
     assert_allclose(jax.jit(jax.vmap(score))(scales), [score(each, Exact()) for each in scales])
+
+
+@pytest.mark.parametrize("size", [6000, 10_000], ids=["dense", "iterative"])
+def test_a_batch_reserves_one_fallback(size, thresholds):
+    thresholds(traced_widths={32: 2048})
+    fit = jax.vmap(lambda x: mk.KernelRidge(mk.kernels.Gaussian()).fit(x, x, throw=False))
+    program = jax.jit(fit).lower(jax.ShapeDtypeStruct((500, size), float)).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 4e9

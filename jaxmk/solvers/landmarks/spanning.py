@@ -36,6 +36,7 @@ from ..samples import (
     inputs_only,
     padded,
     padded_size,
+    reduce_tiles,
     round_up,
     rows_per_tile,
     skipped_if,
@@ -50,6 +51,7 @@ _MAX_ROUNDS = 16
 _NUM_VIOLATORS = 256
 _NUM_CELLS = 2**15
 _MOST_GRID_DIMENSIONS = 4
+_GOLDEN_STEP = np.uint32(2654435769)  # 2³² over the golden ratio, whose multiples spread evenly
 
 # For each of some slots, the best score so far and its row.
 _Leaders = tuple[Float[Array, " v"], Int[Array, " v"]]
@@ -78,13 +80,17 @@ def _aim_below(tolerance: float, dtype: np.dtype, margin: int) -> float:
     return tolerance / (margin if dtype == np.float64 else 4)
 
 
-def _with_leaders(
-    leaders: _Leaders, scores: Float[Array, "k v"], rows: Int[Array, " k*v"]
-) -> _Leaders:
-    """Each slot's best score and its row, after k further scores for each slot."""
-    best, top = leaders[0], scores.max(axis=0)
-    found = jnp.where(scores == top[None], rows.reshape(scores.shape), 0).max(axis=0)
-    return jnp.maximum(top, best), jnp.where(top > best, found, leaders[1])
+def _best(scores: Float[Array, "k v"], rows: Int[Array, "k v"]) -> _Leaders:
+    """Of k scores for each slot, the best and its row. A tie goes to the later row."""
+    top = scores.max(axis=0)
+    return top, jnp.where(scores == top[None], rows, 0).max(axis=0)
+
+
+def _with_leaders(leaders: _Leaders, scores: Array, rows: Array) -> _Leaders:
+    """Each slot's best score and its row, after further scores that fill whole rounds of slots."""
+    best, found = leaders
+    top, row = _best(scores.reshape(-1, len(best)), rows.reshape(-1, len(best)))
+    return jnp.maximum(top, best), jnp.where(top >= best, row, found)
 
 
 @compiled
@@ -92,20 +98,23 @@ def measure_kernel_error(
     kernel: Kernel, basis: Basis, samples: Samples, tolerance: float
 ) -> _Round:
     """The basis with the peaks of its kernel error over all samples, and some of the worst."""
-    length = rows_per_tile(len(samples.x), basis.width)
+    length, dtype = rows_per_tile(len(samples.x), basis.width), samples.x.dtype
     slots = min(length, _NUM_VIOLATORS)
-    # Uneven weights stop one bad region from taking every slot, but any violator beats the rest.
-    random_priority = jnp.asarray((1 - spread_fractions(length) / 2) ** 16, samples.x.dtype)
 
-    def inspect(carry: tuple[Basis, _Leaders], tile: Tile) -> tuple[Basis, _Leaders]:
-        seen, features = carry[0].observe(kernel, tile.x)
+    def inspect(carry: tuple[Array, _Leaders], tile: Tile) -> tuple[Array, _Leaders]:
+        seen, features = basis._replace(peaks=carry[0]).observe(kernel, tile.x)
         errors = relative_errors(*kernel_errors(kernel, tile.x, features))
-        scores = errors * jnp.where(errors > tolerance, random_priority, 1e-6)
-        return seen, _with_leaders(carry[1], scores.reshape(-1, slots), tile.rows)
+        # Uneven weights stop one bad region from taking every slot. Any violator beats the rest.
+        fractions = (tile.rows.astype(jnp.uint32) * _GOLDEN_STEP).astype(dtype) / 2.0**32
+        scores = errors * jnp.where(errors > tolerance, (1 - fractions / 2) ** 16, 1e-6)
+        return seen.peaks, _with_leaders(carry[1], jnp.where(tile.valid, scores, -1), tile.rows)
 
-    start = basis, (jnp.zeros(slots, samples.x.dtype), jnp.zeros(slots, jnp.int32))
-    seen, (_, rows) = fold_tiles(inspect, start, samples, length)
-    return _Round(seen, take(samples, rows).x)
+    def merge(parts: tuple[Array, _Leaders]) -> tuple[Array, _Leaders]:
+        return parts[0].max(axis=0), _best(*parts[1])
+
+    start = basis.peaks, (jnp.zeros(slots, dtype), jnp.zeros(slots, jnp.int32))
+    peaks, (_, rows) = reduce_tiles(inspect, start, samples, length, merge)
+    return _Round(basis._replace(peaks=peaks), take(samples, rows).x)
 
 
 def count_outside(
@@ -173,7 +182,10 @@ def select_spanning(
         return pivot_on([old], take(samples, rows).x).differentiable(kernel)
     fractions = jnp.asarray(spread_fractions(room - _NUM_VIOLATORS), jnp.float32)
     rows = fractions * jnp.float32(samples.size)
-    first, spread = outermost(samples), take(samples, rows.astype(jnp.int32)).x
+    first, spread = (
+        outermost(samples._replace(given_weights=None)).x,
+        take(samples, rows.astype(jnp.int32)).x,
+    )
 
     def choose(last: _Round) -> Basis:
         return pivot_on([old, last.basis], spread, last.violators)
@@ -183,22 +195,25 @@ def select_spanning(
 
 
 @compiled
-def outermost(samples: Samples) -> Float[Array, "v d"]:
+def outermost(samples: Samples) -> Tile:
     """Likely violators: of interleaved parts of the samples, each one's two ends in a direction.
 
-    On a line they include the least and the greatest sample, which saves a second pass.
+    On a line they include the least and the greatest sample, which saves a second pass. Samples of
+    weight 0 do not count.
     """
     parts, dimension, dtype = _NUM_VIOLATORS // 2, samples.x.shape[1], samples.x.dtype
     directions = np.random.default_rng(0).normal(size=(parts, dimension)).astype(dtype)
 
     def keep_leaders(leaders: _Leaders, tile: Tile) -> _Leaders:
         projections = (tile.x.reshape(-1, parts, dimension) * directions[None]).sum(axis=2)
-        rows = jnp.tile(tile.rows.reshape(-1, parts), (1, 2)).ravel()
-        return _with_leaders(leaders, jnp.concatenate([projections, -projections], axis=1), rows)
+        rows, weights = (jnp.tile(a.reshape(-1, parts), (1, 2)) for a in (tile.rows, tile.weights))
+        scores = jnp.where(weights > 0, jnp.hstack([projections, -projections]), -jnp.inf)
+        return _with_leaders(leaders, scores, rows)
 
     start = jnp.full(_NUM_VIOLATORS, -jnp.inf, dtype), jnp.zeros(_NUM_VIOLATORS, jnp.int32)
     length = round_up(rows_per_tile(len(samples.x), dimension), _NUM_VIOLATORS)
-    return take(samples, fold_tiles(keep_leaders, start, samples, length)[1]).x
+    _, rows = reduce_tiles(keep_leaders, start, samples, length, lambda parts: _best(*parts))
+    return take(samples, rows)
 
 
 def _cell_representatives(x: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "c d"]:

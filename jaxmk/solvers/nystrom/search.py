@@ -13,13 +13,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Int
 
 from ..._core import (
     Data,
     Scalar,
     Status,
     compiled,
+    in_parts,
+    is_traced,
     matmul,
     namespace,
     platform,
@@ -56,7 +58,7 @@ from .errors import (
     residuals_of,
 )
 
-_LEAST_RANK = 32
+LEAST_RANK = 32
 _FIRST_WIDTH = 256
 _POOL_PER_LANDMARK = 8
 _LARGE_POOL = 16_384
@@ -104,7 +106,7 @@ def search_rank(task: Task, least: int, most: int, seed: int) -> tuple[Basis, Co
 
     The rank doubles from `least`, or from 32, up to `most`.
     """
-    most, everything = min(most, padded_size(len(task.x), _LEAST_RANK, 4)), None
+    most, everything = min(most, padded_size(len(task.x), LEAST_RANK, 4)), None
     found: tuple[Basis, Float[Data, "r m"]]
     for pilot, part in _pilots(task, min(least, most), most, seed):
         if int(part.samples.size) == len(task.x):
@@ -126,16 +128,29 @@ def search_rank(task: Task, least: int, most: int, seed: int) -> tuple[Basis, Co
 def _subsample(samples: Samples, size: int, seed: int) -> Samples:
     """Evenly spread rows, drawn in proportion to their weights, and so without any."""
     x, y, weights, _ = samples
-    xp = namespace(samples)
     fractions = (spread_fractions(size) + np.random.default_rng(seed).random()) % 1
+    rows: Data
     if weights is None:
         rows = (fractions * len(x)).astype(int)
+    elif is_traced(samples):
+        rows = _weighted_quantiles(jnp.asarray(weights), fractions.astype(x.dtype), x)
     else:
-        totals = xp.cumsum(weights, dtype=float if xp is np else weights.dtype)
-        rows = xp.searchsorted(
-            totals[:-1], fractions.astype(totals.dtype) * totals[-1], side="right"
-        )
+        totals = np.cumsum(weights, dtype=float)
+        rows = np.searchsorted(totals[:-1], fractions * totals[-1], side="right")
+    xp = namespace(samples)
     return Samples(xp.asarray(x)[rows], xp.asarray(y)[rows], None, size)
+
+
+def _weighted_quantiles(weights: Array, fractions: Data, like: Data) -> Int[Array, " k"]:
+    """The rows at which the running sum of the weights passes these fractions of their total.
+
+    Each device counts the rows before that point in its own part.
+    """
+    totals = in_parts(weights, like, "constant").cumsum(axis=1)
+    ends = totals[:, -1].cumsum()
+    totals += (ends - totals[:, -1])[:, None]
+    counts = jax.vmap(lambda part: jnp.searchsorted(part, fractions * ends[-1], "right"))(totals)
+    return jnp.minimum(counts.sum(axis=0), len(weights) - 1)
 
 
 def random_basis(kernel: Kernel, samples: Samples, width: int, seed: int) -> Basis:
@@ -156,11 +171,12 @@ def random_basis(kernel: Kernel, samples: Samples, width: int, seed: int) -> Bas
         chances = (np.arange(size) < num_rows) & (xp.asarray(samples.weights)[rows] > 0)
     else:
         # A subsample misses the tails. Their points join it, each as likely as one row should be.
-        drawn = samples if samples.given_weights is None else _subsample(samples, 16 * size, seed)
-        inputs = inputs_only(drawn.x)
-        tails = outermost(inputs if xp is jnp else padded(inputs, padded_size(len(drawn.x), 1024)))
-        pool = namespace(tails).concatenate([tails, _subsample(samples, size - len(tails), seed).x])
-        chances = np.where(np.arange(size) < len(tails), size / len(drawn.x), 1)
+        inputs = samples._replace(y=samples.y[:, :0])
+        tails = outermost(inputs if xp is jnp else padded(inputs, padded_size(num_rows, 1024)))
+        others, xp = _subsample(samples, size - len(tails.x), seed).x, namespace(tails)
+        pool = xp.concatenate([tails.x, others])
+        shares = xp.asarray(tails.weights) / samples.weights.sum()
+        chances = xp.concatenate([size * shares, xp.ones(len(others), dtype)])
     aim = exact_tolerance(dtype) / 4
     return select_landmarks(kernel, pool, width, aim, chances=chances, seed=seed)
 
@@ -179,7 +195,7 @@ def _on_samples(task: Task, samples: Samples) -> Task:
 
 def _pilots(task: Task, least: int, most: int, seed: int) -> Iterator[tuple[Pilot, Task]]:
     """Pilots of doubling rank that are fine enough or the last, each with its own samples."""
-    size, rank = len(task.x), min(max(least, _LEAST_RANK), most)
+    size, rank = len(task.x), min(max(least, LEAST_RANK), most)
     memory = effective_size(task)
     while True:
         width = min(max(rank, _FIRST_WIDTH), most)

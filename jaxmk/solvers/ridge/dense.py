@@ -24,6 +24,7 @@ from ..._core import (
     inverse_cholesky,
     log_determinant_of,
     matmul,
+    one_member_at_a_time,
     require_memory,
     safe_sqrt,
     solve_lower,
@@ -31,7 +32,7 @@ from ..._core import (
     strips,
 )
 from ...kernels import Kernel, kernel_diagonal, kernel_table
-from ..products import map_rows
+from ..products import apply_kernel, map_rows
 from ..samples import Samples
 from ..spaces import Buffer
 from .factor import BuiltInFactor, Fit, PenalizedSolution, Posterior
@@ -104,6 +105,30 @@ class DenseFactor(BuiltInFactor):
 
     def _likelihood_terms(self) -> tuple[Scalar, Scalar]:
         return _likelihood_terms(self._matrix(), self.samples.y)
+
+
+class FallbackFactor(DenseFactor):
+    """A dense system that may never be solved, so under `vmap` it reserves one Gram matrix only.
+
+    The members take turns. Derivatives come from solving again, with products that need no matrix.
+    """
+
+    def coefficients(self, allow_zero_penalty: bool = False) -> Float[Array, "n m"]:
+        x, roots = jnp.asarray(self.samples.x), safe_sqrt(self.samples.weights)[:, None]
+        is_singular = allow_zero_penalty and self.penalty == 0
+
+        def system(u: Array) -> Array:
+            return self.penalty * u + roots * apply_kernel(self.kernel, x, x, roots * u)
+
+        def solve(right: Array) -> Array:
+            matrix = ridge_matrix(self.kernel, x, roots[:, 0], self.penalty)
+            return solve_positive(matrix, right, is_singular)
+
+        def solve_in_turns(_: object, right: Array) -> Array:
+            return one_member_at_a_time(lambda: solve(right))
+
+        right = roots * self.samples.y
+        return roots * jax.lax.custom_linear_solve(system, right, solve_in_turns, symmetric=True)
 
 
 def require_dense_memory(x: Float[Data, "n d"], copies: int) -> None:

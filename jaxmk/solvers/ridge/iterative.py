@@ -19,11 +19,13 @@ from ..._core import (
     Scalar,
     Status,
     add_to_diagonal,
+    compiled,
     flag,
     inverse_cholesky,
     largest,
     matmul,
     namespace,
+    one_member_at_a_time,
     only_if,
     require_memory,
     while_loop,
@@ -123,26 +125,13 @@ class IterativeFactor(DenseFactor):
         is_light = fixed_shares <= jnp.finfo(x.dtype).eps ** 1.5 * fixed_shares.max()
         roots = jnp.sqrt(jnp.where(is_light, 0, fixed_shares))
         inverse_roots = jnp.where(is_light, 0, 1 / roots)
-        precondition = _preconditioner(kernel, centers, roots, min(self.width, len(x)))
 
         def gram_times(columns: Array) -> Array:
             return apply_kernel(kernel, centers, centers, columns)
 
-        def symmetric(u: Array) -> Array:
-            return u + roots * gram_times(roots * u)
-
-        def unfinished(now: Iteration[Array]) -> Array:
-            # The recurrence drifts a little from the true residual.
-            is_far = (jnp.abs(now.residual) > self.tolerance / 2).any()
-            return is_far & (now.num_steps < self.max_steps)
-
         def invert(right: Array) -> tuple[Array, Report]:
-            # Each column gets unit scale, so that one tolerance serves targets and gradients alike.
-            scale = jnp.abs(right).max(axis=0, keepdims=True)
-            right = right / jnp.where(scale > 0, scale, 1)
-            end = conjugate_gradients(symmetric, precondition, 0 * right, right, unfinished)
-            residual = largest(jnp.abs(right - symmetric(end.solution)))
-            return end.solution * scale, (end.num_steps, residual)
+            settings = min(self.width, len(x)), self.tolerance, self.max_steps
+            return _invert(kernel, centers, roots, right, *settings)
 
         def gram_times_if_light(columns: Array) -> Array:
             has_light = given_weights is not None and is_light.any()
@@ -168,6 +157,37 @@ class IterativeFactor(DenseFactor):
         dense, status = dense_fit(self.kernel, self.samples, coefficients)
         solution = IterativeSolution(**vars(dense), num_steps=steps, residual=residual)
         return solution, flag(status, residual > self.tolerance, Status.NOT_CONVERGED)
+
+
+@compiled
+def _invert(
+    kernel: Kernel,
+    x: Float[Array, "n d"],
+    roots: Float[Array, "n 1"],
+    right: Float[Array, "n m"],
+    width: int,
+    tolerance: float,
+    max_steps: int,
+) -> tuple[Float[Array, "n m"], Report]:
+    """(I + S G S)⁻¹ right. Under `vmap` the members take turns, as a preconditioner is large."""
+
+    def symmetric(u: Array) -> Array:
+        return u + roots * apply_kernel(kernel, x, x, roots * u)
+
+    def unfinished(now: Iteration[Array]) -> Array:
+        # The recurrence drifts a little from the true residual.
+        return (jnp.abs(now.residual) > tolerance / 2).any() & (now.num_steps < max_steps)
+
+    def iterate() -> tuple[Array, Report]:
+        # Each column gets unit scale, so that one tolerance serves targets and gradients alike.
+        scale = jnp.abs(right).max(axis=0, keepdims=True)
+        unit = right / jnp.where(scale > 0, scale, 1)
+        precondition = _preconditioner(kernel, x, roots, width)
+        end = conjugate_gradients(symmetric, precondition, 0 * unit, unit, unfinished)
+        residual = largest(jnp.abs(unit - symmetric(end.solution)))
+        return end.solution * scale, (end.num_steps, residual)
+
+    return one_member_at_a_time(iterate)
 
 
 def _preconditioner(

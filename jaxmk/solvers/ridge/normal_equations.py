@@ -28,11 +28,14 @@ from ..._core import (
     solve_positive,
 )
 from ...kernels import Kernel, kernel_table
-from ..samples import Samples, Tile, fold_tiles, rows_per_tile, sum_over_samples, take
+from ..samples import Samples, Tile, reduce_tiles, rows_per_tile, sum_over_samples, take
 from ..spaces import Basis
 from .factor import BuiltInFactor, Fit, PenalizedSolution, Posterior
 
 Moments = Float[Array, "r r+m"]
+# The moments, their rounding and the basis's peaks. A loop carries only these, which change, since
+# a gradient stores the carry of every tile.
+Sums = tuple[Moments, Moments, Float[Array, " 3"]]
 
 
 class NormalEquations(PenalizedSolution):
@@ -79,12 +82,26 @@ class NormalEquations(PenalizedSolution):
     def with_samples(self, kernel: Kernel, samples: Samples) -> Self:
         """The unsolved system with further samples, whose kernel error the basis has observed."""
 
-        def add(system: Self, tile: Tile) -> Self:
-            seen, features = system.space.observe(kernel, tile.x)
-            change = moments_of(features, tile.y, tile.weights)
-            return replace(system, space=seen).changed_by(change)
+        def add(sums: Sums, tile: Tile) -> Sums:
+            now = self.with_sums(*sums)
+            seen, features = now.space.observe(kernel, tile.x)
+            now = now.changed_by(moments_of(features, tile.y, tile.weights))
+            return now.moments, now.rounding, seen.peaks
 
-        return fold_tiles(add, self, samples, rows_per_tile(len(samples.x), self.space.width))
+        def merge(sums: Sums) -> Sums:
+            return sums[0].sum(axis=0), sums[1].sum(axis=0), sums[2].max(axis=0)
+
+        zeros = jnp.zeros_like(self.moments)
+        length = rows_per_tile(len(samples.x), self.space.width)
+        added, lost, peaks = reduce_tiles(
+            add, (zeros, zeros, self.space.peaks), samples, length, merge
+        )
+        return self.with_sums(self.moments, self.rounding + lost, peaks).changed_by(added)
+
+    def with_sums(self, moments: Moments, rounding: Moments, peaks: Array) -> Self:
+        """The system with the parts that a loop over tiles carries."""
+        space = self.space._replace(peaks=peaks)
+        return replace(self, space=space, moments=moments, rounding=rounding)
 
     def solved(self, penalty: Scalar, is_singular: ArrayLike = False) -> Self:
         """The system with its coordinates up to date. Where `is_singular`, they have least norm."""
