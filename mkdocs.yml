@@ -48,6 +48,7 @@ nav:
   - Tune over many seeds:
       - tuning.md
       - studies.md
+      - devices.md
   - Find slow dynamics:
       - dynamics.md
   - Forecast series:

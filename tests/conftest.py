@@ -20,7 +20,7 @@ def thresholds(monkeypatch):
 
     def lower(free_bytes=None, **values):
         if free_bytes is not None:
-            monkeypatch.setattr("jaxmk._core.memory.free_bytes", lambda: free_bytes)
+            monkeypatch.setattr("jaxmk._core.memory.free_bytes", lambda on_host: free_bytes)
         for name, value in values.items():
             module, constant = THRESHOLDS[name]
             monkeypatch.setattr(importlib.import_module(module), constant, value)

@@ -30,6 +30,7 @@ from .linalg import solve_positive as solve_positive
 from .linalg import strips as strips
 from .linalg import whitening_tangent as whitening_tangent
 from .memory import fits_in_memory as fits_in_memory
+from .memory import fits_on_host as fits_on_host
 from .memory import require_memory as require_memory
 from .messages import each_step as each_step
 from .messages import printable as printable
@@ -44,7 +45,12 @@ from .parameters import count as count
 from .parameters import limited_count as limited_count
 from .parameters import parameter as parameter
 from .parameters import sample_count as sample_count
+from .platforms import compiled_path as compiled_path
+from .platforms import default_devices as default_devices
+from .platforms import float64_on_cpu as float64_on_cpu
+from .platforms import map_in_batches as map_in_batches
 from .platforms import map_over_cores as map_over_cores
+from .platforms import on_cpu as on_cpu
 from .platforms import one_blas_thread as one_blas_thread
 from .platforms import platform as platform
 from .sharding import from_parts as from_parts
@@ -69,6 +75,7 @@ from .tracing import is_traced as is_traced
 from .tracing import only_if as only_if
 from .tracing import require_concrete as require_concrete
 from .tracing import results_are_traced as results_are_traced
+from .tracing import scratch_bytes as scratch_bytes
 from .tracing import while_loop as while_loop
 from .tracing import with_fields as with_fields
 from .tracing import without_gradient as without_gradient

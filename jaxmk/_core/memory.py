@@ -4,31 +4,39 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-import jax
 import psutil
+
+from .platforms import default_devices
 
 _ALWAYS_FITS = 2**26
 
 
-def free_bytes() -> int:
-    """The memory left on the default device, within the limits of a container or a job."""
-    device = jax.local_devices()[0].memory_stats()
-    if device and "bytes_limit" in device:
-        return device["bytes_limit"] - device["bytes_in_use"]
+def free_bytes(on_host: bool = False) -> int:
+    """The memory left on the default device, within the limits of a container or a job.
+
+    `on_host` asks for the host's instead, where NumPy and SciPy work.
+    """
+    if not on_host and "bytes_limit" in (usage := default_devices()[0].memory_stats() or {}):
+        return usage["bytes_limit"] - usage["bytes_in_use"]
     return min([psutil.virtual_memory().available, *room_in_groups()])
 
 
-def fits_in_memory(num_bytes: float) -> bool:
+def fits_in_memory(num_bytes: float, on_host: bool = False) -> bool:
     """Whether so many bytes can be allocated with a margin to spare."""
-    return num_bytes <= _ALWAYS_FITS or num_bytes <= 0.8 * free_bytes()
+    return num_bytes <= _ALWAYS_FITS or num_bytes <= 0.8 * free_bytes(on_host)
 
 
-def require_memory(num_bytes: float, task: str, remedy: str) -> None:
+def fits_on_host(num_bytes: float) -> bool:
+    """Whether NumPy or SciPy can allocate so many bytes with a margin to spare."""
+    return fits_in_memory(num_bytes, on_host=True)
+
+
+def require_memory(num_bytes: float, task: str, remedy: str, on_host: bool = False) -> None:
     """Raise `ValueError` unless so many bytes fit."""
-    if not fits_in_memory(num_bytes):
+    if not fits_in_memory(num_bytes, on_host):
         raise ValueError(
             f"{task} needs about {num_bytes / 1e9:,.1f} GB, too much for the "
-            f"{free_bytes() / 1e9:,.1f} GB that are free. {remedy}"
+            f"{free_bytes(on_host) / 1e9:,.1f} GB that are free. {remedy}"
         )
 
 

@@ -1,15 +1,18 @@
-"""The choices that depend on the kind of device, and the use of a CPU's cores by NumPy."""
+"""Which device computes, the choices that depend on its kind, and NumPy's use of the cores."""
 
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from functools import cache
-from typing import NamedTuple, TypeVar
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache, wraps
+from typing import Any, NamedTuple, TypeVar
 
 import jax
+import numpy as np
 from threadpoolctl import ThreadpoolController
+
+from .tracing import compiled, results_are_traced
 
 
 class Platform(NamedTuple):
@@ -24,6 +27,8 @@ class Platform(NamedTuple):
         iterates: Whether a few passes of kernel values cost less than one with matrix products.
         fuses_sums: Whether a sum along rows is faster than a product with a vector.
         batches_factorizations: Whether `vmap` may factorise many matrices in one call.
+        batch_bytes: The memory for fits that run side by side. On a CPU one fit at a time is
+            3 times faster: it stays in the cache, and skips branches.
         unroll: Steps of a tiny loop to compile as one. On a GPU each launch costs microseconds.
         block_length: Samples that SGD takes at once, by a triangular solve. 0 is one at a time.
         kernel_rate: Kernel values a second in one dimension, on the `reference` machine.
@@ -36,6 +41,7 @@ class Platform(NamedTuple):
     iterates: bool = True
     fuses_sums: bool = False
     batches_factorizations: bool = False
+    batch_bytes: int = 0
     unroll: int = 1
     block_length: int = 0
     kernel_rate: float = 7e8
@@ -51,6 +57,7 @@ ACCELERATOR = Platform(
     iterates=False,
     fuses_sums=True,
     batches_factorizations=True,
+    batch_bytes=2**32,
     unroll=32,
     block_length=256,
     kernel_rate=5e10,
@@ -60,13 +67,67 @@ ACCELERATOR = Platform(
 BY_BACKEND = {"cpu": CPU}
 
 
-def platform() -> Platform:
-    """The settings for JAX's default backend."""
-    return BY_BACKEND.get(jax.default_backend(), ACCELERATOR)
-
-
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+def default_devices() -> list[Any]:
+    """The one that `jax.default_device` names, or else this host's devices of the default kind."""
+    chosen = jax.default_device.value
+    return [chosen] if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)
+
+
+def platform() -> Platform:
+    """The settings for `jax.default_device`, or if none is set, for JAX's default backend."""
+    chosen = jax.default_device.value or jax.default_backend()
+    return BY_BACKEND.get(getattr(chosen, "platform", chosen), ACCELERATOR)
+
+
+@contextmanager
+def on_cpu() -> Iterator[None]:
+    """A scope in which JAX computes on the CPU, for work that would leave an accelerator idle.
+
+    It has no effect under `jax.set_mesh`, where JAX keeps to the mesh's devices.
+    """
+    with ExitStack() as scope:
+        if platform() is not CPU and jax.sharding.get_abstract_mesh().empty:
+            with suppress(RuntimeError):  # JAX_PLATFORMS may leave the CPU out
+                scope.enter_context(jax.default_device(jax.local_devices(backend="cpu")[0]))
+        yield
+
+
+@contextmanager
+def float64_on_cpu() -> Iterator[None]:
+    """The scope for a user's raw data, whose many small steps go back and forth with NumPy."""
+    with jax.enable_x64(True), on_cpu():
+        yield
+
+
+def compiled_path(function: Callable[..., Result]) -> Callable[..., Result]:
+    """`compiled` for one long recursion, which outside a trace runs on the CPU.
+
+    It has nothing to do in parallel, and a GPU would launch a kernel or more for each step.
+    """
+    run = compiled(function)
+
+    @wraps(function)
+    def call(*arguments: object) -> Result:
+        stays = platform() is CPU or results_are_traced(arguments)
+        return (run if stays else on_cpu()(run))(*arguments)
+
+    return call
+
+
+def map_in_batches(member: Callable[[Item], Result], batch: Item, most: int) -> Result:
+    """`lax.map` with up to `most` rows at once, in batches of one size, compiled once."""
+    if most <= 1:
+        return jax.lax.map(member, batch)
+    size = len(jax.tree.leaves(batch)[0])
+    number = -(-size // most)
+    rows = (np.arange(size + -size % number) % size).reshape(number, -1)
+    results = jax.lax.map(jax.vmap(member), jax.tree.map(lambda array: array[rows], batch))
+    return jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2)[:size], results)
+
 
 _MOST_THREADS = 8
 
@@ -97,10 +158,10 @@ def one_blas_thread() -> Iterator[None]:
 
 def map_over_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`map` in threads, each with a single thread of BLAS."""
-    has_x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
+    has_x64, device = jax.enable_x64.value, jax.default_device.value
 
     def call(item: Item) -> Result:
-        with jax.enable_x64(has_x64):  # a scope holds in its own thread only
+        with jax.enable_x64(has_x64), jax.default_device(device):  # scopes hold in one thread
             return function(item)
 
     num_threads = min(os.cpu_count() or 1, _MOST_THREADS)

@@ -30,7 +30,9 @@ class _Skeleton(tuple[PyTreeDef, tuple[tuple[int, type, object], ...]]):
 
 
 _is_array: Callable[[type], bool] = cache(
-    lambda kind: issubclass(kind, np.generic | np.ndarray | jax.Array | _Tracer)
+    lambda kind: issubclass(
+        kind, np.generic | np.ndarray | jax.Array | _Tracer | jax.ShapeDtypeStruct
+    )
 )
 
 
@@ -101,7 +103,16 @@ def compiled(function: Callable[..., Tree]) -> Callable[..., Tree]:
     def call(*arguments: object) -> Tree:
         return _join(*jitted(*_split(arguments)))
 
+    call.lower = lambda *arguments: jitted.lower(*_split(arguments))  # type: ignore[attr-defined]
     return call
+
+
+def scratch_bytes(function: Any, *arguments: object) -> int:
+    """The temporary memory that a call of a `compiled` function takes on each device.
+
+    It compiles the call, which then need not be compiled again.
+    """
+    return function.lower(*arguments).compile().memory_analysis().temp_size_in_bytes
 
 
 def is_traced(*trees: object) -> bool:

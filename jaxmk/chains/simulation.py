@@ -16,7 +16,7 @@ from .._core import (
     Data,
     as_float,
     as_pytree_function,
-    compiled,
+    compiled_path,
     default_float,
     is_traced,
     limited_count,
@@ -48,6 +48,8 @@ def simulate(
 ) -> Array:
     """One path of a chain. For many, use `jax.vmap` over keys or starts.
 
+    Outside a trace it runs on the CPU, since one path has nothing to do in parallel.
+
     Args:
         key: A JAX random key.
         chain: The chain.
@@ -74,12 +76,10 @@ def simulate(
     chain = require_chain(chain)
     start = resolve_start(chain, x0, start_distribution)
     length = limited_count(num_steps, "num_steps", MAX_SAMPLES, at_least=0)
-    require_memory(
-        2 * default_float().itemsize * length, f"A path of {length:,} steps", "Take fewer."
-    )
+    size, is_eager = 2 * default_float().itemsize * length, not is_traced(key, chain, start)
+    require_memory(size, f"A path of {length:,} steps", "Take fewer.", on_host=is_eager)
     # Under `vmap` the segments' loop would copy the path at every step, and paths overlap anyway.
-    in_segments = not is_traced(key, chain, start) and _waits_on_memory(chain, length)
-    return _simulate(key, chain, start, length, in_segments)
+    return _simulate(key, chain, start, length, is_eager and _waits_on_memory(chain, length))
 
 
 def _checked_actions(
@@ -102,7 +102,7 @@ def _holding(plant: AbstractControlledChain, action: Data) -> AbstractChain:
     return plant.under(Partial(_fixed, action))
 
 
-@compiled
+@compiled_path
 def _simulate_driven(
     key: PRNGKeyArray, plant: AbstractControlledChain, start: Start, actions: Array
 ) -> Array:
@@ -130,7 +130,7 @@ def _waits_on_memory(chain: AbstractChain, num_steps: int) -> bool:
     return bool(np.median(1 / (rows**2).sum(axis=1)) > _LEAST_SPREAD)
 
 
-@compiled
+@compiled_path
 def _simulate(
     key: PRNGKeyArray, chain: AbstractChain, start: Start, num_steps: int, in_segments: bool
 ) -> Array:
@@ -237,6 +237,9 @@ def resolve_start(chain: AbstractChain, x0: Any, start_distribution: Any) -> Sta
 
 
 def _fixed(position: Array, key: PRNGKeyArray) -> Array:
+    if jax.sharding.get_abstract_mesh().explicit_axes:
+        # A loop over sharded keys can carry only a value whose type names the mesh.
+        return jax.sharding.reshard(jnp.asarray(position), jax.P())
     return jnp.asarray(position)
 
 

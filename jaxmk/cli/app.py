@@ -5,6 +5,7 @@ import gc
 import io
 import os
 import platform
+import re
 import sys
 import warnings
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from .identify import identify
 from .study import study
 
 _OWN_PROCESS = "own process"
+_OUT_OF_MEMORY = "RESOURCE_EXHAUSTED|Out of memory"
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -75,6 +77,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         except (ValueError, OSError) as error:
             _report("error", error)
             sys.exit(1)
-        except MemoryError:
+        except (MemoryError, RuntimeError) as error:
+            # JAX's error has no class of its own: only its text tells the cause.
+            if isinstance(error, RuntimeError) and not re.search(_OUT_OF_MEMORY, str(error)):
+                raise
             _report("error", "There is not enough memory for this. Try a smaller size.")
             sys.exit(1)

@@ -1,6 +1,6 @@
 """What `identify` returns: a model with its noise, as a chain that can also run from a record."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import equinox as eqx
@@ -16,6 +16,7 @@ from .._core import (
     as_float,
     compiled,
     default_float,
+    float64_on_cpu,
     is_traced,
     limited_count,
     namespace,
@@ -150,8 +151,8 @@ class Identified(eqx.Module):
     """What the chains from `mk.identify` share, with inputs or without.
 
     A state is a vector that begins with the latest row of outputs. On concrete records, `state`,
-    `free_run` and `sample_runs` compute in float64 and return NumPy arrays. They also work under
-    `jit`, `vmap` and `grad`.
+    `free_run` and `sample_runs` compute on the CPU in float64, and return NumPy arrays. They also
+    work under `jit`, `vmap` and `grad`.
     """
 
     function: eqx.AbstractVar[Law]
@@ -227,8 +228,7 @@ class Identified(eqx.Module):
         )
 
     def _precision(self, *arguments: object) -> AbstractContextManager[None]:
-        is_concrete = not results_are_traced(self, arguments)
-        return jax.enable_x64(is_concrete or default_float() == np.float64)
+        return nullcontext() if results_are_traced(self, arguments) else float64_on_cpu()
 
     def _run(
         self,

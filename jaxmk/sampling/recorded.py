@@ -68,8 +68,8 @@ def _pooled(paths: list[Data], lags: int, horizon: int) -> Samples:
             f"row, but the longest path has {max(map(len, paths))}."
         )
     num_bytes = sum(path[lags + horizon - 1 :].nbytes for path in long_enough) * lags
-    require_memory(2 * num_bytes, f"Joining {lags:,} lags", "Use fewer lags or shorter paths.")
-    xp = namespace(paths)
+    xp, remedy = namespace(paths), "Use fewer lags or shorter paths."
+    require_memory(2 * num_bytes, f"Joining {lags:,} lags", remedy, on_host=xp is np)
     x = xp.concatenate([_lagged(path[:-horizon], lags) for path in long_enough])
     y = xp.concatenate([path[lags + horizon - 1 :] for path in long_enough])
     return _without_missing(x, y)

@@ -19,6 +19,7 @@ from .._core import (
     as_pytree_function,
     as_rows,
     compiled,
+    compiled_path,
     count,
     limited_count,
     matmul,
@@ -170,7 +171,7 @@ def _as_samples(walker: Walker, first: Array, second: Array) -> Pairs:
     return (x, y) if x.dtype.kind == "f" else (x.astype(float), y.astype(float))
 
 
-@compiled
+@compiled_path
 def _trajectory(key: PRNGKeyArray, chain: AbstractChain, start: Start, size: int) -> Pairs:
     start_key, path_key = jax.random.split(key)
     walker = Walker(chain)
@@ -244,7 +245,7 @@ def _capped(
     return _as_samples(walker, first, second)
 
 
-@compiled
+@compiled_path
 def _blocks(
     key: PRNGKeyArray,
     chain: AbstractChain,

@@ -156,20 +156,24 @@ def observe_chunk(
     seeds: np.ndarray,
 ) -> Observed:
     """The guarantees from each seed's samples, or NaN where they are not worked out."""
-    is_wanted, sizes = seeds < NUM_SEEDS, np.array(study.sample_sizes, np.int32)
+    wanted, sizes = np.flatnonzero(seeds < NUM_SEEDS), np.array(study.sample_sizes, np.int32)
     found = np.full((2, len(seeds), len(sizes)), np.nan, default_float())
-    if study.bounds and is_wanted.any() and (method := method_for(learner, problem)):
+    if study.bounds and len(wanted) and (method := method_for(learner, problem)):
         failure = np.asarray(study.failure_probability, default_float())
-        data = *samples, _true_means(problem, samples[0])
-        observed = _observe(devices, learner, method, sizes, failure, data)
-        found[:, is_wanted] = np.asarray(observed)[:, : len(seeds)][:, is_wanted]
+        size = min(len(samples[0]), NUM_SEEDS)
+        x, y = (devices.shard(np.asarray(array)[wanted], size) for array in samples)
+        data = x, y, devices._replace(together=size).run(_true_means, problem, x)
+        observed = devices.run(_observe, learner, method, sizes, failure, data)
+        found[:, wanted] = np.asarray(observed)[:, : len(wanted)]
     return Observed(*found)
 
 
 @compiled
-def _true_means(problem: Problem, x: Float[Array, "seeds n *d"]) -> Float[Array, "seeds n *m"]:
+def _true_means(
+    devices: Devices, problem: Problem, x: Float[Array, "seeds n *d"]
+) -> Float[Array, "seeds n *m"]:
     """E[y | x] at each seed's inputs."""
-    return jax.vmap(problem.target or problem.chain.conditional_mean)(x)
+    return devices.for_each_seed(problem.target or problem.chain.conditional_mean, x)
 
 
 @compiled

@@ -6,6 +6,7 @@ Drawing and learning are compiled apart, so that schemes and learners do not mul
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -16,7 +17,18 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, Int
 
 from .. import sampling
-from .._core import Status, Tree, compiled, default_float, has_failed, with_fields
+from .._core import (
+    Status,
+    Tree,
+    compiled,
+    default_devices,
+    default_float,
+    has_failed,
+    map_in_batches,
+    platform,
+    scratch_bytes,
+    with_fields,
+)
 from ..bounds import band_risk, dimension
 from ..learners import (
     KernelRidge,
@@ -33,6 +45,8 @@ from ..solvers import ConjugateGradient, landmark_room
 from ..theory import Problem, excess_risk
 from .design import Scheme, Study
 
+# On an accelerator, a chunk's samples get this much of the memory, and the programs the rest.
+SAMPLES_SHARE = 0.25
 _BY_SEED = PartitionSpec("seeds")
 
 
@@ -70,13 +84,17 @@ def root_key(stream: int) -> Array:
 
 
 class Devices(NamedTuple):
-    """This host's devices, among which seeds are shared, and whether each runs its own together.
+    """This host's devices, among which seeds are shared.
 
-    On a CPU one seed at a time is 3 times faster: it stays in the cache, and skips branches.
+    Attributes:
+        budget: The bytes that seeds may take side by side on each. It is 0 on a CPU, where one
+            seed at a time is faster.
+        together: How many seeds each runs at once.
     """
 
     mesh: Mesh
-    together: bool
+    budget: float
+    together: int = 1
 
     def shard(self, rows: np.ndarray, size: int) -> Array:
         """The rows, repeated up to a size that the devices share evenly."""
@@ -85,19 +103,48 @@ class Devices(NamedTuple):
 
     def for_each_seed(self, member: Callable[..., Tree], batch: object) -> Tree:
         """`member` of each row of a sharded batch."""
-        on_device = jax.vmap(member) if self.together else lambda rows: jax.lax.map(member, rows)
+        on_device = partial(map_in_batches, member, most=self.together)
         options: Any = {"in_specs": _BY_SEED, "out_specs": _BY_SEED, "check_vma": False}
         return jax.shard_map(on_device, mesh=self.mesh, **options)(batch)
 
+    def run(self, program: Callable[..., Tree], *arguments: object) -> Tree:
+        """`program(devices, ..., batch)`, with as many seeds at once as the budget allows."""
+        return program(self.sized_for(program, *arguments), *arguments)
 
-def local_devices() -> Devices:
-    found = jax.local_devices()
-    return Devices(Mesh(np.array(found), tuple(_BY_SEED)), found[0].platform != "cpu")
+    def sized_for(self, program: Callable[..., object], *arguments: object) -> "Devices":
+        """The devices with `together` set by the program's compiled memory, if there is a budget.
+
+        Only the compiler knows what a seed takes, as it decides which tables are ever stored.
+        """
+
+        def needed(together: int) -> int:
+            return scratch_bytes(program, self._replace(together=together), *arguments)
+
+        if not self.budget:
+            return self
+        num_seeds = len(jax.tree.leaves(arguments[-1])[0]) // self.mesh.size
+        together = min(num_seeds, int(self.budget // max(needed(1), 1)))
+        while together > 1 and (used := needed(together)) > self.budget:
+            together = int(0.9 * together * self.budget / used)
+        return self._replace(together=max(together, 1))
+
+
+def local_devices(study: Study) -> Devices:
+    """Those of `jax.set_mesh` on this host, or else the default ones."""
+    mesh = jax.sharding.get_mesh()
+    found = default_devices() if mesh.empty else mesh.local_devices
+    budget = (1 - SAMPLES_SHARE) * study.memory_mb * 1e6 if platform().batch_bytes else 0
+    return Devices(Mesh(np.array(found), tuple(_BY_SEED)), budget)
+
+
+def draw_chunk(devices: Devices, dataset: Dataset, seeds: Array) -> tuple[Array, Array]:
+    """The samples of each seed. Drawing is quicker side by side even on a CPU."""
+    return devices._replace(together=len(seeds)).run(_draw, dataset, seeds)
 
 
 @compiled
-def draw_chunk(devices: Devices, dataset: Dataset, seeds: Array) -> tuple[Array, Array]:
-    return devices._replace(together=True).for_each_seed(dataset.draw, seeds)
+def _draw(devices: Devices, dataset: Dataset, seeds: Array) -> tuple[Array, Array]:
+    return devices.for_each_seed(dataset.draw, seeds)
 
 
 def learn_chunk(
@@ -108,8 +155,8 @@ def learn_chunk(
     if not (with_band := study.bounds and _has_band(learner, problem)):
         # Only the points matter then, so all chains of one shape can share a compilation.
         problem = with_fields(problem, chain=None, target=None)
-    setting = devices, learner, problem, study.sample_sizes, failure if with_band else None
-    return jax.tree.map(np.array, _learn(*setting, samples))
+    setting = learner, problem, study.sample_sizes, failure if with_band else None
+    return jax.tree.map(np.array, devices.run(_learn, *setting, samples))
 
 
 @compiled

@@ -23,7 +23,7 @@ from ..solvers import (
 )
 from ..theory import Problem, problem_of
 from .design import SCHEME_OPTIONS, Scheme, Study
-from .members import Dataset, Devices, root_key
+from .members import SAMPLES_SHARE, Dataset, Devices, root_key
 
 _PILOT_STEPS = 2**17
 _SEEDS_PER_CPU = 32  # few enough to lose little to a kill, and enough to hide the time to save
@@ -56,18 +56,15 @@ def blaming(place: str) -> Iterator[None]:
 
 def plan_cells(study: Study) -> list[Cell]:
     cells: list[Cell] = []
-    size, (truth_key, pilot_key) = study.sample_sizes[-1], jax.random.split(root_key(1))
+    size, pilot_key = study.sample_sizes[-1], jax.random.split(root_key(1))[1]
     for name, source in study.chains.items():
         with blaming(f"Chain {name!r}"):
-            problem = problem_of(
-                source.chain,
-                source.start,
-                truth_key,
-                target=source.target,
-                noise_scale=source.noise_scale,
-                noise=source.noise,
+            # As NumPy arrays, parameters fit any mesh.
+            chain, start, target, scale = jax.device_get(
+                (source.chain, source.start, source.target, source.noise_scale)
             )
-            start = None if source.start is None else problem.chain._as_state(source.start)
+            problem = problem_of(chain, start, target=target, noise_scale=scale, noise=source.noise)
+            start = None if start is None else problem.chain._as_state(start)
             pilot = _pilot(pilot_key, problem, start)
             schemes = [_with_spacing(scheme, pilot) for scheme in study.sampling]
         learners = _planned(study.learners, pilot, size, name)
@@ -98,9 +95,10 @@ def _planned(
     learners: dict[str, Learner], pilot: np.ndarray, size: int, chain: str
 ) -> dict[str, Learner]:
     """The learners with their solvers chosen, and where they pay with landmarks for all seeds."""
-    planned, inputs = dict(learners), pilot.reshape(len(pilot), -1)
+    planned = {name: jax.device_get(learner) for name, learner in learners.items()}
+    inputs = pilot.reshape(len(pilot), -1)
     alike: dict[object, dict[str, Solver]] = {}
-    for name, learner in learners.items():
+    for name, learner in planned.items():
         if isinstance(learner, KernelLearner):
             with blaming(f"Learner {name!r} on chain {chain!r}"):
                 learner.kernel.check_domain(inputs)
@@ -113,7 +111,7 @@ def _planned(
         for name, solver in solvers.items():
             if isinstance(solver, SharedLandmarks):
                 solver = SharedLandmarks(solver.basis.resized(width))
-            planned[name] = with_fields(learners[name], solver=solver)
+            planned[name] = with_fields(planned[name], solver=solver)
     return planned
 
 
@@ -139,12 +137,12 @@ def _seeds_per_device(cell: Cell, budget: float, devices: Devices) -> int:
     samples = 3 * item * size * columns
     fitting = item * max(_working_numbers(each, problem, size) for each in cell.learners.values())
     require_memory(
-        (samples + fitting) * (1 if devices.together else devices.mesh.size),
+        (samples + fitting) * (1 if devices.budget else devices.mesh.size),
         f"Learning from {size:,} samples of chain {cell.chain!r}",
         "Use fewer samples or devices, or a LowRank solver.",
     )
-    if devices.together:
-        return max(1, int(budget // (samples + fitting)))
+    if devices.budget:
+        return max(1, int(SAMPLES_SHARE * budget // samples))
     return max(1, min(_SEEDS_PER_CPU, int((budget - fitting) // samples)))
 
 

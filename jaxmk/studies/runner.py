@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import Array
 
@@ -30,7 +31,8 @@ def run(
 ) -> Results | None:
     """Run a study on all local devices, and after `join_hosts` on all hosts. Eager.
 
-    A run that fails, as by diverging, is recorded with its status, and the rest go on.
+    Under `jax.set_mesh` it takes the mesh's devices. A run that fails, as by diverging, is recorded
+    with its status, and the rest go on.
 
     Args:
         study: What to compare.
@@ -43,12 +45,13 @@ def run(
     """
     if not isinstance(study, Study):
         raise ValueError(f"run needs a Study, but got a {type(study).__name__}: see read_config.")
-    hosts, devices = Hosts(), local_devices()
-    if hosts.index > 0:
-        _assist(study, hosts, devices)
-        return None
-    with _announcing(hosts, "end"):
-        results = _lead(study, folder, progress or (lambda done, total: None), hosts, devices)
+    hosts, devices = Hosts(), local_devices(study)
+    with jax.set_mesh(None):  # the study lays its own over the devices
+        if hosts.index > 0:
+            _assist(study, hosts, devices)
+            return None
+        with _announcing(hosts, "end"):
+            results = _lead(study, folder, progress or (lambda done, total: None), hosts, devices)
     hosts.send("end", b"")
     return results
 
@@ -160,7 +163,7 @@ def _redo_inexact(
         return
     roomier = LowRank(padded_rank(2 * landmark_room(learner.solver) + 4))
     (x, y), num_devices = map(np.asarray, samples), devices.mesh.size
-    size = num_devices * (max(1, len(x) // num_devices // 4) if devices.together else 1)
+    size = num_devices * (max(1, len(x) // num_devices // 4) if devices.budget else 1)
     for rows in np.split(missed, range(size, len(missed), size)):
         again = devices.shard(x[rows], size), devices.shard(y[rows], size)
         for old, new in zip(

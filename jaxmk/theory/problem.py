@@ -21,6 +21,7 @@ from .._core import (
     count,
     default_float,
     is_traced,
+    on_cpu,
     parameter,
     raise_if,
     require_finite,
@@ -196,21 +197,29 @@ def _moments(chain: AbstractChain, states: Array, noise: Array) -> tuple[Array, 
     return jax.lax.map(at, states)
 
 
-def problem_of(
-    chain: AbstractChain, start: ArrayLike | None, key: PRNGKeyArray, **options: Any
-) -> Problem:
-    """`Problem(chain, **options)`, whose truth is simulated from `start` if the chain lacks it."""
-    try:
+def problem_of(chain: AbstractChain, start: ArrayLike | None, **options: Any) -> Problem:
+    """`Problem(chain, **options)`, whose truth is simulated from `start` if the chain lacks it.
+
+    Unless it depends on a traced value, the simulation runs at once and on the CPU, even inside
+    `jit`. So a compiled program holds its result, and not its million steps.
+    """
+    with suppress(UnknownQuantity):
         return Problem(chain, **options)
-    except UnknownQuantity:
-        return Problem(_long_run(chain, start, key), **options)
-
-
-def _long_run(chain: AbstractChain, start: ArrayLike | None, key: PRNGKeyArray) -> SimulatedTruth:
-    """The chain with the states of one long path, after its first ninth is discarded."""
     start = getattr(chain, "default_start", None) if start is None else start
     if start is None:
         raise ValueError("This chain does not know its stationary law, so it needs a start.")
+    # A step may close over tracers, which show only among the constants of its trace.
+    step = jax.make_jaxpr(lambda: simulate(jax.random.key(0), chain, start, 1))()
+    if is_traced(options, step.consts) or jax.sharding.get_abstract_mesh().manual_axes:
+        return Problem(_long_run(chain, start), **options)
+    with jax.core.eval_context(), on_cpu():
+        return Problem(_long_run(chain, start), **options)
+
+
+def _long_run(chain: AbstractChain, start: ArrayLike) -> SimulatedTruth:
+    """The chain with the states of one long path, after its first ninth is discarded."""
+    # Stored studies rest on this key. A caller's would be traced, and the path along with it.
+    key = jax.random.split(jax.random.key(1, impl="threefry2x32"))[0]
     size = _NUM_NODES * _STATES_PER_NODE
     states, _ = sampling.skeleton(key, chain, start, size + size // 8, stride=_STRIDE)
     require_finite(as_float(states, "x"), "A long path of the chain")

@@ -25,7 +25,9 @@ from .._core import (
     has_missed,
     is_traced,
     limited_count,
+    map_in_batches,
     namespace,
+    platform,
     require_memory,
     warn,
     with_fields,
@@ -41,7 +43,7 @@ from ..learners import (
     Predictor,
     status_of,
 )
-from ..solvers import freeze, inputs_only
+from ..solvers import freeze, inputs_only, landmark_room
 from ..theory import Problem, problem_of, require_scheme, unless_expanding
 from .closed_forms import leave_block_out, leave_one_out, negative_log_likelihood
 from .scoring import as_given, checked_samples, in_scales, inf_if_failed, require_learner
@@ -190,7 +192,8 @@ def simulated_risk(
             does not know π or its conditional mean, they are simulated, as in a study.
         num_samples: The size of each data set.
         key: The data sets' source of randomness.
-        num_seeds: How many data sets to draw. They are fitted one at a time.
+        num_seeds: How many data sets to draw. A CPU fits them one at a time, and a GPU side by
+            side.
         sampling: The scheme of `mk.sampling` that draws them.
         spacing: The stride of `skeleton`, or the number of paths of `capped`.
         start: The first state. None stands for the stationary law. Your own `Chain` needs one.
@@ -199,7 +202,7 @@ def simulated_risk(
     spacing = require_scheme(sampling, spacing, ("trajectory", "diagonal", "skeleton", "capped"))
     learner = require_learner(learner)
     if not isinstance(problem, Problem):
-        problem = problem_of(problem, start, jax.random.fold_in(key, _MOST_SEEDS))
+        problem = problem_of(problem, start)
     if isinstance(learner, KernelLearner):
         states = problem.points.reshape(len(problem.points), -1)
         learner.kernel.check_domain(states)
@@ -237,7 +240,10 @@ def _mean_risk(learner: Learner, problem: Problem, x: Array, y: Array) -> tuple[
         status = status_of(model)
         return inf_if_failed(theory.excess_risk(model, problem), has_failed(status)), status
 
-    risks, statuses = jax.lax.map(risk, (x, y))
+    # A gradient holds about four tables of kernel values at the samples, and one at the points.
+    centers = landmark_room(learner.solver) if isinstance(learner, KernelLearner) else 0
+    num_bytes = x.itemsize * (4 * x.shape[1] + len(problem.points)) * (centers or x.shape[1])
+    risks, statuses = map_in_batches(risk, (x, y), platform().batch_bytes // num_bytes)
     return risks.mean(), jnp.any(has_missed(statuses))
 
 

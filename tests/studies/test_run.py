@@ -105,8 +105,8 @@ def test_a_diverged_learner_is_recorded_and_the_rest_go_on(tmp_path):
 def test_the_path_of_accelerators_gives_the_same_numbers(monkeypatch):
     study = Study(BILINEAR, {"ridge": ridge()}, **SMALL)
     expected = run(study).runs
-    mesh, together = members.local_devices()
-    monkeypatch.setattr(runner, "local_devices", lambda: members.Devices(mesh, not together))
+    devices = members.local_devices(study)._replace(budget=1e8)
+    monkeypatch.setattr(runner, "local_devices", lambda study: devices)
     pd.testing.assert_frame_equal(run(study).runs, expected, rtol=1e-9, atol=1e-13)
 
 

@@ -66,7 +66,8 @@ def test_a_users_own_chain_is_scored_as_its_twin_in_the_catalog():
         return simulated(chain, start=0.0)(ridge)
 
     twin = mk.catalog.Autoregression(0.6, 0.5)
-    both = (jax.value_and_grad(risk)(0.7, chain) for chain in (own, twin))
+    # Away from the best lengthscale, where the slope would be below the simulated truth's noise.
+    both = (jax.value_and_grad(risk)(0.25, chain) for chain in (own, twin))
     np.testing.assert_allclose(*both, rtol=0.15)
     with pytest.raises(ValueError, match="needs a start"):
         simulated(own)(mk.KernelRidge(Gaussian(1.0)))

@@ -208,7 +208,9 @@ class FiniteChain(AbstractChain):
         analysis = self._on_host("stationary_distributions")
         number = analysis.num_closed_classes()
         remedy = "communicating_classes() gives the classes, which can be taken one at a time."
-        require_memory(24 * number * self.num_states, f"Listing {number:,} laws", remedy)
+        require_memory(
+            24 * number * self.num_states, f"Listing {number:,} laws", remedy, on_host=True
+        )
         laws = [analysis.law_on(rows) for rows in graphs.members(*analysis.classes)]
         return self._result(np.stack(laws))
 
@@ -403,7 +405,9 @@ class FiniteChain(AbstractChain):
         """The chain of next-state samples (X_t, X_t+1). The pair of rows (i, j) is row i N + j."""
         size, xp = self.num_states, namespace(self)
         dense = xp.asarray(self._matrix if self._is_sparse else self.transition_matrix)
-        require_memory(25 * size**4, f"The chain of {size**2:,} pairs", "Use fewer states.")
+        require_memory(
+            25 * size**4, f"The chain of {size**2:,} pairs", "Use fewer states.", xp is np
+        )
         first, second = np.divmod(np.arange(size**2), size)
         follows = second[:, None] == first[None, :]
         matrix = xp.where(follows, dense.reshape(1, -1), 0)

@@ -19,7 +19,7 @@ from scipy import sparse
 from scipy.linalg import solve_triangular
 from scipy.sparse import csgraph
 
-from ..._core import fits_in_memory
+from ..._core import fits_on_host
 from . import graphs
 from .graphs import Graph, Mask, Rows, Vector
 from .systems import NotConverged, System, layout_of, methods_for
@@ -148,7 +148,7 @@ def _anchored(
         chosen, inside, order = anchors.copy(), rest, layout
         for _ in range(_MOST_ROUNDS):
             free, kept = np.flatnonzero(~chosen), np.flatnonzero(chosen)
-            if len(kept) > _MOST_ANCHORS or not fits_in_memory(40 * len(kept) * len(free)):
+            if len(kept) > _MOST_ANCHORS or not fits_on_host(40 * len(kept) * len(free)):
                 break
             system = method(inside, (leaks + jumps @ chosen.astype(float))[free], order)
             is_slow = ~(system.visits(transposed=False) <= system.longest_stay)

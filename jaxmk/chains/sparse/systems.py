@@ -15,7 +15,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import LinearOperator, SuperLU, gcrotmk, splu
 
-from ..._core import fits_in_memory
+from ..._core import fits_on_host
 from .graphs import Graph, Rows, Vector, as_graph, sources
 
 Columns = Float[np.ndarray, "n k"]
@@ -68,10 +68,10 @@ def layout_of(graph: Graph) -> Layout:
 def methods_for(layout: Layout) -> list[type["System"]]:
     """The ways to solve a system that would end within minutes, the quickest first."""
     entries = len(layout.places) * layout.bandwidth
-    can_band = entries * layout.bandwidth <= _MOST_BAND_WORK and fits_in_memory(120 * entries)
+    can_band = entries * layout.bandwidth <= _MOST_BAND_WORK and fits_on_host(120 * entries)
     if can_band and layout.bandwidth <= _WIDEST_QUICK_BAND:
         return [BandSystem]
-    can_factorize = layout.cut <= _WIDEST_FACTORIZED and fits_in_memory(400 * layout.cut**2)
+    can_factorize = layout.cut <= _WIDEST_FACTORIZED and fits_on_host(400 * layout.cut**2)
     suits: list[tuple[type[System], bool]] = [
         (KrylovSystem, not layout.is_thin),
         (FactorizedSystem, layout.is_thin or can_factorize),

@@ -6,13 +6,12 @@ from fractions import Fraction
 from itertools import islice
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 import scipy.linalg
 from jaxtyping import Bool, Float
 
-from ..._core import each_step, limited_count, parameter
+from ..._core import each_step, float64_on_cpu, limited_count, parameter
 from ...inference import adaptive_intervals, compare
 from .autoregression import AutoregressiveModel
 from .direct.model import DirectModel
@@ -355,7 +354,7 @@ def _linear_rival(
     return predictions
 
 
-@jax.enable_x64(True)
+@float64_on_cpu()
 def _adapted(ends: Float[np.ndarray, "2 n d"], actual: Matrix, paths: Rows, level: float) -> Matrix:
     """One-step intervals that widen after a miss and narrow after a hit, along each path."""
     middle, half = ends.mean(axis=0), (ends[1] - ends[0]) / 2
@@ -366,7 +365,7 @@ def _adapted(ends: Float[np.ndarray, "2 n d"], actual: Matrix, paths: Rows, leve
     return np.stack([middle - half, middle + half])
 
 
-@jax.enable_x64(True)
+@float64_on_cpu()
 def _verdict(actual: Matrix, predictions: Matrix, rival: Matrix) -> str:
     """Whether `inference.compare` finds the predictions "better" or "worse" in every column."""
     center, unit = actual[0], np.ptp(np.vstack([actual, predictions, rival]), axis=0) + 1e-300

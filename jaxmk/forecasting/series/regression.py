@@ -19,6 +19,7 @@ from ..._core import (
     add_to_diagonal,
     cholesky,
     compiled,
+    float64_on_cpu,
     matmul,
     only_if,
     solve_lower,
@@ -90,7 +91,7 @@ def apply_linear(coefficients: Matrix, x: Matrix) -> Matrix:
     return x @ coefficients[:-1] + coefficients[-1]
 
 
-@jax.enable_x64(True)
+@float64_on_cpu()
 def ridge_on_features(
     features: Matrix, y: Matrix, weights: np.ndarray, penalty: float, starts: Int[np.ndarray, " m"]
 ) -> Matrix:
@@ -145,7 +146,7 @@ class Correction(eqx.Module):
     centers: Float[np.ndarray, "r inputs"]
     coefficients: Float[np.ndarray, "r d"]
 
-    @jax.enable_x64(True)
+    @float64_on_cpu()
     def __call__(self, x: Float[np.ndarray, "q inputs"]) -> Float[np.ndarray, "q d"]:
         kernel, x, centers = _widened(self.lengthscale, x, self.centers)
         width = padded_size(len(centers), least=128)
@@ -166,7 +167,7 @@ def _widened(lengthscale: np.ndarray, x: Matrix, z: Matrix) -> tuple[Gaussian, M
     return kernel, np.pad(x, ((0, 0), extra)), np.pad(z, ((0, 0), extra))
 
 
-@jax.enable_x64(True)
+@float64_on_cpu()
 def fits_to_prefixes(
     lengthscale: np.ndarray, x: Matrix, y: Matrix, sizes: Int[np.ndarray, " m"], penalties: Matrix
 ) -> Float[np.ndarray, "penalties n m"]:
@@ -202,7 +203,7 @@ def _prefix_predictions(
     return jax.lax.map(predictions, penalties)
 
 
-@jax.enable_x64(True)
+@float64_on_cpu()
 def fit_correction(
     lengthscale: np.ndarray,
     x: Matrix,
