@@ -14,14 +14,15 @@ from pathlib import Path
 
 import pytest
 
-# These flags cut compilation to a quarter. Set XLA_FLAGS, even to nothing, to test fully optimised
-# code instead.
-QUICK_COMPILATION = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
+# Skipping XLA's optimisation cuts compilation to a quarter. Set XLA_FLAGS, even to nothing, to test
+# fully optimised code instead.
+QUICK_COMPILATION = "--xla_cpu_parallel_codegen_split_count=1"
 if version("jaxlib").startswith("0.10."):
     QUICK_COMPILATION += " --xla_cpu_use_fusion_emitters=false"
 
 ENVIRONMENT = {
     "XLA_FLAGS": QUICK_COMPILATION,
+    "JAX_DISABLE_MOST_OPTIMIZATIONS": str("XLA_FLAGS" not in os.environ),
     # Each worker has a core of its own, and idle BLAS threads would spin on the others.
     "OPENBLAS_NUM_THREADS": "1",
     "OMP_NUM_THREADS": "1",
@@ -55,6 +56,18 @@ def pytest_configure():
         suppress_health_check=[HealthCheck.too_slow],
     )
     settings.load_profile("seeded")
+
+
+@pytest.fixture
+def optimized():
+    """XLA's optimisation, for the few tests that compute for longer than they compile."""
+    import jax
+
+    flag = "jax_disable_most_optimizations"
+    before = jax.config.read(flag)
+    jax.config.update(flag, False)
+    yield
+    jax.config.update(flag, before)
 
 
 @pytest.fixture(autouse=True, scope="session")

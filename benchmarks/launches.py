@@ -248,8 +248,8 @@ def aim_at_the_card():
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_enable_x64", True)
     jax.config.update("jax_enable_compilation_cache", False)
-    mock.patch("jax.default_backend", lambda: "gpu").start()
-    mock.patch("jaxmk._core.memory.free_bytes", lambda on_host: CARD_BYTES).start()
+    mock.patch("jax.default_backend", return_value="gpu").start()
+    mock.patch("jaxmk._core.memory.free_bytes", return_value=CARD_BYTES).start()
 
 
 def main(names):

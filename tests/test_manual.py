@@ -34,7 +34,9 @@ def run_examples(text, name, capsys):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch, capsys):
+def test_examples_run_and_print_what_is_shown(page, tmp_path, monkeypatch, capsys, request):
+    if page.name in ("README.md", "control.md"):
+        request.getfixturevalue("optimized")
     monkeypatch.chdir(tmp_path)
     mismatches = run_examples(page.read_text("utf-8"), page.name, capsys)
     assert not mismatches, "\n".join(mismatches)

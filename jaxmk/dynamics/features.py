@@ -122,7 +122,7 @@ def slow_directions(frames: Frames) -> Float[np.ndarray, "e p"]:
     left = whitening_of_rows(now)
     vectors = np.linalg.svd(left @ (now.T @ later / len(rows)) @ whitening_of_rows(later).T)[0]
     directions = left.T @ vectors
-    return directions[:, (now[:: 1 + len(now) // 4096] @ directions).var(axis=0) > 0.01]
+    return np.asarray(directions[:, (now[:: 1 + len(now) // 4096] @ directions).var(axis=0) > 0.01])
 
 
 class Features(NamedTuple):

@@ -40,6 +40,7 @@ def pendulum_log(random):
     return np.asarray(mk.simulate(KEY, mk.catalog.Pendulum(), start, actions=actions[:-1])), actions
 
 
+@pytest.mark.usefixtures("optimized")
 def test_a_pendulum_is_swung_up_from_its_logs():
     random = np.random.default_rng(0)
     outputs, inputs = zip(*(pendulum_log(random) for _ in range(6)), strict=True)
