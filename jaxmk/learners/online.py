@@ -43,6 +43,7 @@ from .._core import (
     with_fields,
     without_gradient,
 )
+from ..kernels import require_domain
 from ..solvers import (
     Basis,
     Buffer,
@@ -244,12 +245,15 @@ class OnlineModel(Model):
         An eager update makes room as needed. A traced one keeps the model's shape, and reports
         a lack of room in the status.
         """
-        return self._updated(self._checked_samples(x, y), throw, with_errors=False)[0]
+        quick = self._after_one_sample(x, y, with_errors=False)
+        return quick[1] if quick else self._updated(self._checked_samples(x, y), throw, False)[0]
 
     def predict_then_update(
         self, x: ArrayLike, y: ArrayLike, *, throw: bool = True
     ) -> tuple[Float[Array, "n *m"], Self]:
         """The prediction at each x[t] from everything before it, and the updated model."""
+        if quick := self._after_one_sample(x, y, with_errors=True):
+            return quick
         samples = self._checked_samples(x, y)
         model, errors = self._updated(samples, throw, with_errors=True)
         if throw and is_traced(model.status):
@@ -280,6 +284,26 @@ class OnlineModel(Model):
 
     def _warn_of_growth(self, num_further: int) -> None:
         """Warn if so many further samples take a concrete model past what its solver promises."""
+
+    def _after_one_sample(
+        self, x: ArrayLike, y: ArrayLike, with_errors: bool
+    ) -> tuple[Array, Self] | None:
+        """A stream's usual step in one compiled call: its prediction, and the updated model.
+
+        Checks in Python would take twice as long as the step. So it is None unless this is one
+        NumPy sample in the model's dtype, and all went well. The general route finds out why not.
+        """
+        if not (type(x) is np.ndarray and type(y) is np.ndarray and x.shape[:1] == (1,)):
+            return None
+        # Landmarks that approximate need a look at each sample, which may lie outside them.
+        if self._state.space.estimates or not x.dtype == y.dtype == self._state.coordinates.dtype:
+            return None
+        prediction, state, status, size = _step_in_place(self, x, y, with_errors)
+        if is_traced(status) or read_status(status) != Status.OK:
+            return None
+        require_domain(self.kernel, x.reshape(1, -1))
+        self._warn_of_growth(1)
+        return prediction, with_fields(self, _state=state, num_samples=size)
 
     def _updated(self, samples: Samples, throw: bool, with_errors: bool) -> tuple[Self, Errors]:
         """The model after checked samples, with its status reported, and their errors."""
@@ -400,6 +424,19 @@ def _advance(
 
 
 _advance_in_place: Step = partial(_advance, None)
+
+
+@compiled
+def _step_in_place(
+    model: OnlineModel, x: Array, y: Array, with_errors: bool
+) -> tuple[Array, Solution, Int[Array, ""], Int[Array, ""]]:
+    """`_advance` on one unchecked sample: its prediction, the state, a status and the new count."""
+    samples = model._checked_samples(x, y)
+    run, errors = _advance(None, model, centered(samples, model.intercept), with_errors)
+    lacks_intercept = model.intercept is not None and model.num_samples == 0
+    status = flag(run.final_status, lacks_intercept, Status.INVALID_INPUT)
+    prediction = jnp.subtract(samples.y[: len(errors)], errors).reshape(-1, *model.target_shape)
+    return prediction, run.state, status, run.num_samples
 
 
 @compiled

@@ -119,7 +119,7 @@ class RLSModel(OnlineModel, PenalizedModel):
 
     def _warn_of_growth(self, num_further: int) -> None:
         # The penalty stays, so the λ that it amounts to falls as the stream grows.
-        learner, basis, seen = self.learner, self._state.space, int(self.num_samples)
+        learner, basis, seen = self.learner, self._state.space, np.asarray(self.num_samples).item()
         if is_exact(learner.solver) and isinstance(basis, Basis) and basis.estimates is None:
             basis = basis._replace(peaks=np.asarray(basis.peaks))  # type: ignore[arg-type]
             after = learner._per_sample(seen + num_further)

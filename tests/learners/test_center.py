@@ -78,3 +78,22 @@ def test_results_about_the_papers_estimators_do_not_claim_a_centred_one():
         mk.theory.rkhs_error(model, chain)
     with pytest.raises(ValueError, match="True, False or None"):
         mk.KernelRidge(KERNEL, center=290.0)
+
+
+@pytest.mark.parametrize("kind", [mk.KernelSGD, mk.KernelRLS])
+def test_single_samples_give_what_one_batch_does(kind):
+    """They take a route of their own, which must hand over at the start and when room runs out."""
+    x = np.linspace(0.1, 3, 12)
+    y = 5 + np.c_[np.sin(x), x]
+    model = kind(mk.kernels.Gaussian(), center=True).init(x, y, capacity=8)
+    expected, whole = model.predict_then_update(x, y)
+    for t in range(len(x)):
+        prediction, following = model.predict_then_update(x[t : t + 1], y[t : t + 1])
+        np.testing.assert_allclose(prediction, expected[t : t + 1], rtol=1e-9)
+        model = following if t % 2 else model.update(x[t : t + 1], y[t : t + 1])
+    assert model.num_samples == len(x)
+    np.testing.assert_allclose(model.predict(x), whole.predict(x), rtol=1e-9)
+    with pytest.raises(ValueError, match="y has a NaN"):
+        model.update(x[:1], np.nan * y[:1])
+    with pytest.raises(ValueError, match="leading axis"):
+        model.update(x[:1], y[:1, :1])

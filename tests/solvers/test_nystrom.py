@@ -210,3 +210,16 @@ def test_a_narrow_rank_does_not_take_its_own_samples_for_new_territory():
     model = mk.KernelRLS(ROUGH, solver=Nystrom()).fit(x[:3000], y[:3000])
     assert model.rank < 256
     assert model.update(x[3000:], y[3000:]).status == mk.Status.OK
+
+
+@pytest.mark.parametrize("regularization", [1e-4, 1e-13])
+def test_a_pilot_that_is_whitened_once_gives_the_same_fit(regularization, monkeypatch):
+    """At the smaller λ its rounding would show, so it must not be used."""
+    x, y = noisy_path(20_000, dimension=2, outputs=2)
+    ridge = mk.KernelRidge(ROUGH, regularization, solver=Nystrom(rank=128))
+    expected = ridge.fit(x, y)
+    monkeypatch.setattr("jaxmk.solvers.nystrom.search._LEAST_ROUGH", 128)
+    found = ridge.fit(x, y)
+    assert_allclose(found.predict(x[:50]), expected.predict(x[:50]), atol=1e-5)
+    assert_allclose(found.sampling_error, expected.sampling_error, rtol=1e-5)
+    assert (found.solver_error == expected.solver_error) == (regularization < 1e-10)

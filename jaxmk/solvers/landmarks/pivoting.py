@@ -23,7 +23,7 @@ _BLOCK = 64
 _WIDEST_UNBLOCKED = 256
 _WIDEST_ON_HOST = 1024
 
-_gram = compiled(kernel_table)
+_gram, _diagonal = compiled(kernel_table), compiled(kernel_diagonal)
 
 
 def select_landmarks(
@@ -51,19 +51,21 @@ def select_landmarks(
         chances: Each pooled point's relative chance to be drawn. One with 0 is left out.
         max_rank: The most landmarks, if fewer than the width. It causes no new compilation.
         seed: With one the pivots are random, and otherwise greedy.
-        on_host: Whether to pivot greedily on a whole concrete pool without compiling, if it can.
+        on_host: Whether to pivot on a concrete pool in NumPy, if it can. Greedy pivots then take no
+            account of `chances`.
     """
     kernel, x = without_gradient((kernel, x))
     pool = x if pool_size is None else x[spread_rows(len(x), pool_size)]
     aim, max_rank = max(aim, 8 * float(np.finfo(x.dtype).eps)), max_rank or width
-    if on_host and width <= _WIDEST_ON_HOST:
+    if on_host and seed is None and width <= _WIDEST_ON_HOST:
         return _pivot_on_host(kernel, np.asarray(pool), width, aim, max_rank)
     chances = np.ones(len(pool), x.dtype) if chances is None else chances.astype(x.dtype)
     clocks = None if seed is None else _clocks(pool, seed)
-    return _pivot(kernel, pool, chances, width, aim, np.int32(max_rank), clocks)
+    pivot: Callable[..., Basis] = _pivot if on_host and seed is not None else _compiled_pivot
+    with np.errstate(all="ignore"):
+        return pivot(kernel, pool, chances, width, aim, np.int32(max_rank), clocks)
 
 
-@compiled
 def _pivot(
     kernel: Kernel,
     pool: Float[Array, "p d"],
@@ -73,16 +75,16 @@ def _pivot(
     max_rank: Int[Array, ""],
     clocks: Float[Array, " p"] | None,
 ) -> Basis:
-    """Pivots in compiled code: random ones with `clocks`, and otherwise greedy ones."""
-    columns, is_eligible = pool.T, chances > 0
-    diagonal = jnp.where(is_eligible, kernel_diagonal(kernel, pool), 0)
+    """Random pivots with `clocks`, in NumPy or in JAX. Without, greedy ones in JAX."""
+    xp, columns, is_eligible = namespace(pool), pool.T, chances > 0
+    diagonal = xp.where(is_eligible, xp.asarray(_diagonal(kernel, pool)), 0)
     limits = diagonal, width, aim, max_rank
 
     def gram_rows(rows: Array) -> Array:
-        return kernel_table(kernel, pool[rows], columns)
+        return xp.asarray(_gram(kernel, pool[rows], columns))
 
     if clocks is not None:
-        clocks = clocks / jnp.where(is_eligible, chances, 1)
+        clocks = clocks / xp.where(is_eligible, chances, 1)
         found = _random(gram_rows, *limits, clocks, least_share=1e-3)
     elif width > _WIDEST_UNBLOCKED:
         # Single pivots would each read the whole table from memory. These are nearly as greedy.
@@ -90,6 +92,9 @@ def _pivot(
     else:
         found = _greedy(lambda row: gram_rows(row[None])[0], *limits)
     return _as_basis(found, pool, diagonal, is_eligible.argmax().astype(jnp.int32))
+
+
+_compiled_pivot = compiled(_pivot)
 
 
 def _clocks(pool: Float[Data, "p d"], seed: int) -> Float[np.ndarray, " p"]:
@@ -144,11 +149,23 @@ def _factorize(
 
 
 def _with_entry(array: Array, index: Array, value: ArrayLike) -> Array:
-    """The array with one entry or row replaced: in place for NumPy, and as a copy for JAX."""
-    if isinstance(array, np.ndarray):
-        array[index] = value
-        return array
-    return array.at[index].set(value)
+    """The array with entries or rows replaced: in place for NumPy, and as a copy for JAX.
+
+    Indices past the end are dropped.
+    """
+    if not isinstance(array, np.ndarray):
+        return array.at[index].set(value, mode="drop")
+    if np.ndim(index):
+        index, value = index[index < len(array)], np.asarray(value)[index < len(array)]
+    array[index] = value
+    return array
+
+
+def _known_part(state: _PartialFactor, rows: Array) -> Array:
+    """The products of the features at these rows of the pool with the whole table."""
+    if isinstance(table := state.table, np.ndarray):  # NumPy can skip the rows that are still 0
+        return table[: state.rank, rows].T @ table[: state.rank]
+    return matmul(table[:, rows].T, table)
 
 
 def _greedy(
@@ -169,8 +186,7 @@ def _greedy(
         values = xp.concatenate(
             [gram_row(best), (xp.arange(width, dtype=np.int32) == rank).astype(table.dtype)]
         )
-        known = table[:rank, best] @ table[:rank] if xp is np else matmul(table[:, best], table)
-        row = (values - known) / xp.sqrt(residuals[best])
+        row = (values - _known_part(state, best)) / xp.sqrt(residuals[best])
         residuals = _with_entry(residuals - row[: len(diagonal)] ** 2, best, 0)
         return _PartialFactor(
             rank + 1, _with_entry(rows, rank, best), _with_entry(table, rank, row), residuals
@@ -193,30 +209,32 @@ def _random(
     The least of exponential `clocks` over the residuals is such a draw. Pivots below `least_share`
     of the largest residual would magnify rounding errors.
     """
-    size = min(_BLOCK, width, len(diagonal))
-    places = jnp.arange(size, dtype=jnp.int32)
+    xp, size = namespace(diagonal), min(_BLOCK, width, len(diagonal))
+    places, product = xp.arange(size, dtype=np.int32), np.matmul if xp is np else matmul
 
     def add_block(state: _PartialFactor) -> _PartialFactor:
         rank, rows, table, residuals = state
         shares = relative_errors(residuals, diagonal)
         is_open = (shares > aim) & (shares >= least_share * shares.max())
-        priorities = jnp.where(is_open, residuals / jnp.roll(clocks, 613 * rank), 0)
+        priorities = xp.where(is_open, residuals / xp.roll(clocks, 613 * rank), 0)
         # The worst point is always a candidate, or one far sample could wait for ever.
-        priorities = priorities.at[shares.argmax()].set(jnp.inf)
-        priorities, drawn = jax.lax.top_k(priorities, size)
-        values = jnp.pad(gram_rows(drawn), ((0, 0), (0, width))) - matmul(table[:, drawn].T, table)
+        priorities = _with_entry(priorities, shares.argmax(), np.inf)
+        priorities, drawn = map(xp.asarray, jax.lax.top_k(priorities, size))
+        values = xp.pad(gram_rows(drawn), ((0, 0), (0, width))) - _known_part(state, drawn)
         block = values[:, drawn]
-        own = jnp.where(priorities > 0, residuals[drawn], 0)
-        kept = _greedy(lambda row: block[row], own, size, 0.25, jnp.minimum(size, max_rank - rank))
-        identity = jax.nn.one_hot(len(diagonal) + rank + places, table.shape[1], dtype=table.dtype)
-        added = matmul(kept.table[:, size:], values[kept.rows] + identity)
-        slots, chosen = jnp.where(places < kept.rank, rank + places, width), drawn[kept.rows]
-        residuals = residuals - jnp.sum(added[:, : len(diagonal)] ** 2, axis=0)
+        own = xp.where(priorities > 0, residuals[drawn], 0)
+        kept = _greedy(lambda row: block[row], own, size, 0.25, xp.minimum(size, max_rank - rank))
+        columns = xp.arange(table.shape[1], dtype=np.int32) - len(diagonal) - rank
+        identity = (places[:, None] == columns[None]).astype(table.dtype)
+        added = product(kept.table[:, size:], values[kept.rows] + identity)
+        slots, chosen = xp.where(places < kept.rank, rank + places, width), drawn[kept.rows]
+        residuals = residuals - xp.sum(added[:, : len(diagonal)] ** 2, axis=0)
+        used = xp.where(places < kept.rank, chosen, len(diagonal))
         return _PartialFactor(
             rank + kept.rank,
-            rows.at[slots].set(chosen, mode="drop"),
-            table.at[slots].set(added, mode="drop"),
-            residuals.at[jnp.where(places < kept.rank, chosen, len(diagonal))].set(0, mode="drop"),
+            _with_entry(rows, slots, chosen),
+            _with_entry(table, slots, added),
+            _with_entry(residuals, used, xp.zeros_like(own)),
         )
 
     return _factorize(add_block, diagonal, width, aim, max_rank)
@@ -246,4 +264,4 @@ def _as_basis(found: _PartialFactor, pool: Data, diagonal: Data, spare_row: Arra
     xp = namespace(found)
     rows = xp.where(xp.arange(len(found.rows), dtype=np.int32) < found.rank, found.rows, spare_row)
     peaks = peaks_of(xp.maximum(found.residuals, 0), diagonal)
-    return Basis(xp.asarray(pool)[rows], found.table[:, len(pool) :], found.rank, peaks)
+    return Basis(xp.asarray(pool)[rows], found.table[:, len(pool) :].copy(), found.rank, peaks)

@@ -101,6 +101,7 @@ def effective_size(task: Task) -> Scalar:
     return 1 / xp.sum(shares**2)
 
 
+@compiled
 def pilot_of(task: Task, system: NormalEquations, memory: Scalar) -> Pilot:
     """The pilot from the normal equations of the task's samples, with `memory` as its own."""
     samples, weights = task.samples, task.samples.weights

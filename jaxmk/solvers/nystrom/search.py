@@ -6,7 +6,7 @@ preconditions, much as in FALKON (Rudi, Carratino and Rosasco, 2017). A pass the
 values, and not the n · r² products of the normal equations.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import jax
@@ -26,6 +26,7 @@ from ..._core import (
     namespace,
     platform,
     require_memory,
+    results_are_traced,
     spread_fractions,
     without_gradient,
 )
@@ -63,12 +64,14 @@ _FIRST_WIDTH = 256
 _POOL_PER_LANDMARK = 8
 _LARGE_POOL = 16_384
 _WIDEST_DIRECT = 64
+_LEAST_ROUGH, _ROUGH_ROWS, _ROUGH_SHARE = 1024, 8192, 0.01
 _MANY = 2**17
 _MAX_PASSES = 40
 # As multiples of the squared sampling error: the error that the passes may leave, and the squared
 # distance between the fits on all and on half of the landmarks at which the rank is given up.
 _UNCONVERGED, _HOPELESS = 0.05, 3
-_SINGLE_PRECISION_ERROR = 2e-3  # of a step, in squared norms
+_SINGLE_PRECISION_ERROR = 2e-3  # of a step or of the sampling error, in squared norms
+_TRIAL_ROWS = 65_536
 
 
 class NystromSolution(PenalizedSolution):
@@ -178,13 +181,39 @@ def random_basis(kernel: Kernel, samples: Samples, width: int, seed: int) -> Bas
         shares = xp.asarray(tails.weights) / samples.weights.sum()
         chances = xp.concatenate([size * shares, xp.ones(len(others), dtype)])
     aim = exact_tolerance(dtype) / 4
-    return select_landmarks(kernel, pool, width, aim, chances=chances, seed=seed)
+    on_host = platform().iterates and not results_are_traced(kernel, pool)
+    return select_landmarks(kernel, pool, width, aim, chances=chances, seed=seed, on_host=on_host)
 
 
 @compiled
 def _pilot(task: Task, basis: Basis, memory: Scalar) -> Pilot:
     """The pilot of the task's samples on a basis, from one pass over them."""
     return pilot_of(task, NormalEquations.of(task.kernel, basis, task.samples), memory)
+
+
+def _rough_pilot(part: Task, basis: Basis, memory: Scalar) -> Pilot | None:
+    """A wide pilot of an unweighted subsample in a third of the time, if rounding allows.
+
+    It sums the products of the kernel values, and whitens once, in place of each sample. That
+    squares the condition number, and so suits a preconditioner but not a final fit.
+    """
+    whitening, scale = np.asarray(basis.whitening), float(basis.max_diagonal)
+    rounding = np.finfo(part.dtype).eps * scale**2 * np.sum(whitening**2)
+    allowed = _ROUGH_SHARE * min(part.regularization or 0, float(basis.error))
+    if basis.width < _LEAST_ROUGH or not platform().iterates or not rounding <= allowed:
+        return None
+    x, y, size = part.x, np.asarray(part.samples.y), int(part.samples.size)
+    gram, right = np.zeros_like(whitening), np.zeros((basis.width, y.shape[1]), y.dtype)
+    for start in range(0, size, _ROUGH_ROWS):
+        rows = slice(start, min(start + _ROUGH_ROWS, size))
+        table = np.asarray(part.kernel.gram(x[rows], basis.centers))
+        gram += table.T @ table
+        right += table.T @ y[rows]
+    moments = whitening @ np.hstack([gram @ whitening.T, right])
+    few = inputs_only(x[: _ROUGH_ROWS // 2])
+    basis = measure_kernel_error(part.kernel, basis, few, 1.0).basis
+    system = NormalEquations(basis, *jax.device_put((0 * right, moments, moments[:0])))
+    return pilot_of(part, system, memory)
 
 
 def _on_samples(task: Task, samples: Samples) -> Task:
@@ -200,12 +229,14 @@ def _pilots(task: Task, least: int, most: int, seed: int) -> Iterator[tuple[Pilo
     while True:
         width = min(max(rank, _FIRST_WIDTH), most)
         # Many samples ask for more digits, and a better preconditioner costs less than a pass.
-        rows = max(min(32 * width, max(32_768, 16 * width)), 2 * size // width)
+        rows = max(min(32 * width, max(32_768, 8 * width)), 2 * size // width)
+        is_whole = size <= 2 * rows
         part = _on_samples(
-            task, task.samples if size <= 2 * rows else _subsample(task.samples, rows, seed + 1)
+            task, task.samples if is_whole else _subsample(task.samples, rows, seed + 1)
         )
         basis = random_basis(task.kernel, task.samples, width, seed)
-        pilot = jax.device_get(_pilot(part, basis, memory))
+        rough = None if is_whole else _rough_pilot(part, basis, memory)
+        pilot = jax.device_get(rough or _pilot(part, basis, memory))
         is_fine = pilot.is_fine_enough()
         while rank <= width:
             # A pool that is reproduced has no more to offer, but may have missed rare samples.
@@ -280,14 +311,17 @@ def _solve_in_passes(
         is_far = np.any(now.energy > _UNCONVERGED * np.tile(noise, 2))
         return bool(is_far and now.num_steps < _MAX_PASSES)
 
-    first = residual(task.samples, task.dtype, 1, fits)
-    # The steps are small corrections. float32 takes them in half the time, if a trial agrees.
-    trial = rows_between(part.samples, 0, int(part.samples.size))
-    precise, single = (
-        residual(trial, dtype, 0, precondition(first)) for dtype in (task.dtype, np.float32)
-    )
-    agrees = np.all(energy(single - precise) <= _SINGLE_PRECISION_ERROR * energy(first))
-    product = partial(residual, task.samples, np.float32 if agrees else task.dtype, 0)
+    def quickest(share: float, coordinates: Data, allowed: Data) -> Callable[[Data], np.ndarray]:
+        """A pass in float32, which takes a third of the time, if on a trial it errs no more."""
+        trial = rows_between(part.samples, 0, min(int(part.samples.size), _TRIAL_ROWS))
+        precise, single = (
+            residual(trial, dtype, share, coordinates) for dtype in (task.dtype, np.float32)
+        )
+        agrees = np.all(energy(single - precise) <= allowed)
+        return partial(residual, task.samples, np.float32 if agrees else task.dtype, share)
+
+    first = quickest(1, fits, _SINGLE_PRECISION_ERROR * np.tile(noise, 2))(fits)
+    product = quickest(0, precondition(first), _SINGLE_PRECISION_ERROR * energy(first))
     end = conjugate_gradients(lambda step: -product(step), precondition, fits, first, unfinished)
 
     fits, unconverged = (
