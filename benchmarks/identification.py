@@ -71,12 +71,16 @@ def least_squares(x, y):
 
 
 def gaussian_process(x, y):
-    """Its lengthscales are tuned on 300 rows, and it is fitted to at most 2,000."""
+    """Its lengthscales are tuned on 300 rows from two starts, and it is fitted to at most 2,000."""
     center, scale, level = x.mean(axis=0), x.std(axis=0), y.mean(axis=0)
     x, y, size = (x - center) / scale, (y - level) / y.std(axis=0), y.std(axis=0)
     rows = np.random.default_rng(0).permutation(len(x))[:2000]
-    kernel = 1.0 * kernels.RBF(np.full(x.shape[1], 3.0)) + kernels.WhiteKernel(0.01, (1e-8, 10))
-    kernel = GaussianProcessRegressor(kernel).fit(x[rows[:300]], y[rows[:300]]).kernel_
+    starts = [
+        1.0 * kernels.RBF(np.full(x.shape[1], length)) + kernels.WhiteKernel(noise, (1e-8, 10))
+        for length, noise in ((3.0, 0.01), (1.0, 0.3))
+    ]
+    fits = [GaussianProcessRegressor(each).fit(x[rows[:300]], y[rows[:300]]) for each in starts]
+    kernel = max(fits, key=lambda fit: fit.log_marginal_likelihood_value_).kernel_
     weights = GaussianProcessRegressor(kernel, optimizer=None).fit(x[rows], y[rows]).alpha_
     lengths, weights = kernel.k1.k2.length_scale, kernel.k1.k1.constant_value * np.c_[weights]
     centers = x[rows] / lengths

@@ -196,8 +196,10 @@ def _inputs_vary_freely(record: Record, most: int, rng: np.random.Generator) -> 
 def _halves_errors(x: Data, further: Data, y: Data) -> bool:
     """Whether further regressors halve the linear model's error in some output."""
     designs = with_ones(x), with_ones(np.c_[x, further])
+    if len(y) <= 3 * designs[1].shape[1]:
+        return False
     before, after = ((y - each @ least_squares(each, y)).std(axis=0) for each in designs)
-    return len(y) > 3 * designs[1].shape[1] and bool(((after < before / 2) & (before > 1e-6)).any())
+    return bool(((after < before / 2) & (before > 1e-6)).any())
 
 
 def _warn_of_feedthrough(record: Record, lags: int) -> None:

@@ -31,12 +31,12 @@ class _Round(NamedTuple):
     length: float = 1.0
 
 
-# The stages of a race, each with its share of the time.
-_HEATS = (_Round(20, 4000), 0.45), (_Round(30, 10_000), 0.25), (_Round(20, 30_000, 2), 0.15)
+# The stages of a race, each with its share of the time and the candidates that it leaves.
+_HEATS = (_Round(20, 4000), 0.45, 3), (_Round(40, 10_000, 2), 0.4, 3)
 _HEATS_OF_ONE_FOLD = (
-    (_Round(20, 4000), 0.2),
-    (_Round(60, 10_000), 0.25),
-    (_Round(400, 30_000, 2), 0.55),
+    (_Round(20, 4000), 0.2, 3),
+    (_Round(60, 10_000), 0.25, 1),
+    (_Round(400, 30_000, 2), 0.55, 1),
 )
 
 
@@ -310,12 +310,19 @@ class Search:
         )
         return candidate._replace(fit=Fit(model))
 
-    def _paced(
-        self, problem: _Problem, each: _Candidate, stage: _Round, seconds: float
-    ) -> _Candidate:
-        """A stage, with as many of its steps as take about so long."""
-        steps = int(seconds / _step_seconds(each.fit.model, stage, problem))
-        return problem.improved(each, stage._replace(steps=min(max(steps, 8), stage.steps)))
+    def _tried(
+        self,
+        problem: _Problem,
+        judge: Callable[[_Candidate], float],
+        loss: float,
+        candidate: _Candidate,
+        stage: _Round,
+        seconds: float,
+    ) -> tuple[float, _Candidate]:
+        """A candidate and its loss after a stage of about so many seconds, unless that did harm."""
+        steps = int(seconds / _step_seconds(candidate.fit.model, stage, problem))
+        moved = problem.improved(candidate, stage._replace(steps=min(max(steps, 8), stage.steps)))
+        return (loss, candidate) if loss < (after := judge(moved)) else (after, moved)
 
     def _entries(self) -> list[tuple[int, bool]]:
         """The orders to try, each from both starts. A kernel may need more states than a line."""
@@ -334,24 +341,26 @@ class Search:
         for number in each_step("fitting the free run", range(len(self.folds))):
             problem, fold = self.parts[number], self.folds[number]
             judge = _judge(problem, [self._trials(fold), self._trials(~fold)])
-            field = [self._entrant(problem, *entry, rng) for entry in entries]
-            for (stage, part), kept in zip(heats, (2 if number else 3, 1, 1), strict=True):
+            field = [(np.inf, self._entrant(problem, *entry, rng)) for entry in entries]
+            for stage, part, kept in heats:
                 allowed = share * part * (1 if number else 1.5) / len(field)
-                moved = [self._paced(problem, each, stage, allowed) for each in field]
-                rivals = moved + field * (len(field) == 1)  # the last heat may do harm
-                ranks = np.argsort([judge(each) for each in rivals])[:kept]
-                if kept == 3:
+                field = [self._tried(problem, judge, *each, stage, allowed) for each in field]
+                ranks = np.argsort([loss for loss, _ in field])[:kept]
+                if not number and stage == heats[0][0]:
                     entries = [entries[rank] for rank in [*ranks, ranks[0]]]
-                field = [rivals[rank] for rank in ranks]
-            winners.append(field[0])
-        by_fold = [p.dynamics([each]) for p, each in zip(self.parts, winners, strict=True)]
-        return FreeRunFit(self._refitted(winners, 0.15 * share), by_fold)
+                field = [field[rank] for rank in ranks]
+            winners.append(_leaders(field))
+        by_fold = [p.dynamics(each) for p, each in zip(self.parts, winners, strict=True)]
+        judge, members = _judge(self.whole, [self.trials]), [c for each in winners for c in each]
+        refit, allowed = _Round(24, 100_000, 2), 0.1 * seconds / len(members)
+        field = [
+            self._tried(self.whole, judge, judge(each), each, refit, allowed)
+            for each in each_step("refitting on all rows", members)
+        ]
+        return FreeRunFit(self.whole.dynamics(_leaders(field)), by_fold)
 
-    def _refitted(self, winners: list[_Candidate], seconds: float) -> StateSpace:
-        """The winners after learning from all rows, less those with twice the best one's error."""
-        judge, members = _judge(self.whole, [self.trials]), []
-        for winner in each_step("refitting on all rows", winners):
-            pair = winner, self._paced(self.whole, winner, _Round(24, 100_000, 2), seconds)
-            members.append(min(((judge(each), each) for each in pair), key=lambda each: each[0]))
-        least = min(loss for loss, _ in members)
-        return self.whole.dynamics([each for loss, each in members if loss <= least + np.log(2)])
+
+def _leaders(field: list[tuple[float, _Candidate]]) -> list[_Candidate]:
+    """The candidates whose error is within three times the best one's."""
+    least = min(loss for loss, _ in field)
+    return [each for loss, each in field if loss <= least + np.log(3)]

@@ -102,7 +102,7 @@ def _keeping_gaps(function: Callable[[Data], Data], values: Data) -> Data:
 
 
 class StateSpace(eqx.Module):
-    """Members that run side by side. Of three or more, the highest and lowest are not averaged.
+    """Members that run side by side. Their outputs are the mean of the middle half.
 
     A state holds the latest outputs, each member's hidden state, and the actions that have yet to
     take effect, newest first.
@@ -134,11 +134,9 @@ class StateSpace(eqx.Module):
 
     def _joined(self, outputs: list[Data], hidden: list[Data], pending: Data) -> Data:
         xp, units = library_of(pending), self.units
-        each = xp.stack(outputs)
-        total, count = each.sum(axis=0), len(outputs)
-        if count > 2:
-            total, count = total - each.max(axis=0) - each.min(axis=0), count - 2
-        latest = units.output_center[None] + units.output_scale[None] * total / count
+        each, dropped = xp.stack(outputs), (len(outputs) + 1) // 4
+        middle = xp.sort(each, axis=0)[dropped:-dropped] if dropped else each
+        latest = units.output_center[None] + units.output_scale[None] * middle.mean(axis=0)
         return xp.concatenate([units.possible(latest), *hidden, pending], axis=1)
 
     def start(self, past: Float[Data, "t n m"], actions: Float[Data, "t n k"]) -> Data:
