@@ -136,6 +136,8 @@ def _print(summary: dict[str, Any], chart: Path | None) -> None:
     units = {"frames": 1.0}
     if isinstance(step, float) and step != 1:
         units[repr(summary["time_column"])] = step
+    elif isinstance(step, str) and (duration := _duration(step)):
+        units[duration[0]] = duration[1]
     header = ["mode", "eigenvalue", *(f"timescale in {unit}" for unit in units)]
     pairs = zip(summary["eigenvalues"], summary["timescales"], strict=True)
     rows = [
@@ -157,6 +159,16 @@ def _print(summary: dict[str, Any], chart: Path | None) -> None:
 
 def _eigenvalue(real: float, imag: float) -> str:
     return f"{real:.6f}" + (f" {'+' if imag > 0 else '-'} {abs(imag):.6f}i" if imag else "")
+
+
+def _duration(step: str) -> tuple[str, float] | None:
+    """The largest unit that a step of the clock fills, and the step in it. Months have none."""
+    import pandas as pd
+
+    if pd.isna(span := pd.to_timedelta(step, errors="coerce")):
+        return None
+    sizes = {unit: span / pd.Timedelta(**{unit: 1}) for unit in ("days", "hours", "minutes")}
+    return next((each for each in sizes.items() if each[1] >= 1), ("seconds", span.total_seconds()))
 
 
 def _in_units(timescale: dict[str, float | None], units: Sequence[float]) -> list[str]:

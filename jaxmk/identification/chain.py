@@ -317,11 +317,11 @@ class Identified(eqx.Module):
         size, landmarks = len(law.dynamics.units.input_scale), law.dynamics.num_landmarks
         delay = f" and {size} input(s) at delay {law.labels.delay}" if size else ""
         kind = f"linear plus {landmarks} landmarks" if landmarks else "linear"
-        form = f"A window of {self.lags} lag(s), {kind}, fitted to one step. The noise drives it."
+        form = f"A window of {self.lags} lag(s), {kind}, fitted to one step. Its noise is fed back."
         if isinstance(law.dynamics, StateSpace):
             form = (
                 f"A hidden state of order {max(law.dynamics.orders)}, found from {self.lags} "
-                f"lag(s) or more, {kind}, fitted to the free run. The noise is in the sensor."
+                f"lag(s) or more, {kind}, fitted to the free run. Its noise is not fed back."
             )
         lines = [f"A chain with {len(mean)} output(s){delay}.", form]
         if is_traced(law):

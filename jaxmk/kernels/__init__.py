@@ -4,6 +4,7 @@ from .base import FromFunction, Kernel, OnColumns, Product, Scaled, Sum
 from .base import PairFunction as PairFunction
 from .base import kernel_diagonal as kernel_diagonal
 from .base import kernel_table as kernel_table
+from .base import require_distinguished as require_distinguished
 from .base import require_domain as require_domain
 from .base import require_kernel as require_kernel
 from .base import require_resolved as require_resolved

@@ -30,6 +30,7 @@ Point: TypeAlias = Float[Array, " d"]
 
 _LONGEST_UNROLLED_SUM = 32
 _LARGEST_ROUNDING = 5e-3  # of an input, as a share of the lengthscale
+_COARSEST_GRID = 0.1  # likewise, between neighbouring float32 numbers
 
 
 class PairFunction(eqx.Module):
@@ -170,6 +171,25 @@ def require_resolved(kernel: PairFunction, given: ArrayLike, cast: Float[Data, "
             f"x does not fit float32: rounding moves values by {moves.max():.3g}, and the kernel "
             f"varies over {np.min(resolution):.3g}. Centre the inputs, or compute in float64 with "
             "jax.config.update('jax_enable_x64', True)."
+        )
+
+
+def require_distinguished(kernel: PairFunction, points: Float[Data, "n d"]) -> None:
+    """Refuse training inputs that came as float32, if its grid there is too coarse for the kernel.
+
+    `jnp.asarray` and `jax.device_put` round without a word, so the exact values are never seen.
+    """
+    if points.dtype != np.float32 or is_traced(kernel, points):
+        return
+    sizes = np.abs(np.asarray(points)[:: 1 + len(points) // 1024])
+    gaps = np.spacing(np.median(sizes, axis=0))
+    gaps[(gaps <= 1) & (sizes % 1 == 0).all(axis=0)] = 0  # numbered states are exact
+    resolution = kernel._resolution(len(gaps))
+    if np.size(resolution) in (1, len(gaps)) and (gaps > _COARSEST_GRID * resolution).any():
+        raise ValueError(
+            f"x does not fit float32: its values there lie {gaps.max():.3g} apart, and the kernel "
+            f"varies over {np.min(resolution):.3g}. Centre the inputs before they are rounded, or "
+            "compute in float64 with jax.config.update('jax_enable_x64', True)."
         )
 
 

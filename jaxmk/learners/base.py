@@ -24,7 +24,14 @@ from .._core import (
     require_finite,
     with_fields,
 )
-from ..kernels import Kernel, PairFunction, require_domain, require_outputs, require_resolved
+from ..kernels import (
+    Kernel,
+    PairFunction,
+    require_distinguished,
+    require_domain,
+    require_outputs,
+    require_resolved,
+)
 from ..solvers import (
     Auto,
     Exact,
@@ -204,11 +211,14 @@ def training_samples(
         samples, shapes = _sharded_samples(kernel, x, y, weights, True)
         for shard in [] if is_traced(samples) else jnp.asarray(samples.x).addressable_shards:
             require_domain(kernel, np.asarray(shard.data))
+            require_distinguished(kernel, np.asarray(shard.data))
         return samples, shapes
     samples, shapes = read_samples(x, y)
     if not samples.size:
         raise ValueError("x and y are empty: fitting needs at least one sample.")
     check_values(kernel, samples, x)
+    if kernel is not None and getattr(x, "dtype", None) == np.float32:
+        require_distinguished(kernel, samples.x)
     if weights is not None:
         samples = samples._replace(given_weights=_checked_weights(weights, samples))
     return samples, shapes

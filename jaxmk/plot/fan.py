@@ -59,15 +59,19 @@ def run_chart(runs: pd.DataFrame) -> Figure:
     Each output has a panel for its values and one for the errors, over at most 2,000 rows.
 
     Args:
-        runs: The table that `jaxmk identify --csv` writes, with the columns output, actual, run,
-            lower, upper and linear.
+        runs: The table that `jaxmk identify --csv` writes, with the columns record, row, output,
+            actual, run, lower, upper and linear. Lines break where rows do not follow each other.
     """
     groups = runs.groupby("output", sort=False)
     figure = Figure(figsize=(10, 1 + 3.6 * len(groups)), layout="constrained")
     panels = figure.subplots(2 * len(groups), sharex=True, height_ratios=[2, 1] * len(groups))
     for (name, rows), pair in zip(groups, panels.reshape(-1, 2), strict=True):
         own = rows.head(_MOST_RUN_ROWS)
-        times = np.arange(1, len(own) + 1)
+        # A blank row breaks the lines wherever one run ends and another begins.
+        begins = own["record"].diff().ne(0) | own["row"].diff().ne(1)
+        places = np.arange(len(own)) + begins.cumsum()
+        size, times = len(own), np.arange(1, places.max() + 1)
+        own = own.set_axis(places).reindex(times)
         for axes, base, label in zip(
             pair, (0, own["actual"]), (printable(name), "error"), strict=True
         ):
@@ -77,7 +81,7 @@ def run_chart(runs: pd.DataFrame) -> Figure:
             axes.plot(times, own["run"] - base, color=_FORECAST, lw=1.2, label="free run")
             axes.set_ylabel(label, parse_math=False)
             _style(axes, times, most_ticks=11)
-    panels[-1].set_xlabel("held-out row" + f" (of {len(rows):,})" * (len(rows) > len(own)))
+    panels[-1].set_xlabel("held-out row" + f" (of {len(rows):,})" * (len(rows) > size))
     return _with_legend(figure)
 
 

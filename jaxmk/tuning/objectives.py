@@ -206,6 +206,8 @@ def simulated_risk(
     if isinstance(learner, KernelLearner):
         states = problem.points.reshape(len(problem.points), -1)
         learner.kernel.check_domain(states)
+        if learner.center is None and not is_traced(problem):
+            _warn_if_far_from_zero(problem)
         if isinstance(problem.chain, FiniteChain):
             task = learner._task(inputs_only(states), size)
             learner = with_fields(learner, solver=freeze(learner.solver, task, pilot="states"))
@@ -228,6 +230,17 @@ def simulated_risk(
             "models. Raise the solver's max_rank."
         )
     return risk
+
+
+def _warn_if_far_from_zero(problem: Problem) -> None:
+    """Say so if the targets' level, which a learner shrinks towards 0, dwarfs their spread."""
+    weights, mean, noise = map(np.asarray, (problem.weights, problem.mean, problem.variance))
+    level = weights @ mean
+    if np.any(level**2 > 100 * (weights @ ((mean - level) ** 2 + noise))):
+        warn(
+            "The targets lie far from 0 and the learner shrinks towards 0, which adds to its risk. "
+            "Give it center=True to fit an intercept, or center=False to keep it as it is."
+        )
 
 
 @compiled

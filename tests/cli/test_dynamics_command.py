@@ -49,6 +49,16 @@ def test_the_report_and_the_chart_show_names_as_text(file, tmp_path, capsys):
     assert ElementTree.parse(tmp_path / "chart.svg").getroot().tag.endswith("svg")
 
 
+@pytest.mark.parametrize(("step", "unit"), [("2h", "hours"), ("MS", None), ("B", None)])
+def test_steps_of_the_clock_give_timescales_in_its_units(step, unit, tmp_path, capsys):
+    dates = pd.date_range("1800-01-01", periods=len(STEPS), freq=step)
+    pd.DataFrame({"date": dates, "x": STEPS}).to_csv(tmp_path / "a.csv", index=False)
+    assert run(tmp_path / "a.csv") == 0
+    out = capsys.readouterr().out
+    assert out.count("timescale in") == (2 if unit else 1)
+    assert not unit or (f"in {unit}" in out and f"{2 * counted([STEPS])[0]:.4g}" in out)
+
+
 def test_json(file, summary):
     result = summary(file, "--lag", 2, "--level", 0.9)
     np.testing.assert_allclose(result["values"], counted([STEPS], 2), rtol=1e-4)

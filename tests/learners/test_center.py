@@ -97,3 +97,25 @@ def test_single_samples_give_what_one_batch_does(kind):
         model.update(x[:1], np.nan * y[:1])
     with pytest.raises(ValueError, match="leading axis"):
         model.update(x[:1], y[:1, :1])
+
+
+def test_timestamps_that_were_rounded_before_the_call_are_refused():
+    times = 1.7e9 + np.arange(50.0) * 20
+    ridge, y = mk.KernelRidge(mk.kernels.Gaussian(100.0)), np.sin(times / 100).astype("f4")
+    with pytest.raises(ValueError, match="lie 128 apart"):
+        ridge.fit(times.astype("f4"), y)
+    states = np.float32([2**23, 2**23 + 1])
+    model = mk.KernelRidge(mk.kernels.Delta(), 0.5).fit(states, y[:2])
+    np.testing.assert_allclose(model.predict(states), y[:2] / 2, rtol=1e-5)
+    x = (times - 1.7e9).astype("f4")
+    np.testing.assert_allclose(ridge.fit(x, y).predict(x), y, atol=0.1)
+
+
+def test_a_simulated_risk_names_the_intercept_that_targets_far_from_0_need():
+    def risk(center):
+        chain = mk.FiniteChain(np.array([[0.3, 0.7], [0.6, 0.4]]), states=np.array([300.0, 301.0]))
+        ridge = mk.KernelRidge(mk.kernels.Gaussian(), center=center)
+        return mk.objectives.simulated_risk(ridge, chain, 50, key=jax.random.key(0), num_seeds=4)
+
+    with pytest.warns(UserWarning, match="center=True"):
+        assert risk(None) > 10 * risk(True)
