@@ -54,7 +54,7 @@ def test_a_run_follows_a_plant_more_closely_than_its_sensor(plant):
     assert run.shape == (380,)
     assert rms(run - y[20:]) < 0.05
     assert plant.report.model[1] < 0.4 * plant.report.linear[1]
-    assert all(word in repr(plant) for word in ("heat", "landmarks", "linear", "sensor"))
+    assert all(word in repr(plant) for word in ("heat", "landmarks", "linear", "not fed back"))
     seen = y + 0.1 * np.random.default_rng(1).normal(size=400)
     lower, upper = np.quantile(plant.sample_runs(KEY, seen[:20], u), [0.05, 0.95], axis=0)
     assert 0.85 < np.mean((lower < seen[20:]) & (seen[20:] < upper)) < 0.96
