@@ -240,12 +240,8 @@ class Model(Module):
         if is_sharded(samples.x):
             x, y, weights, *_ = jax.device_get(_take(samples, rows))
         else:
-            x, y, weights, _ = jax.tree.map(np.asarray, samples)
-            x, y, weights = (
-                x[rows],
-                y[rows],
-                np.ones(len(rows)) if weights is None else weights[rows],
-            )
+            x, y, weights = jax.tree.map(lambda each: np.asarray(each)[rows], samples[:3])
+        weights = np.ones(len(rows)) if weights is None else weights
         shares = weights / (weights.sum() or 1)
         level = y[0] + shares @ (y - y[0])
         variance = shares @ (y - level) ** 2

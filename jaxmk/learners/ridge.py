@@ -305,9 +305,8 @@ def _entry_samples(samples: Samples, regularization: Parameter, num_outputs: int
     if jnp.ndim(regularization):
         shares = _pooled(regularization, num_outputs) / regularization
         weights = weights * xp.tile(xp.asarray(shares, weights.dtype), len(samples.x))
-    return Samples(
-        inputs, samples.y.reshape(len(inputs), min(samples.y.shape[1], 1)), weights, len(inputs)
-    )
+    targets = samples.y.reshape(len(inputs), min(samples.y.shape[1], 1))
+    return Samples(inputs, targets, weights, len(inputs))
 
 
 class CoupledRidgeModel(Model):

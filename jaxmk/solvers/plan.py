@@ -192,9 +192,8 @@ def _solve(
         system = found.system.solved(found.penalty)
         coefficients = exact_coefficients(system, kernel, found.samples, found.penalty)
         solution, status = dense_fit(kernel, samples, coefficients)
-        return solution, flag(
-            Status.OK, found._misses() | has_failed(status), Status.RANK_EXHAUSTED
-        )
+        is_inexact = found._misses() | has_failed(status)
+        return solution, flag(Status.OK, is_inexact, Status.RANK_EXHAUSTED)
     solution, status = found._solution(allow_zero_penalty)
     if plan.is_conditional and isinstance(solution, IterativeSolution):
         solution = DenseSolution(solution.space, solution.coordinates, solution.weights)

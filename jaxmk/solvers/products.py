@@ -46,9 +46,8 @@ def map_rows(function: Callable[[Array], Tree], points: Float[Array, "q d"], wid
         if len(points) <= length:
             return function(points)
         remembering = jax.checkpoint(function, prevent_cse=False)
-        return from_parts(
-            jax.lax.map(remembering, _stack_tiles(points, length, "edge")), len(points)
-        )
+        tiles = jax.lax.map(remembering, _stack_tiles(points, length, "edge"))
+        return from_parts(tiles, len(points))
 
     if (parts := num_parts(points, TILE_MULTIPLE)) == 1:
         return in_tiles(points, width)

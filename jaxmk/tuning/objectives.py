@@ -92,9 +92,8 @@ def prequential(
     if count(burn_in, "burn_in", at_least=0) >= len(samples.x):
         raise ValueError(f"burn_in={burn_in} leaves none of the {len(samples.x)} samples to score.")
     errors = learner.prequential_errors(*as_given(samples, shapes), throw=False)
-    return inf_if_failed(
-        (in_scales(namespace(errors).asarray(errors)[burn_in:], scales) ** 2).mean()
-    )
+    scored = in_scales(namespace(errors).asarray(errors)[burn_in:], scales)
+    return inf_if_failed((scored**2).mean())
 
 
 def forward_chaining(

@@ -148,9 +148,8 @@ def _search(
         if is_traced(basis):
             # Landmarks that fill the room and still miss their own pool need no check.
             checked = skipped_if(basis.misses(tolerance) & (basis.rank >= max_rank), samples)
-        found = measure_kernel_error(kernel, basis, checked, tolerance)._replace(
-            number=last.number + 1
-        )
+        found = measure_kernel_error(kernel, basis, checked, tolerance)
+        found = found._replace(number=last.number + 1)
         return found if is_traced(found) else jax.device_get(found)
 
     return while_loop(unfinished, improve, start).basis
@@ -182,15 +181,12 @@ def select_spanning(
         return pivot_on([old], take(samples, rows).x).differentiable(kernel)
     fractions = jnp.asarray(spread_fractions(room - _NUM_VIOLATORS), jnp.float32)
     rows = fractions * jnp.float32(samples.size)
-    first, spread = (
-        outermost(samples._replace(given_weights=None)).x,
-        take(samples, rows.astype(jnp.int32)).x,
-    )
+    spread = take(samples, rows.astype(jnp.int32)).x
 
     def choose(last: _Round) -> Basis:
         return pivot_on([old, last.basis], spread, last.violators)
 
-    start = _Round(old, first, np.int32(0))
+    start = _Round(old, outermost(samples._replace(given_weights=None)).x, np.int32(0))
     return _search(fixed, samples, width, tolerance, start, choose).differentiable(kernel)
 
 
