@@ -74,7 +74,7 @@ class Planner(Module):
         self.chain, self.cost = require_plant(chain), as_pytree_function(cost, "cost")
         self.horizon = limited_count(horizon, "horizon", _MOST_HORIZON)
         self.lower, self.upper = _checked_range(chain, action_range)
-        self._may_be_noisy = not _is_nearly_certain(chain)
+        self._may_be_noisy = not _is_nearly_certain(chain, self.lower, self.upper)
         if (state := getattr(chain, "default_start", None)) is not None:
             jax.eval_shape(partial(stage_cost, chain, self.cost), np.asarray(state), self.lower)
 
@@ -87,11 +87,18 @@ class Planner(Module):
         return raise_where(action, ~namespace(cost).isfinite(cost), message)
 
 
-def _is_nearly_certain(chain: AbstractControlledChain) -> bool:
-    """Whether a step's noise is too small beside the outputs' spread to be worth planning for."""
-    if not isinstance(chain, IdentifiedPlant) or is_traced(chain):
+def _is_nearly_certain(chain: AbstractControlledChain, lower: Parameter, upper: Parameter) -> bool:
+    """Whether a step's noise is too small to be worth planning for.
+
+    It must be small beside the outputs' spread, and beside what the actions do in one step: a
+    stock can wander over a range that dwarfs its daily demand.
+    """
+    if not isinstance(chain, IdentifiedPlant) or is_traced(chain, lower, upper):
         return False
-    return bool((chain.report.model[0] < 0.005 * chain.report.mean).all())
+    noise, spread = chain.report.model[0], chain.report.mean
+    states, ends = np.tile(chain.default_start, (2, 1)), np.array([lower, upper])
+    effect = np.ptp(np.asarray(chain.function.dynamics.advance(states, ends)), axis=0)
+    return bool((noise < np.clip(0.1 * effect[: len(noise)], 1e-4 * spread, 0.02 * spread)).all())
 
 
 def _checked_range(

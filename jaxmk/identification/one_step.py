@@ -119,17 +119,29 @@ def usable_rows(record: Record, lags: int, most: int) -> Rows:
 
 
 def linear_lags(record: Record, most: int) -> int:
-    """The lags of the best linear model, by the criterion of Hannan and Quinn (1979)."""
+    """The lags of the best linear model, by the criterion of Hannan and Quinn (1979).
+
+    Parameters are counted as by Takeuchi (1976): each row's leverage, weighted by its squared
+    error. Otherwise a few rows with large errors, as where a plant saturates, would buy more lags.
+    """
     features, targets = regression(record, usable_rows(record, most, _FIT_VALUES), most)
     count, per_lag = len(targets), record.outputs.shape[1] + record.actions.shape[1]
     x = np.hstack([np.ones((count, 1)), features])
     # Features come by lag, so one Cholesky factor gives the errors of all the shorter windows.
     factor = np.linalg.cholesky(x.T @ x + 1e-10 * count * np.eye(x.shape[1]))
-    explained = scipy.linalg.solve_triangular(factor, x.T @ targets, lower=True) ** 2
+    basis = scipy.linalg.solve_triangular(factor, x.T, lower=True)
+    coordinates, leverages = basis @ targets, (basis**2).cumsum(axis=0)
+
+    def criterion(size: int) -> float:
+        squares = (targets - basis[:size].T @ coordinates[:size]) ** 2 + 1e-8
+        effective = np.clip(
+            np.mean(leverages[size - 1] @ squares / squares.mean(0)), size, count - 2
+        )
+        penalty = 2 * np.log(np.log(count)) * effective / (count - effective - 1)
+        return np.log(squares.sum(axis=0)).mean() + penalty
+
     sizes = x.shape[1] - per_lag * np.arange(most)[::-1]
-    squares = ((targets**2).sum(axis=0) - explained.cumsum(axis=0)[sizes - 1]).clip(1e-8 * count)
-    penalties = 2 * np.log(np.log(count)) * sizes / (count - sizes - 1)
-    return 1 + int((np.log(squares).mean(axis=1) + penalties).argmin())
+    return 1 + int(np.argmin([criterion(size) for size in sizes]))
 
 
 class WindowFit(NamedTuple):

@@ -54,6 +54,15 @@ def test_a_pendulum_is_swung_up_from_its_logs():
     assert np.abs(path[-10:]).max() < 0.05
 
 
+def test_a_learned_stock_keeps_a_reserve_however_far_its_record_wandered():
+    orders, demands = np.random.default_rng(0).uniform([0, 0], [8, 6], (1200, 2)).T
+    stock = np.cumsum(np.append(-50, orders - demands))[:-1]
+    assert demands.std() < 0.005 * stock.std()
+    learned = mk.identify(stock, orders, lags=1)
+    planner = Planner(learned, lambda x, a: jnp.maximum(x - 500, 9 * (500 - x)), (0, 8), horizon=3)
+    assert planner(learned.state([500.0], [4.0])) == pytest.approx(0.9 * 6, abs=0.5)
+
+
 @pytest.fixture(scope="module")
 def heater():
     """Its log has inputs from 0 to 1, and outputs from about 21 to 24."""

@@ -11,7 +11,9 @@ from scipy.stats import gamma
 
 import jaxmk as mk
 from jaxmk.identification import choice
+from jaxmk.identification.one_step import linear_lags
 from jaxmk.identification.records import read_record
+from jaxmk.sampling import split_paths
 
 KEY = jax.random.key(0)
 
@@ -141,6 +143,21 @@ def test_the_rest_of_the_library_takes_the_chain(skewed):
     )
     early, late = mk.studies.run(study).summary["mean"]
     assert late < early
+
+
+def test_a_few_saturated_rows_do_not_buy_lags():
+    random, pendulum = np.random.default_rng(1), mk.catalog.Pendulum()
+    torques, starts = (
+        random.uniform(-2, 2, (10, 51)),
+        random.uniform([-np.pi, -1], [np.pi, 1], (10, 2)),
+    )
+    logs = [
+        np.asarray(mk.simulate(jax.random.key(0), pendulum, x, actions=a[:-1]))
+        for x, a in zip(starts, torques, strict=True)
+    ]
+    assert 0 < (np.abs(np.concatenate(logs)[:, 1]) == 8).sum() < 10
+    record, *_ = read_record(split_paths(logs, inputs=list(torques)), 1, {0: 2 * np.pi})
+    assert linear_lags(record, 5) == 1
 
 
 def test_a_linear_system_with_feedthrough_stays_linear_and_names_the_delay():
