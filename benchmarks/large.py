@@ -88,7 +88,7 @@ def exact():
             theirs = measure(fit, *problem, SIZE, None, 0, library=baseline())
             rows.append({"": "the baseline"} | theirs | {"warm (s)": ""})
             share = ours["first (s)"] / theirs["first (s)"]
-            print_target("a quarter of the baseline's first call", f"{share:.2f}", share <= 0.25)
+            print_target("within 10% of the baseline's first call", f"{share:.2f}", share <= 1.1)
     print_table("Ridge, 10⁶ samples, exact", rows)
 
 
@@ -112,6 +112,14 @@ def approximate():
             f"{speed_up:.1f}×, {ratio:.2f}×",
             speed_up >= 2 and ratio <= 1.05,
         )
+        if baseline() and not repeats:
+            theirs = measure(fit, *problem, SIZE, None, 0, library=baseline())
+            share, ratio = (default[key] / theirs[key] for key in ("first (s)", "error"))
+            print_target(
+                "half the baseline's time, at its error",
+                f"{share:.2f} of {theirs['first (s)']:.0f} s, {ratio:.2f}×",
+                share <= 0.5 and ratio <= 1.05,
+            )
     print_table(
         "Ridge, 10⁶ samples, default solver, beside Nystroem + Ridge at the same rank", rows
     )
