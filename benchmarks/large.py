@@ -95,9 +95,9 @@ def exact():
 def approximate():
     rows = []
     for *problem, most in APPROXIMATE:
-        label, repeats = "{} {}, d = {}".format(*problem), int(problem[2] < 8)
-        default = measure(fit, *problem, SIZE, None, repeats)
-        asked = measure(fit, *problem, SIZE, {}, 1) if repeats else default
+        label, is_wide = "{} {}, d = {}".format(*problem), problem[2] >= 8
+        default = measure(fit, *problem, SIZE, None, 0 if is_wide else 1)
+        asked = default if is_wide else measure(fit, *problem, SIZE, {}, 1)
         peer = measure(fit_peer, *problem, default["rank"])
         speed_up, ratio = peer["seconds"] / asked["warm (s)"], default["error"] / peer["error"]
         rows.append(
@@ -112,7 +112,7 @@ def approximate():
             f"{speed_up:.1f}×, {ratio:.2f}×",
             speed_up >= 2 and ratio <= 1.05,
         )
-        if baseline() and not repeats:
+        if baseline() and is_wide:
             theirs = measure(fit, *problem, SIZE, None, 0, library=baseline())
             share, ratio = (default[key] / theirs[key] for key in ("first (s)", "error"))
             print_target(

@@ -118,8 +118,8 @@ def a_million(numba_seconds):
 
 
 def main():
-    numba_seconds = against_numba(1, target=5)
-    against_numba(8, target=3)
+    numba_seconds = against_numba(1, target=6)
+    against_numba(8, target=5)
     a_million(numba_seconds)
 
 
